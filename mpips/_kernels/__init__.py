@@ -1,0 +1,1 @@
+"""Compiled kernels. They see buffers and never link to MPI."""
