@@ -1,0 +1,132 @@
+"""What the benchmarks share: interleaved runs, medians, targets, ranks and a results file.
+
+    report = Report("tables")
+    seconds = interleave({"mpips": timed(pull), "take": timed(take)})
+    report.ratio("pull, dim 1", seconds["take"], seconds["mpips"], unit="s", at_least=0.5)
+    report.finish()
+
+A benchmark that needs ranks launches itself with ``on_ranks``, and one rank answers with ``emit``.
+"""
+
+import json
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "tests"))
+
+from launcher import Job, mpi_name, run, run_mpips, run_python  # noqa: E402
+
+__all__ = [
+    "RESULTS",
+    "ROOT",
+    "Job",
+    "Report",
+    "emit",
+    "interleave",
+    "on_ranks",
+    "run",
+    "run_mpips",
+    "run_python",
+    "timed",
+]
+
+RESULTS = Path(os.environ.get("MPIPS_RESULTS", ROOT / "build" / "benchmarks"))
+_ANSWER = "benchmark-answer "
+
+
+def timed(work: Callable[[], object], calls: int = 1) -> Callable[[], float]:
+    """Return a measurement of the seconds that one call of ``work`` takes."""
+
+    def measure() -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        return (time.perf_counter() - start) / calls
+
+    return measure
+
+
+def interleave(measurements: Mapping[str, Callable[[], Any]], repeats: int = 5) -> dict[str, Any]:
+    """Take the measurements in turn, so that drift hits all alike, and return their medians.
+
+    A measurement returns a number, or a dict of numbers that each get their own median.
+    """
+    rounds = [{name: take() for name, take in measurements.items()} for _ in range(repeats)]
+    return _median(rounds)
+
+
+def _median(samples: list[Any]) -> Any:
+    if isinstance(samples[0], Mapping):
+        return {name: _median([sample[name] for sample in samples]) for name in samples[0]}
+    return statistics.median(samples)
+
+
+def emit(answer: object) -> None:
+    """Hand a JSON value to the ``on_ranks`` call that launched this rank."""
+    os.write(1, f"\n{_ANSWER}{json.dumps(answer)}\n".encode())
+
+
+def on_ranks(*arguments: object, timeout: float = 900, **where: Any) -> Any:
+    """Run ``python ARGUMENTS`` with ``ranks=``, ``nodes=`` and ``env=``; return what it emitted."""
+    output = run_python(*arguments, timeout=timeout, **where).stdout
+    (answer,) = re.findall(f"^{_ANSWER}(.*)$", output, re.MULTILINE)
+    return json.loads(answer)
+
+
+class Report:
+    """Prints figures beside their targets, and saves them as ``RESULTS/NAME.json``."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.figures: list[dict[str, Any]] = []
+
+    def figure(
+        self,
+        label: str,
+        value: float,
+        unit: str = "",
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        **details: object,
+    ) -> None:
+        """Record a figure. ``details`` are printed and saved with it."""
+        met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+        target = {"at_least": at_least, "at_most": at_most}
+        target = {bound: limit for bound, limit in target.items() if limit is not None}
+        self.figures.append(
+            {"label": label, "value": value, "unit": unit, "met": bool(met), **target, **details}
+        )
+        notes = [f"{bound.replace('_', ' ')} {limit:g}" for bound, limit in target.items()]
+        notes += ["met" if met else "MISSED"] if target else []
+        notes += [f"{name} {detail}" for name, detail in details.items()]
+        print(f"{label:<56}{value:>11.4g} {unit:<10}{', '.join(notes)}", flush=True)
+
+    def ratio(
+        self, label: str, numerator: float, denominator: float, unit: str = "", **target: Any
+    ) -> None:
+        """Record the ratio of two measurements in ``unit``; ``target`` is as for ``figure``."""
+        parts = f"{numerator:.4g} / {denominator:.4g} {unit}".strip()
+        self.figure(label, numerator / denominator, "times", of=parts, **target)
+
+    def finish(self) -> None:
+        """Save the figures; exit with status 1 if a target was missed."""
+        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        results = {
+            "command": " ".join(["python", *sys.argv]),
+            "cpu": cpu[1] if cpu else os.uname().machine,
+            "cores": len(os.sched_getaffinity(0)),
+            "mpi": mpi_name(),
+            "figures": self.figures,
+        }
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        (RESULTS / f"{self.name}.json").write_text(json.dumps(results, indent=1, default=float))
+        if missed := [figure["label"] for figure in self.figures if not figure["met"]]:
+            sys.exit(f"missed: {'; '.join(missed)}")
