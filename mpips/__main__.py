@@ -1,0 +1,5 @@
+"""``python -m mpips``."""
+
+from mpips._cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The applications behind ``mpips train``. They reach the servers by the public API alone."""

@@ -1,0 +1,107 @@
+"""What an application gives the training loop, and what scores its saved model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mpips.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    import mpips
+    from mpips._apps.job import Job, Source
+
+Metrics = dict[str, Any]
+
+
+class Application(ABC):
+    """One worker's part in training a model. The loop calls each method on every worker."""
+
+    name: ClassVar[str]
+    """The word after ``mpips train``, and the module here whose ``Model`` scores the result."""
+
+    monitor: ClassVar[str] = "loss"
+    """The metric of ``end_epoch`` that ``--tol`` watches and ``mpips plot`` draws."""
+
+    resumes_mid_epoch: ClassVar[bool] = True
+    """False if an interrupted epoch starts again; its rows then count only once."""
+
+    tables: list[Any]
+    """The model's tables, the main one first; set by ``__init__``."""
+
+    def __init__(self, ps: mpips.Worker, job: Job, settings: Any) -> None:
+        """Declare the tables and open the data. ``settings`` is a dataclass of JSON values."""
+        self.ps, self.job, self.settings = ps, job, settings
+
+    @abstractmethod
+    def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        """Train for an epoch, yielding ``(rows, summed loss)`` wherever the clock should tick.
+
+        The loop calls ``ps.clock()`` at each yield, so a checkpoint may be taken there.
+        """
+
+    def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        """Return the epoch's metrics, equal on all workers, given its sums over all of them.
+
+        Collective; every write of the epoch is visible.
+        """
+        return {"loss": loss / max(rows, 1)}
+
+    def converged(self, previous: Metrics | None, current: Metrics, tol: float) -> bool:
+        """Say whether to stop, alike on all workers: by default, when the monitor settles."""
+        if previous is None:
+            return False
+        before, now = previous[self.monitor], current[self.monitor]
+        return abs(before - now) <= tol * abs(before)
+
+    def summary(self) -> Metrics:
+        """Return what ``summary.json`` holds besides the last epoch's metrics. Collective."""
+        import numpy as np
+
+        shares = self.tables[0].scan(part=(self.ps.rank, self.ps.size))
+        nonzeros = sum(int(np.count_nonzero(values)) for _, values in shares)
+        return {"nonzeros": int(self.ps.allreduce(nonzeros))}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the JSON values and arrays to keep in a checkpoint besides the tables.
+
+        Old worker i's are ``ps.restored[i]["app"]``; ``Model`` gets those of worker 0.
+        """
+        return {}
+
+    def warm_start(self, saved: Any) -> None:
+        """Copy this worker's share of the tables of ``saved``, from ``mpips.load``."""
+        for table in self.tables:
+            try:
+                source = saved[table.name]
+            except KeyError:
+                raise InputError(
+                    f"{self.job.init_from} has no table {table.name!r}; "
+                    "--init-from needs a run of the same kind of model"
+                ) from None
+            if source.dim != table.dim:
+                raise InputError(
+                    f"table {table.name!r} has dimension {source.dim} in {self.job.init_from} "
+                    f"and {table.dim} here; use the settings of that run"
+                )
+            for keys, values in source.scan(part=(self.ps.rank, self.ps.size)):
+                table.put(keys, values)
+
+
+class SavedModel(ABC):
+    """A trained model, read without MPI. Each application's module has one named ``Model``."""
+
+    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+        """Take ``mpips.load``'s result, the run's settings and worker 0's ``state_dict()``."""
+        self.saved, self.settings, self.state = saved, settings, state
+
+    @abstractmethod
+    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[NDArray[Any]]:
+        """Yield predictions for share ``part`` in order: a number or a row for each input row."""
+
+    @abstractmethod
+    def evaluate(self, source: Source) -> Metrics:
+        """Return the model's quality on ``source``."""

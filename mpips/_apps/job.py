@@ -1,0 +1,67 @@
+"""What every training run is told, whatever it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mpips
+
+
+@dataclass(frozen=True)
+class Source:
+    """Input files and how to read them."""
+
+    paths: tuple[str, ...]
+    format: str | None = None
+    skip_bad_lines: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    def read(self, batch_size: int = 8192, part: tuple[int, int] | None = None) -> Iterator[Any]:
+        """Yield the batches in file order, or those of share ``part``."""
+        from mpips import data
+
+        return data.read(self.paths, format=self.format, batch_size=batch_size, part=part)
+
+    def dataset(self, ps: mpips.Worker, batch_size: int) -> Any:
+        """Return the input as a dataset shared out among the workers. Collective."""
+        return ps.dataset("train", self.paths, format=self.format, batch_size=batch_size)
+
+    def files(self) -> list[Path]:
+        """Return the files that the paths stand for; raise if one is missing."""
+        return [Path(path) for path in self.paths]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options that every ``mpips train`` command takes."""
+
+    data: Source
+    out: Path
+    epochs: int
+    test: Source = Source(())
+    tol: float | None = None
+    seed: int = 0
+    consistency: Any = None  # None: the application's own choice
+    key_range: mpips.KeyRange | None = None
+    admit_after: int = 1
+    filters: tuple[Any, ...] = ()
+    init_from: Path | None = None
+    servers: int | str = "auto"
+    server_memory: int | None = None
+    checkpoint_every: float | None = None
+    keep_checkpoints: int = 2
+    time_limit: float | None = None
+
+    def table_options(self, default_consistency: Any) -> dict[str, Any]:
+        """Return the arguments of ``ps.table`` for a table keyed by the input's own ids."""
+        return {
+            "consistency": self.consistency or default_consistency,
+            "key_range": self.key_range,
+            "admit_after": self.admit_after,
+            "filters": self.filters,
+        }

@@ -1,0 +1,105 @@
+"""Which run a checkpoint belongs to, and how far that run has come."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mpips._apps.records import plain
+from mpips.errors import InputError
+
+if TYPE_CHECKING:
+    from mpips._apps.application import Metrics
+    from mpips._apps.job import Job, Source
+
+_SAMPLED_BYTES = 1 << 14
+
+
+@dataclass
+class Position:
+    """A worker's record of the run; ``ps.state["run"]``.
+
+    Workers agree on every field but the two sums of the epoch under way, which are their own.
+    """
+
+    application: str
+    settings: dict[str, Any]
+    data: str
+    test: str = ""
+    tol: float | None = None
+    epochs_done: int = 0
+    rows_done: int = 0
+    converged: bool = False
+    last_metrics: Metrics | None = None
+    epoch_rows: int = 0
+    epoch_loss: float = 0.0
+    seconds: float = 0.0
+    _counted_until: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def at_start(cls, job: Job, application: str, settings: Any) -> Position:
+        keys = job.key_range
+        fixed = {
+            **asdict(settings),
+            "seed": job.seed,
+            "admit_after": job.admit_after,
+            "key_start": None if keys is None else keys.begin,
+            "key_end": None if keys is None else keys.end,
+        }
+        return cls(application, plain(fixed), _digest(job.data), _digest(job.test), job.tol)
+
+    def continued(self, record: dict[str, Any], directory: Path) -> Position:
+        """Return the saved ``record``, if it is of the run that this one asks for."""
+        saved = Position(**record)
+        if saved.application != self.application:
+            changes = [f"`mpips train {saved.application}`, not {self.application}"]
+        else:
+            changes = [
+                f"--{name.replace('_', '-')} {_shown(saved.settings.get(name))}, not {_shown(now)}"
+                for name, now in self.settings.items()
+                if saved.settings.get(name) != now
+            ]
+            if saved.data != self.data:
+                changes.append("other input (the training files have changed)")
+        if changes:
+            raise InputError(
+                f"{directory} holds a run with {'; '.join(changes)}. Repeat its command to "
+                f"resume it, or give a new --out (with --init-from {directory} to keep its model)"
+            )
+        saved.converged &= saved.tol == self.tol
+        saved.test, saved.tol = self.test, self.tol
+        saved.epoch_rows, saved.epoch_loss = 0, 0.0
+        return saved
+
+    def finished(self, epochs: int) -> bool:
+        return self.converged or self.epochs_done >= epochs
+
+    def elapsed(self) -> float:
+        """Return the seconds of work so far, over all restarts."""
+        now = time.monotonic()
+        self.seconds += now - self._counted_until
+        self._counted_until = now
+        return self.seconds
+
+    def state_dict(self) -> dict[str, Any]:
+        self.elapsed()
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def _shown(setting: Any) -> str:
+    return "unset" if setting is None else str(setting)
+
+
+def _digest(source: Source) -> str:
+    """Tell inputs apart by each file's size and both ends, so that a moved copy still resumes."""
+    digest = hashlib.blake2b(digest_size=16)
+    for path in source.files():
+        size = path.stat().st_size
+        with open(path, "rb") as file:
+            digest.update(b"%d:%b" % (size, file.read(_SAMPLED_BYTES)))
+            file.seek(max(0, size - _SAMPLED_BYTES))
+            digest.update(file.read())
+    return digest.hexdigest()

@@ -1,0 +1,59 @@
+"""The ``mpips`` command."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from mpips._cli import launch
+from mpips._cli.registry import LazyGroup
+from mpips.errors import InputError, ServerMemoryError
+
+COMMANDS = {
+    "train": "mpips._cli.train:train",
+}
+
+
+@click.group(
+    cls=LazyGroup,
+    lazy=COMMANDS,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+    epilog="""\b
+Example:
+  mpiexec -n 4 mpips train linear train.svm --test test.svm --l1 1 --out run1
+  mpips predict run1 test.svm
+
+\b
+Exit status: 0 success, 2 bad usage or input, 75 saved and stopped (run it again to resume).""",
+)
+@click.version_option(package_name="mpips", message="mpips %(version)s")
+def cli() -> None:
+    """A parameter server for HPC clusters. Run it alone, or under mpiexec or srun."""
+
+
+def main() -> NoReturn:
+    """Run the command in ``sys.argv`` and exit with its status."""
+    try:
+        status = cli.main(prog_name="mpips", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        launch.fail(error.format_message())
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "mpips"
+        launch.fail(f"mpips: {error.format_message()}\nSee `{command} --help`.")
+    except (InputError, ServerMemoryError, click.ClickException) as error:
+        launch.fail(f"mpips: {error}")
+    except BrokenPipeError:
+        # The reader has seen enough. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except click.Abort:
+        click.echo("mpips: interrupted", err=True)
+        status = 128 + signal.SIGINT
+    sys.exit(status if isinstance(status, int) else 0)

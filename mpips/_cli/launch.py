@@ -1,0 +1,78 @@
+"""Keeps the ranks of one launch speaking with one voice before the job starts."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+T = TypeVar("T")
+
+BAD_INPUT = 2
+_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_ranks_agreed = False
+
+
+def world() -> "MPI.Intracomm | None":
+    """Return the world if a launcher started this process; otherwise leave MPI alone."""
+    if not any(name in os.environ for name in _RANK_VARIABLES):
+        return None
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+def is_first() -> bool:
+    comm = world()
+    return comm is None or comm.rank == 0
+
+
+def on_first(check: Callable[[], T]) -> T:
+    """Return on every rank what ``check`` returns on the first. Collective, once a launch.
+
+    If it raises, ``main`` calls ``fail``, which ends the ranks that wait here.
+    """
+    return _agree(None, check() if is_first() else None)
+
+
+def fail(message: str) -> NoReturn:
+    """End with status 2, having printed ``message`` once however many ranks found the fault."""
+    if _ranks_agreed:
+        click.echo(message, err=True)
+    else:
+        _agree(message, None)
+    sys.exit(BAD_INPUT)
+
+
+def _agree(error: str | None, result: Any) -> Any:
+    global _ranks_agreed
+    _ranks_agreed = True
+    comm = world()
+    reports = comm.allgather(error) if comm else [error]
+    if errors := [report for report in reports if report is not None]:
+        if is_first():
+            click.echo(errors[0], err=True)
+        if comm:
+            comm.Barrier()  # a launcher may kill the rest as soon as one rank exits
+        sys.exit(BAD_INPUT)
+    return comm.bcast(result) if comm else result
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = "warning: " if record.levelno == logging.WARNING else ""
+        return f"mpips: {level}{super().format(record)}"
+
+
+def start_logging(quiet: bool = False) -> None:
+    """Send the package's log to standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("mpips")
+    logger.handlers = [handler]
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
