@@ -1,0 +1,270 @@
+"""A worker's bounded cache of rows, and its log of writes not yet sent.
+
+Neither is thread-safe: callers lock what they share.
+"""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+import numpy as np
+
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void *address) nogil
+
+cdef enum:
+    AHEAD = 8
+
+cdef enum Number:
+    FLOAT32
+    FLOAT64
+    INT32
+    INT64
+
+ctypedef fused summand:
+    float
+    double
+    uint32_t  # unsigned, since signed overflow is undefined
+    uint64_t
+
+NUMBERS = {"float32": FLOAT32, "float64": FLOAT64, "int32": INT32, "int64": INT64}
+
+
+cdef inline void add_into(summand *total, const summand *term, Py_ssize_t dim) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(dim):
+        total[j] += term[j]
+
+
+cdef class _RowMap:
+    """Rows packed in entries 0 to count - 1, found through an open-addressing index."""
+
+    cdef:
+        object dtype
+        Number number
+        Py_ssize_t dim, row_bytes, count
+        int shift
+        uint64_t mask
+        int64_t[::1] index  # an entry, or -1
+        uint64_t[::1] keys
+        uint8_t[:, ::1] rows
+        int64_t[::1] stamps
+        uint8_t[::1] flags
+
+    def __init__(self, Py_ssize_t dim, dtype):
+        self.dtype = np.dtype(dtype)
+        self.number = NUMBERS[self.dtype.name]
+        self.dim = dim
+        self.row_bytes = dim * self.dtype.itemsize
+        self.allocate(1)
+
+    def __len__(self):
+        return self.count
+
+    def clear(self):
+        """Forget every row."""
+        if self.count:
+            self.count = 0
+            self.index[:] = -1
+
+    cdef allocate(self, Py_ssize_t room):
+        cdef Py_ssize_t entry, n = self.count
+        cdef int bits = int(2 * room - 1).bit_length()
+        index = np.full(<Py_ssize_t>1 << bits, -1, np.int64)
+        keys, stamps = np.empty(room, np.uint64), np.empty(room, np.int64)
+        rows, flags = np.empty((room, self.row_bytes), np.uint8), np.empty(room, np.uint8)
+        if n:
+            keys[:n], stamps[:n] = self.keys[:n], self.stamps[:n]
+            rows[:n], flags[:n] = self.rows[:n], self.flags[:n]
+        self.index, self.keys, self.stamps, self.rows, self.flags = index, keys, stamps, rows, flags
+        self.shift, self.mask = 64 - bits, len(index) - 1
+        with nogil:
+            for entry in range(n):
+                self.index[self.slot(self.keys[entry])] = entry
+
+    cdef reserve(self, Py_ssize_t more, Py_ssize_t limit):
+        cdef Py_ssize_t room = self.keys.shape[0]
+        if self.count + more > room and room < limit:
+            self.allocate(min(max(self.count + more, 2 * room), limit))
+
+    cdef bytes_of(self, rows, Py_ssize_t n):
+        if rows.dtype != self.dtype or rows.shape != (n, self.dim):
+            raise ValueError(
+                f"rows are {rows.dtype}{rows.shape}, expected {self.dtype}{(n, self.dim)}"
+            )
+        return rows.view(np.uint8)
+
+    cdef inline uint64_t home(self, uint64_t key) noexcept nogil:
+        key = (key ^ (key >> 32)) * <uint64_t>0xD6E8FEB86659FD93
+        return ((key ^ (key >> 32)) * <uint64_t>0x9E3779B97F4A7C15) >> self.shift
+
+    cdef inline uint64_t slot(self, uint64_t key) noexcept nogil:
+        """Return the slot that holds ``key``, or the empty one where it belongs."""
+        cdef uint64_t at = self.home(key)
+        while self.index[at] >= 0 and self.keys[self.index[at]] != key:
+            at = (at + 1) & self.mask
+        return at
+
+    cdef inline int64_t find(self, const uint64_t *keys, Py_ssize_t left) noexcept nogil:
+        """Return the entry of the first of ``left`` keys, or -1, and prefetch for a later one."""
+        if left > AHEAD:
+            prefetch(&self.index[self.home(keys[AHEAD])])
+        return self.index[self.slot(keys[0])]
+
+    cdef inline void link(self, uint64_t key, int64_t entry) noexcept nogil:
+        self.index[self.slot(key)] = entry
+        self.keys[entry] = key
+
+    cdef inline void unlink(self, uint64_t key) noexcept nogil:
+        # Later keys of the run move back into the gap, so that no tombstones pile up.
+        cdef uint64_t gap = self.slot(key), at = (gap + 1) & self.mask
+        while self.index[at] >= 0:
+            if (at - self.home(self.keys[self.index[at]])) & self.mask >= (at - gap) & self.mask:
+                self.index[gap] = self.index[at]
+                gap = at
+            at = (at + 1) & self.mask
+        self.index[gap] = -1
+
+    cdef inline void write(self, uint8_t *row, const uint8_t *given, bint replace) noexcept nogil:
+        if replace:
+            memcpy(row, given, self.row_bytes)
+        elif self.number == FLOAT32:
+            add_into(<float *>row, <const float *>given, self.dim)
+        elif self.number == FLOAT64:
+            add_into(<double *>row, <const double *>given, self.dim)
+        elif self.number == INT32:
+            add_into(<uint32_t *>row, <const uint32_t *>given, self.dim)
+        else:
+            add_into(<uint64_t *>row, <const uint64_t *>given, self.dim)
+
+
+cdef class WriteLog(_RowMap):
+    """Writes merged by key: an entry is an increment or, when flagged, the row's new value."""
+
+    def record(self, const uint64_t[::1] keys not None, rows, bint replace):
+        """Log puts if ``replace``, else increments, in the order given."""
+        cdef Py_ssize_t i, n = keys.shape[0]
+        cdef const uint8_t[:, ::1] given = self.bytes_of(rows, n)
+        cdef int64_t entry
+        cdef bint new
+
+        self.reserve(n, 2 * (self.count + n))
+        with nogil:
+            for i in range(n):
+                entry = self.find(&keys[i], n - i)
+                new = entry < 0
+                if new:
+                    entry = self.count
+                    self.count += 1
+                    self.link(keys[i], entry)
+                    self.flags[entry] = False
+                self.flags[entry] |= replace
+                self.write(&self.rows[entry, 0], &given[i, 0], replace or new)
+
+    def overlay(self, const uint64_t[::1] keys not None, rows):
+        """Apply the logged writes to ``rows``, which hold the values of ``keys``."""
+        cdef Py_ssize_t i, n = keys.shape[0]
+        cdef uint8_t[:, ::1] out = self.bytes_of(rows, n)
+        cdef int64_t entry
+
+        with nogil:
+            for i in range(n if self.count else 0):
+                entry = self.find(&keys[i], n - i)
+                if entry >= 0:
+                    self.write(&out[i, 0], &self.rows[entry, 0], self.flags[entry])
+
+    def contents(self, bint replace):
+        """Return copies of the keys and rows of the puts if ``replace``, else the increments."""
+        chosen = np.flatnonzero(np.asarray(self.flags[:self.count]) == replace)
+        return np.take(self.keys, chosen), np.take(self.rows, chosen, axis=0).view(self.dtype)
+
+
+cdef class RowCache(_RowMap):
+    """At most ``capacity`` stamped rows. Eviction spares, once, a row flagged as read."""
+
+    cdef Py_ssize_t capacity, hand
+
+    def __init__(self, Py_ssize_t dim, dtype, Py_ssize_t capacity):
+        if capacity < 1:
+            raise ValueError(f"a cache holds at least one row, not {capacity}")
+        _RowMap.__init__(self, dim, dtype)
+        self.capacity = capacity
+
+    def read(
+        self, const uint64_t[::1] keys not None, int64_t oldest, rows, int64_t[::1] stamps not None
+    ):
+        """Fill in the rows stamped ``oldest`` or later; return the positions of the other keys."""
+        cdef Py_ssize_t i, misses = 0, n = keys.shape[0]
+        cdef uint8_t[:, ::1] out = self.bytes_of(rows, n)
+        cdef int64_t entry
+
+        if stamps.shape[0] != n:
+            raise ValueError(f"{stamps.shape[0]} stamps for {n} keys")
+        positions = np.empty(n, np.int64)
+        cdef int64_t[::1] missed = positions
+        with nogil:
+            for i in range(n):
+                entry = self.find(&keys[i], n - i)
+                if entry >= 0:
+                    self.flags[entry] = True
+                if entry >= 0 and self.stamps[entry] >= oldest:
+                    memcpy(&out[i, 0], &self.rows[entry, 0], self.row_bytes)
+                    stamps[i] = self.stamps[entry]
+                else:
+                    missed[misses] = i
+                    misses += 1
+        return positions[:misses]
+
+    def store(self, const uint64_t[::1] keys not None, rows, const int64_t[::1] stamps not None):
+        """Keep these rows, evicting others when full."""
+        cdef Py_ssize_t i, n = keys.shape[0]
+        cdef const uint8_t[:, ::1] given = self.bytes_of(rows, n)
+        cdef int64_t entry
+
+        if stamps.shape[0] != n:
+            raise ValueError(f"{stamps.shape[0]} stamps for {n} keys")
+        self.reserve(n, self.capacity)
+        with nogil:
+            for i in range(n):
+                entry = self.find(&keys[i], n - i)
+                if entry < 0:
+                    entry = self.vacate()
+                    self.link(keys[i], entry)
+                    self.flags[entry] = False
+                memcpy(&self.rows[entry, 0], &given[i, 0], self.row_bytes)
+                self.stamps[entry] = stamps[i]
+
+    def apply(self, WriteLog log not None):
+        """Apply a log's writes to the rows held, which keep their stamps."""
+        cdef Py_ssize_t i
+        cdef int64_t entry
+
+        if (log.dim, log.dtype) != (self.dim, self.dtype):
+            raise ValueError("the log's rows are not of the cache's kind")
+        with nogil:
+            for i in range(log.count):
+                entry = self.find(&log.keys[i], log.count - i)
+                if entry >= 0:
+                    self.write(&self.rows[entry, 0], &log.rows[i, 0], log.flags[i])
+
+    def expire(self, const uint64_t[::1] keys not None):
+        """Make these keys miss, whatever the reader's clock."""
+        cdef Py_ssize_t i, n = keys.shape[0]
+        cdef int64_t entry, never = np.iinfo(np.int64).min
+
+        with nogil:
+            for i in range(n):
+                entry = self.find(&keys[i], n - i)
+                if entry >= 0:
+                    self.stamps[entry] = never
+
+    cdef inline int64_t vacate(self) noexcept nogil:
+        if self.count < self.capacity:
+            self.count += 1
+            return self.count - 1
+        while True:
+            self.hand = (self.hand + 1) % self.capacity
+            if not self.flags[self.hand]:
+                self.unlink(self.keys[self.hand])
+                return self.hand
+            self.flags[self.hand] = False
