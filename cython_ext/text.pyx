@@ -1,0 +1,66 @@
+"""Counting, dealing out and hashing text."""
+
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memchr, memcpy
+
+from scan cimport SCAN_HASH_START, scan_count, scan_hash, scan_mix
+
+import numpy as np
+
+cdef extern from "scan.h":  # named here too, so that a change to it rebuilds this module
+    pass
+
+
+def count_newlines(const uint8_t[::1] text not None):
+    cdef Py_ssize_t count = 0
+    if text.shape[0]:
+        with nogil:
+            count = scan_count(&text[0], text.shape[0], c"\n")
+    return count
+
+
+def deal_lines(const uint8_t[::1] text not None, uint64_t hand, uint64_t hands, uint64_t salt):
+    """Return one line out of every ``hands``, and the indices of those lines.
+
+    Each round of the deal starts at a random hand, so that no pattern in the file lines up with it.
+    """
+    if hand >= hands:
+        raise ValueError(f"there is no hand {hand} among {hands}")
+    cdef Py_ssize_t lines = count_newlines(text), line, taken = 0, size = 0
+    kept, indices = np.empty(text.shape[0], np.uint8), np.empty(lines // hands + 1, np.int64)
+    if lines == 0:
+        return b"", indices[:0]
+    cdef uint8_t[::1] out = kept
+    cdef int64_t[::1] index = indices
+    cdef const uint8_t* p = &text[0]
+    cdef const uint8_t* end = p + text.shape[0]
+    cdef const uint8_t* after
+    with nogil:
+        for line in range(lines):
+            after = <const uint8_t*>memchr(p, c"\n", end - p) + 1
+            if (scan_mix(scan_mix(salt) + line // hands) % hands + line) % hands == hand:
+                memcpy(&out[size], p, after - p)
+                size += after - p
+                index[taken] = line
+                taken += 1
+            p = after
+    return kept[:size].tobytes(), indices[:taken]
+
+
+def hash_strings(list strings not None):
+    """Return the stable 64-bit hash of each ``str`` (as UTF-8) or ``bytes``."""
+    keys = np.empty(len(strings), np.uint64)
+    cdef uint64_t[::1] out = keys
+    cdef const char* text
+    cdef Py_ssize_t i, size
+    for i in range(out.shape[0]):
+        string = strings[i]
+        if isinstance(string, str):
+            text = PyUnicode_AsUTF8AndSize(string, &size)
+        elif isinstance(string, bytes):
+            text, size = <bytes>string, len(<bytes>string)
+        else:
+            raise TypeError(f"item {i} is {type(string).__name__}; only str and bytes are hashed")
+        out[i] = scan_mix(scan_hash(SCAN_HASH_START, <const uint8_t*>text, size))
+    return keys

@@ -1,0 +1,77 @@
+"""Finding the files that a user names."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from mpips.errors import InputError
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zst"}
+PARQUET_MAGIC = b"PAR1\x15"
+
+
+class File(NamedTuple):
+    path: str
+    size: int
+    kind: str  # "plain", "pipe", "parquet", or a compression: "gz", "bz2", "xz", "zst"
+
+
+def find_files(paths: Paths) -> list[File]:
+    """Return the files that ``paths`` name, in order, with folders and globs expanded by name."""
+    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not names:
+        raise InputError("no input was given; name a file, a folder or a glob")
+    return [_examine(path) for name in names for path in _expand(os.fspath(name))]
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Turn the system's errors into an ``InputError`` that names ``path``."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _expand(name: str) -> list[str]:
+    if os.path.exists(name):
+        matches = [name]
+    else:
+        matches = sorted(glob.glob(os.path.expanduser(name), recursive=True))
+    if not matches:
+        problem = "matches no file" if glob.escape(name) != name else "does not exist"
+        raise InputError(f"{name} {problem} (the current folder is {os.getcwd()})")
+    # `**` matches both a folder and the files in it.
+    found = list(dict.fromkeys(path for match in matches for path in _walk(match)))
+    if not found:
+        raise InputError(f"{name} holds no data files")
+    return found
+
+
+def _walk(path: str) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+        return
+    with blaming(path):
+        names = sorted(os.listdir(path))
+    for name in names:
+        # Hidden files and markers such as Spark's _SUCCESS are not data.
+        if not name.startswith((".", "_")):
+            yield from _walk(os.path.join(path, name))
+
+
+def _examine(path: str) -> File:
+    with blaming(path):
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return File(path, 0, "pipe")
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(6)
+    kinds = {**_COMPRESSIONS, PARQUET_MAGIC: "parquet"}
+    kind = next((kind for magic, kind in kinds.items() if start.startswith(magic)), "plain")
+    return File(path, status.st_size, kind)

@@ -1,0 +1,109 @@
+"""The formats, and telling which one a file has."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TypeAlias
+
+from mpips._kernels import parsers
+from mpips.data._batch import Batch, Rows
+from mpips.data._text import Block
+from mpips.errors import InputError
+
+# Takes a block and whether to skip bad lines; gives the rows and the count of lines skipped.
+Parser: TypeAlias = Callable[[Block, bool], tuple[Rows, int]]
+
+SKIP_ADVICE = "mend the line, or skip such lines with --skip-bad-lines (skip_bad_lines=True)"
+_CRITEO_NAMES = [*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27))]
+_PROBLEMS = {
+    "label": "the label {field} is not one finite number",
+    "index": "{field} is not INDEX:VALUE with a whole index from 0 to 2^64 - 1",
+    "value": "the value in {field} is not a finite 32-bit number with a decimal point",
+    "count": "{field} is in one of the 13 integer columns but is not a number",
+    "width": "there are {width} fields, not 40 (a label, 13 integers and 26 categories)",
+}
+
+
+def quote(field: bytes) -> str:
+    """Return a file's text in a form that is safe and short enough for a message."""
+    return repr(field[:40].decode(errors="replace") + "..." * (len(field) > 40))
+
+
+def _checked(block: Block, parsed: "parsers._Parsed", separator: bytes) -> tuple[Batch, int]:
+    arrays, skipped, fault, at = parsed
+    if fault:
+        rest = block.text[at : block.text.index(b"\n", at)]
+        field = quote(rest.split(separator or None, 1)[0] if rest.strip() else rest)
+        problem = _PROBLEMS[fault].format(field=field, width=rest.count(separator) + 1)
+        raise block.error(block.text.count(b"\n", 0, at), f"{problem}; {SKIP_ADVICE}")
+    return Batch(*arrays), skipped
+
+
+def _libsvm(head: Block) -> tuple[Parser, int]:
+    return lambda block, skip: _checked(block, parsers.parse_libsvm(block.text, skip), b""), 0
+
+
+def _criteo(head: Block) -> tuple[Parser, int]:
+    separator = max(b"\t", b",", b";", key=head.text.count)
+
+    def parse(block: Block, skip: bool) -> tuple[Rows, int]:
+        return _checked(block, parsers.parse_criteo(block.text, separator[0], skip), separator)
+
+    for index, line in enumerate(head.text.split(b"\n", 20)[:20]):
+        names = [field.strip(b' "').decode("latin-1").lower() for field in line.split(separator)]
+        if set(names) >= set(_CRITEO_NAMES):
+            if names[1:40] != _CRITEO_NAMES:
+                raise head.error(index, "the columns must be in the order label, I1-I13, C1-C26")
+            return parse, index + 1
+        if len(names) > 1 and names[0][-1:].isdigit():
+            break
+    return parse, 0
+
+
+def _lines(head: Block) -> tuple[Parser, int]:
+    def parse(block: Block, skip: bool) -> tuple[Rows, int]:
+        try:
+            return block.text.decode().split("\n")[:-1], 0
+        except UnicodeDecodeError as error:
+            if not skip:
+                raise block.error(
+                    block.text.count(b"\n", 0, error.start),
+                    "the text is not UTF-8; save the file as UTF-8, or " + SKIP_ADVICE,
+                ) from None
+        lines = block.text.decode(errors="surrogateescape").split("\n")[:-1]
+        good = [line for line in lines if not re.search("[\udc80-\udcff]", line)]
+        return good, len(lines) - len(good)
+
+    return parse, 0
+
+
+# Each takes a file's first block, and gives its parser and the count of lines above the data.
+FORMATS: dict[str, Callable[[Block], tuple[Parser, int]]] = {
+    "libsvm": _libsvm,
+    "criteo": _criteo,
+    "lines": _lines,
+}
+
+
+def check_format(format: str | None) -> None:
+    if format is not None and format not in FORMATS:
+        raise InputError(f"the format {format!r} is unknown; choose from {', '.join(FORMATS)}")
+
+
+def detect_format(head: Block) -> str:
+    """Return the format of the file that starts with ``head``."""
+    suffixes = set(os.path.basename(head.file.path).lower().split(".")[1:])
+    if suffixes & {"svm", "libsvm", "svmlight"}:
+        return "libsvm"
+    lines = [line.partition(b"#")[0][:4096] for line in head.text.split(b"\n", 200)[:200]]
+    if any(re.match(rb"\s*[-+.\deE]+\s+(qid|\d+):[^\s:]+(\s|$)", line) for line in lines):
+        return "libsvm"
+    if any(line.count(separator) in (38, 39) for line in lines for separator in b"\t,;"):
+        return "criteo"
+    if all(re.fullmatch(rb"[-+.\deE]*", line.strip()) for line in lines):
+        return "libsvm"  # labels with no features
+    first = next(line for line in lines if line.strip())
+    raise InputError(
+        f"cannot tell the format of {head.file.path}, which starts with {quote(first)}; "
+        f"name it with --format (format=), one of {', '.join(FORMATS)}"
+    )

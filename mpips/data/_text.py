@@ -1,0 +1,143 @@
+"""Reading any byte range of a text file as blocks of whole lines."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.text import count_newlines, deal_lines
+from mpips._units import format_bytes
+from mpips.data._files import File, blaming
+from mpips.errors import InputError
+
+MAX_LINE_BYTES = 64 << 20
+# Small enough to be parsed inside the processor's cache. Checkpoints depend on it.
+BLOCK_BYTES = 256 << 10
+END = sys.maxsize
+
+_LINE_END = re.compile(rb"\r\n?|\n")
+_FOREIGN_STARTS = {
+    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "is UTF-16 text; save it as UTF-8",
+    (b"PK\3\4",): "is a zip archive or a workbook; unpack it, or save it as text",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Whole lines, each ended by a line feed alone."""
+
+    file: File
+    text: bytes
+    begin: int  # the range in the file's uncompressed bytes
+    end: int
+    lines_before: int | None  # unknown after a seek, and counted only for an error
+    stored_end: int = 0  # about how far into the stored file reading has come
+    kept: NDArray[np.int64] | None = None  # which of the range's lines `text` holds, if not all
+
+    def deal(self, hand: int, hands: int, salt: int) -> "Block":
+        """Return one line in every ``hands``."""
+        text, kept = deal_lines(self.text, hand, hands, salt)
+        return replace(self, text=text, kept=kept)
+
+    def lines_above(self) -> int:
+        if self.lines_before is not None:
+            return self.lines_before
+        return sum(count_newlines(block.text) for block in read_blocks(self.file, 0, self.begin))
+
+    def error(self, line: int, problem: str) -> InputError:
+        """Return the error for a ``problem`` in the line of ``text`` with index ``line``."""
+        number = self.lines_above() + 1 + (line if self.kept is None else int(self.kept[line]))
+        return InputError(f"{self.file.path}, line {number}: {problem}")
+
+
+def read_blocks(file: File, begin: int = 0, end: int = END) -> Iterator[Block]:
+    """Yield the lines whose first byte lies from ``begin`` up to ``end``, counted uncompressed.
+
+    So adjacent ranges share out a file's lines exactly, wherever they are cut. Lines end with
+    LF, CRLF or CR.
+    """
+    if begin >= end:
+        return
+    with _open(file) as (stream, stored):
+        position, lines = begin, None if begin else 0
+        if begin:
+            stream.seek(begin - 1)
+            position += len(_finish_line(stream, stream.read(1))) - 1
+        while position < end and (text := stream.read(min(BLOCK_BYTES, end - position))):
+            ending = _finish_line(stream, text[-1:])
+            text += ending[1:]
+            start, position = position, position + len(text)
+            if start == 0:
+                text = _without_mark(file, text)
+            if b"\r" in text:
+                text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if not text:
+                continue
+            if not text.endswith(b"\n"):
+                text += b"\n"
+            stored_end = 0 if file.kind == "pipe" else stored.tell()
+            block = Block(file, text, start, position, lines, stored_end)
+            if len(text) > MAX_LINE_BYTES:
+                raise block.error(
+                    count_newlines(text) - 1,
+                    f"the line is longer than the limit of {format_bytes(MAX_LINE_BYTES)}; "
+                    "check that this is a text file with one row on each line",
+                )
+            yield block
+            if lines is not None:
+                lines += count_newlines(text)
+
+
+def text_size(file: File) -> int:
+    """Return the uncompressed size, which for a compressed file takes a pass over it."""
+    if file.kind == "plain":
+        return file.size
+    with _open(file) as (stream, _):
+        return sum(map(len, iter(lambda: stream.read(BLOCK_BYTES), b"")))
+
+
+@contextmanager
+def _open(file: File) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """Yield the uncompressed stream and the stored one."""
+    with blaming(file.path), open(file.path, "rb") as stored:
+        if file.kind in ("plain", "pipe"):
+            yield stored, stored
+            return
+        from xopen import xopen
+
+        try:
+            # No helper process or thread: forking is unsafe under some MPI networks.
+            with xopen(stored, "rb", threads=0, format=file.kind) as stream:
+                yield stream, stored
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has error types of its own
+            raise InputError(
+                f"{file.path} is cut short or damaged ({error}); copy or compress it again"
+            ) from None
+
+
+def _finish_line(stream: IO[bytes], last: bytes) -> bytes:
+    """Return ``last``, the byte just read, and the rest of its line, up to just past the limit."""
+    parts, size = [last], 0
+    while not parts[-1].endswith(b"\n") and size <= MAX_LINE_BYTES:
+        ahead = stream.peek(1)  # type: ignore[attr-defined]
+        if not ahead or (parts[-1].endswith(b"\r") and not ahead.startswith(b"\n")):
+            break
+        found = _LINE_END.search(ahead)
+        parts.append(stream.read(found.end() if found else len(ahead)))
+        size += len(parts[-1])
+    return b"".join(parts)
+
+
+def _without_mark(file: File, start: bytes) -> bytes:
+    for marks, problem in _FOREIGN_STARTS.items():
+        if start.startswith(marks):
+            raise InputError(f"{file.path} {problem}")
+    return start.removeprefix(codecs.BOM_UTF8)
