@@ -10,6 +10,11 @@ import pytest
 IN_CI = os.environ.get("CI") == "true"
 
 
+def pytest_configure(config):
+    if not config.getoption("--with-mpi"):
+        launcher.end_jobs_on_sigterm()
+
+
 def pytest_ignore_collect(collection_path, config):
     # Tests in a folder named "ranks" are started by launcher.run_pytest, on every rank.
     if collection_path.name == "ranks" and not config.getoption("--with-mpi"):

@@ -82,6 +82,11 @@ def launch_prefix(ranks, nodes=1):
     return [str(TESTS / "netns-hosts.sh"), str(nodes), *launch, *placement]
 
 
+def end_jobs_on_sigterm():
+    """Treat SIGTERM as Ctrl-C, so that open jobs are ended and not left running."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 def _descendants(pid):
     children = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
