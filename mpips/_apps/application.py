@@ -24,7 +24,7 @@ class Application(ABC):
     """The word after ``mpips train``, and the module here whose ``Model`` scores the result."""
 
     monitor: ClassVar[str] = "loss"
-    """The metric of ``end_epoch`` that ``--tol`` watches and ``mpips plot`` draws."""
+    """The metric of ``end_epoch`` that ``--tol`` watches."""
 
     resumes_mid_epoch: ClassVar[bool] = True
     """False if an interrupted epoch starts again; its rows then count only once."""
@@ -48,7 +48,11 @@ class Application(ABC):
 
         Collective; every write of the epoch is visible.
         """
-        return {"loss": loss / max(rows, 1)}
+        return {"loss": loss / rows, **self.test_scores()}
+
+    def test_scores(self) -> Metrics:
+        """Return ``{"test": {...}}``, or nothing without test data. Collective."""
+        return {}
 
     def converged(self, previous: Metrics | None, current: Metrics, tol: float) -> bool:
         """Say whether to stop, alike on all workers: by default, when the monitor settles."""

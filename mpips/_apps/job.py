@@ -3,37 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import mpips
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """Input files and how to read them."""
 
     paths: tuple[str, ...]
     format: str | None = None
     skip_bad_lines: bool = False
+    skipped_lines: int = 0
+    """By the last ``read`` that ran to its end."""
 
     def __bool__(self) -> bool:
         return bool(self.paths)
 
-    def read(self, batch_size: int = 8192, part: tuple[int, int] | None = None) -> Iterator[Any]:
+    def __str__(self) -> str:
+        return ", ".join(self.paths[:3]) + ", ..." * (len(self.paths) > 3)
+
+    def read(self, batch_size: int = 2048, part: tuple[int, int] | None = None) -> Iterator[Any]:
         """Yield the batches in file order, or those of share ``part``."""
-        from mpips import data
+        from mpips.data import read
 
-        return data.read(self.paths, format=self.format, batch_size=batch_size, part=part)
+        reader = read(self.paths, batch_size=batch_size, part=part, **self._options())
+        yield from reader
+        self.skipped_lines = reader.skipped_lines
 
-    def dataset(self, ps: mpips.Worker, batch_size: int) -> Any:
+    def dataset(self, ps: mpips.Worker, batch_size: int, cache: bool = True) -> Any:
         """Return the input as a dataset shared out among the workers. Collective."""
-        return ps.dataset("train", self.paths, format=self.format, batch_size=batch_size)
+        return ps.dataset(
+            "train", self.paths, batch_size=batch_size, cache=cache, **self._options()
+        )
 
     def files(self) -> list[Path]:
-        """Return the files that the paths stand for; raise if one is missing."""
-        return [Path(path) for path in self.paths]
+        """Return the files that the paths stand for; raise if one is missing or is a pipe."""
+        from mpips.data._files import find_files
+        from mpips.data._reader import refuse_pipes
+
+        found = find_files(self.paths) if self else []
+        refuse_pipes(found)
+        return [Path(file.path) for file in found]
+
+    def _options(self) -> dict[str, Any]:
+        return {"format": self.format, "skip_bad_lines": self.skip_bad_lines}
 
 
 @dataclass(frozen=True)
@@ -43,7 +60,7 @@ class Job:
     data: Source
     out: Path
     epochs: int
-    test: Source = Source(())
+    test: Source = field(default_factory=lambda: Source(()))
     tol: float | None = None
     seed: int = 0
     consistency: Any = None  # None: the application's own choice

@@ -79,10 +79,9 @@ def _work(
     if job.init_from and not ps.restored:
         _warm_start(app, job.init_from)
 
-    if position.finished(job.epochs) and job.test and position.last_metrics:
+    if position.finished(job.epochs) and position.last_metrics:
         # Only the test data can be new.
-        scored = app.end_epoch(position.epochs_done - 1, 0, 0.0)
-        position.last_metrics |= records.plain({"test": scored.get("test")})
+        position.last_metrics |= records.plain(app.test_scores())
     while not position.finished(job.epochs):
         _run_epoch(app, position, progress)
     return _summarize(app, position)
@@ -119,7 +118,7 @@ def _run_epoch(app: Application, position: Position, progress: Progress) -> None
     ps.barrier()
     total_rows, total_loss = ps.allreduce(np.array([position.epoch_rows, position.epoch_loss]))
     if not total_rows:
-        raise InputError(f"there is nothing to train on in {', '.join(job.data.paths)}")
+        raise InputError(f"there is nothing to train on in {job.data}")
     metrics = records.plain(app.end_epoch(epoch, int(total_rows), float(total_loss)))
     converged = job.tol is not None and app.converged(position.last_metrics, metrics, job.tol)
 
@@ -162,7 +161,6 @@ def _summarize(app: Application, position: Position) -> Metrics | None:
         **({} if job.tol is None else {"converged": position.converged}),
         **(position.last_metrics or {}),
         **results,
-        "monitor": app.monitor,
         "settings": position.settings,
         "workers": ps.size,
         "keys_per_server": shard_sizes,

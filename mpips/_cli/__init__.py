@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from typing import NoReturn
 
 import click
@@ -13,6 +14,10 @@ from mpips.errors import InputError, ServerMemoryError
 
 COMMANDS = {
     "train": "mpips._cli.train:train",
+    "predict": "mpips._cli.score:predict",
+    "evaluate": "mpips._cli.score:evaluate",
+    "plot": "mpips._cli.plot:plot",
+    "demo": "mpips._cli.demo:demo",
 }
 
 
@@ -52,8 +57,12 @@ def main() -> NoReturn:
     except BrokenPipeError:
         # The reader has seen enough. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
+        launch.abort_others(status := 0)
     except click.Abort:
-        click.echo("mpips: interrupted", err=True)
-        status = 128 + signal.SIGINT
+        if launch.is_first():
+            click.echo("mpips: interrupted", err=True)
+        launch.abort_others(status := 128 + signal.SIGINT)
+    except Exception:
+        traceback.print_exc()
+        launch.abort_others(status := 1)
     sys.exit(status if isinstance(status, int) else 0)

@@ -32,12 +32,23 @@ def is_first() -> bool:
     return comm is None or comm.rank == 0
 
 
-def on_first(check: Callable[[], T]) -> T:
-    """Return on every rank what ``check`` returns on the first. Collective, once a launch.
+def on_first(check: Callable[[], T], last: bool = True) -> T:
+    """Return on every rank what ``check`` returns on the first. Collective.
 
-    If it raises, ``main`` calls ``fail``, which ends the ranks that wait here.
+    A rank that fails before it gets here calls ``fail``, which ends the ranks that wait here.
+    ``last`` says that no such meeting follows.
     """
-    return _agree(None, check() if is_first() else None)
+    global _ranks_agreed
+    result = _agree(None, check() if is_first() else None)
+    _ranks_agreed = last
+    return result
+
+
+def abort_others(status: int) -> None:
+    """End the ranks that would otherwise wait for this one."""
+    if (comm := world()) and comm.size > 1:
+        sys.stderr.flush()
+        comm.Abort(status)
 
 
 def fail(message: str) -> NoReturn:
@@ -50,8 +61,6 @@ def fail(message: str) -> NoReturn:
 
 
 def _agree(error: str | None, result: Any) -> Any:
-    global _ranks_agreed
-    _ranks_agreed = True
     comm = world()
     reports = comm.allgather(error) if comm else [error]
     if errors := [report for report in reports if report is not None]:

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mpips")
 
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "linear": "mpips._cli.train_linear:linear",
+    "fm": "mpips._cli.train_linear:fm",
+}
 
 
 @click.group(

@@ -1,0 +1,94 @@
+"""Linear models: what all their solvers share, and scoring a saved one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._apps.application import Application, Metrics, SavedModel
+from mpips._apps.supervised import Labels
+from mpips._kernels.sparse_model import SparseRows
+
+if TYPE_CHECKING:
+    import mpips
+    from mpips._apps.job import Job, Source
+
+BIAS_KEY = np.zeros(1, np.uint64)
+"""The bias is the one row of a table of its own, since every key of ``weights`` is a feature's."""
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    loss: str
+    solver: str
+    l1: float
+    l2: float
+    bias: bool
+    lr: float | None = None
+    batch_size: int | None = None
+
+
+def rows_of(batch: Any) -> SparseRows:
+    return SparseRows(batch.offsets, batch.keys, batch.values)
+
+
+def linear_margins(rows: SparseRows, weights: Any, bias: Any) -> NDArray[np.float64]:
+    """Return w . x + b from live or saved tables; ``bias`` may be None."""
+    pulled = weights.pull(rows.keys).reshape(-1).astype(np.float32, copy=False)
+    return rows.margins(pulled, 0 if bias is None else bias.pull(BIAS_KEY)[0, 0])
+
+
+class LinearApplication(Application):
+    """A solver declares ``weights``, ``bias`` (None with ``--no-bias``) and ``tables``."""
+
+    name = "linear"
+    weights: Any
+    bias: Any
+
+    def __init__(self, ps: mpips.Worker, job: Job, settings: Any) -> None:
+        super().__init__(ps, job, settings)
+        self.labels = Labels.of(settings.loss, job.data)
+        if job.test:
+            # A wrong test file should not cost an epoch.
+            for batch in job.test.read():
+                self.labels.targets(batch.labels, job.test, held_out=True)
+                break
+
+    def targets(self, batch: Any) -> NDArray[np.float32]:
+        """Return a training batch's labels; -1 and +1 under logistic loss."""
+        return self.labels.targets(batch.labels, self.job.data)
+
+    def margins(self, batch: Any) -> NDArray[np.float64]:
+        return linear_margins(rows_of(batch), self.weights, self.bias)
+
+    def test_scores(self) -> Metrics:
+        test, ps = self.job.test, self.ps
+        if not test:
+            return {}
+        share = test.read(part=(ps.rank, ps.size))
+        return {"test": self.labels.score(self.margins, share, test, ps)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"classes": self.labels.classes and list(self.labels.classes)}
+
+
+class Model(SavedModel):
+    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+        super().__init__(saved, settings, state)
+        self.labels = Labels(state["classes"] and tuple(state["classes"]))
+        self.weights = saved["weights"]
+        self.bias = saved["bias"] if settings["bias"] else None
+
+    def margins(self, batch: Any) -> NDArray[np.float64]:
+        return linear_margins(rows_of(batch), self.weights, self.bias)
+
+    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[NDArray[Any]]:
+        for batch in source.read(part=part):
+            yield self.labels.predictions(self.margins(batch))
+
+    def evaluate(self, source: Source) -> Metrics:
+        return self.labels.score(self.margins, source.read(), source)

@@ -1,0 +1,171 @@
+"""``mpips plot``."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from mpips._apps import records
+from mpips._cli import launch, values
+from mpips.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# The first that a run reports is its quality.
+_QUALITIES = ("objective", "test logloss", "test rmse", "log_likelihood_per_token", "loss")
+_MOST_BARS = 48
+
+
+@dataclass
+class Run:
+    name: str
+    color: str
+    epochs: list[dict[str, Any]]
+    summary: dict[str, Any]  # empty until the run has finished
+
+    def column(self, name: str) -> list[Any]:
+        group, _, key = name.rpartition(" ")
+        return [((epoch.get(group) or {}) if group else epoch).get(key) for epoch in self.epochs]
+
+    def has(self, name: str) -> bool:
+        return any(value is not None for value in self.column(name))
+
+
+@click.command(epilog="\b\nExample:\n  mpips plot run-bsp run-ssp --out compare.png")
+@click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=values.RUN_FOLDER)
+@click.option(
+    "--out",
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Image to write: .png, .svg or .pdf.  [default: plot.png in the first DIR]",
+)
+def plot(directories: tuple[Path, ...], out: Path | None) -> None:
+    """Draw runs: quality, throughput, load per server, staleness and time."""
+    image = out or directories[0] / "plot.png"
+    launch.on_first(lambda: _draw([_read(*pair) for pair in enumerate(directories)], image))
+
+
+def _read(index: int, directory: Path) -> Run:
+    if not (epochs := records.read_metrics(directory)):
+        raise InputError(
+            f"{directory} has no finished epoch in {records.METRICS}; "
+            "give the --out folder of `mpips train`"
+        )
+    path = directory / records.SUMMARY
+    summary = json.loads(path.read_text()) if path.exists() else {}
+    return Run(str(directory), f"C{index % 10}", epochs, summary)
+
+
+def _draw(runs: list[Run], image: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+
+    style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style):
+        figure = Figure(figsize=(13, 7.5), layout="constrained")
+        panels = figure.subplots(2, 3).ravel()
+        finished = [run for run in runs if run.summary]
+        _quality(panels[0], runs)
+        _throughput(panels[1], runs)
+        for draw, axes in zip((_time, _keys, _traffic, _staleness), panels[2:], strict=True):
+            draw(axes, finished)
+            if not axes.has_data():
+                note = "none recorded" if finished else "shown once a run has finished"
+                axes.text(0.5, 0.5, note, ha="center", color="gray", transform=axes.transAxes)
+                axes.set(xticks=[], yticks=[])
+        handles = [Patch(color=run.color) for run in runs]
+        figure.legend(handles, [run.name for run in runs], loc="outside upper center", ncols=4)
+        try:
+            with_format = image.suffix[1:] or "png"
+            figure.savefig(image, dpi=110, format=with_format)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot write {image}: {error}") from None
+    click.echo(f"wrote {image}")
+
+
+def _line(axes: Axes, run: Run, heights: list[Any], label: str | None = None) -> None:
+    marker = "o" if len(heights) <= 30 else ""
+    axes.plot(run.column("seconds"), heights, color=run.color, marker=marker, ms=4, label=label)
+
+
+def _quality(axes: Axes, runs: list[Run]) -> None:
+    shared = [name for name in _QUALITIES if all(run.has(name) for run in runs)]
+    for run in runs:
+        name = next(filter(run.has, shared or _QUALITIES), "loss")
+        _line(axes, run, run.column(name), name)
+    if not shared:
+        axes.legend()
+    label = shared[0].replace("_", " ") if shared else ""
+    axes.set(title="Quality", xlabel="seconds", ylabel=label, xlim=0)
+
+
+def _throughput(axes: Axes, runs: list[Run]) -> None:
+    import numpy as np
+
+    for run in runs:
+        rows, seconds = (np.diff([0, *run.column(name)]) for name in ("rows_seen", "seconds"))
+        _line(axes, run, list(rows / seconds))
+    axes.set(title="Throughput of each epoch", xlabel="seconds", ylabel="rows a second", xlim=0)
+    _count_from_zero(axes)
+
+
+def _bars(axes: Axes, runs: list[Run], heights: list[list[float]]) -> None:
+    """Draw each run's heights at 0, 1, 2, ..., side by side."""
+    width = 0.8 / max(len(runs), 1)
+    for index, (run, own) in enumerate(zip(runs, heights, strict=True)):
+        if not any(own):
+            continue
+        if sum(map(len, heights)) > _MOST_BARS:
+            axes.plot(own, color=run.color, drawstyle="steps-mid")
+        else:
+            places = [place - 0.4 + (index + 0.5) * width for place in range(len(own))]
+            axes.bar(places, own, width, color=run.color)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    _count_from_zero(axes)
+
+
+def _count_from_zero(axes: Axes) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    axes.set_ylim(0, axes.get_ylim()[1] * 1.05)
+    if axes.get_ylim()[1] > 1000:
+        axes.yaxis.set_major_formatter(EngFormatter())
+
+
+def _shares(counts: list[float]) -> list[float]:
+    total = sum(counts) or 1
+    return [100 * count / total for count in counts]
+
+
+def _time(axes: Axes, runs: list[Run]) -> None:
+    kinds = ["computing", "communicating", "waiting"]
+    seconds = [[run.summary["stats"]["seconds"][kind] for kind in kinds] for run in runs]
+    _bars(axes, runs, list(map(_shares, seconds)))
+    axes.set_xticks(range(len(kinds)), kinds)
+    axes.set(title="Where the time went", ylabel="% of the workers' time")
+
+
+def _keys(axes: Axes, runs: list[Run]) -> None:
+    tables = [run.summary["keys_per_server"].values() for run in runs]
+    _bars(axes, runs, [list(map(sum, zip(*sizes, strict=True))) for sizes in tables])
+    axes.set(title="Keys per server", xlabel="server", ylabel="keys stored")
+
+
+def _traffic(axes: Axes, runs: list[Run]) -> None:
+    # Keys, unlike bytes, also count for a server that is reached through shared memory.
+    servers = [run.summary["stats"]["servers"] for run in runs]
+    moved = [[each["keys_pulled"] + each["keys_pushed"] for each in own] for own in servers]
+    _bars(axes, runs, moved)
+    axes.set(title="Traffic per server", xlabel="server", ylabel="keys pulled and pushed")
+
+
+def _staleness(axes: Axes, runs: list[Run]) -> None:
+    _bars(axes, runs, [_shares(run.summary["stats"]["staleness"]) for run in runs])
+    axes.set(title="Staleness", xlabel="others' pushes since the last pull", ylabel="% of pushes")
