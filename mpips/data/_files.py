@@ -3,6 +3,7 @@
 import glob
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
@@ -13,6 +14,8 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 PARQUET_MAGIC = b"PAR1\x15"
+_FINGERPRINT_BYTES = 32 << 20
+_SAMPLE_BYTES = 16 << 10
 
 
 class File(NamedTuple):
@@ -75,3 +78,25 @@ def _examine(path: str) -> File:
     kinds = {**_COMPRESSIONS, PARQUET_MAGIC: "parquet"}
     kind = next((kind for magic, kind in kinds.items() if start.startswith(magic)), "plain")
     return File(path, status.st_size, kind)
+
+
+def fingerprints(files: list[File]) -> list[int]:
+    """Return a checksum of each file: of all of a small input, and of samples of a large one."""
+    total = sum(file.size for file in files)
+    checksums = []
+    for file in files:
+        allowance = _FINGERPRINT_BYTES * file.size // max(total, 1)
+        if allowance >= file.size:
+            samples = [(0, file.size)]
+        else:
+            count = min(max(allowance // _SAMPLE_BYTES, 2), 64)
+            room = max(file.size - _SAMPLE_BYTES, 0)
+            samples = [(room * index // (count - 1), _SAMPLE_BYTES) for index in range(count)]
+        checksum = 0
+        with blaming(file.path), open(file.path, "rb") as stored:
+            for start, size in samples:
+                stored.seek(start)
+                for done in range(0, size, 1 << 20):
+                    checksum = zlib.crc32(stored.read(min(size - done, 1 << 20)), checksum)
+        checksums.append(checksum)
+    return checksums

@@ -1,0 +1,208 @@
+"""The scheduler's record of a dataset: which rows of which epoch are still to be read."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from mpips._kernels.shuffle import permutation
+from mpips._runtime.spans import OPEN_END, Mark, Piece, Span
+from mpips._runtime.work_queues import Lanes, WorkQueues
+from mpips.data import _layout
+from mpips.data._files import File
+from mpips.errors import CheckpointError
+
+_START_AFRESH = "resume with the same input, or start a new run in another folder"
+
+
+@dataclass
+class _Epoch:
+    queues: WorkQueues
+    reading: set[int] = field(default_factory=set)
+    entered: set[int] = field(default_factory=set)
+    # For each closing barrier so far, whether rows were handed over after it.
+    verdicts: list[bool] = field(default_factory=list)
+    closed: bool = False
+
+
+class WorkPool:
+    """Hands out the pieces of one dataset. Workers call ``take``, ``leave`` and ``settle``."""
+
+    def __init__(
+        self,
+        name: str,
+        description: dict[str, Any],
+        workers: int,
+        seed: int,
+        saved: dict[str, Any] | None,
+    ) -> None:
+        self._description, self._workers, self._seed = description, workers, seed
+        self._layouts: dict[int, Lanes] = {}
+        self._epochs: dict[int, _Epoch] = {}
+        self._finished: set[int] = set()
+        self._retired: set[int] = set()
+        if saved is not None:
+            _check_same_input(name, saved, description)
+            self._restore(saved)
+
+    def take(
+        self,
+        worker: int,
+        epoch: int,
+        least: int,
+        may_steal: bool,
+        learned: tuple[int, int, float] | None,
+    ) -> Piece | None:
+        """Return the worker's next piece, if any. ``learned`` is for ``Lanes.learn``."""
+        state = self._open(epoch)
+        if state is None:
+            return None
+        state.entered.add(worker)
+        state.reading.add(worker)
+        queues = state.queues
+        if learned is not None:
+            queues.lanes.learn(*learned)
+        span = queues.take(worker, least, may_steal)
+        return span and Piece(span, queues.lanes.workers, self._seed, queues.progress(worker))
+
+    def leave(self, worker: int, position: list[int], ordered: bool) -> None:
+        """Note that a worker broke out of an epoch and goes on to another."""
+        mark = Mark(*position)
+        if state := self._open(mark.epoch):
+            state.reading.discard(worker)
+            state.queues.replace(worker, [] if ordered else state.queues.remaining(worker, mark))
+
+    def settle(self, worker: int, epoch: int, barriers: int, ordered: bool) -> bool:
+        """After an epoch's ``barriers``-th closing barrier, say whether there is more to read.
+
+        There is if a worker has left rows behind. All workers get the same answer.
+        """
+        state = self._open(epoch)
+        if state is None:
+            return False
+        if len(state.verdicts) < barriers:
+            state.verdicts.append(self._hand_over(state, ordered))
+        if not state.verdicts[-1]:
+            self._close(epoch, state)
+        return state.verdicts[-1]
+
+    def retire(self, worker: int, position: list[int] | None) -> None:
+        """Take back what a worker whose function has returned did not consume."""
+        self._retired.add(worker)
+        for epoch, state in self._epochs.items():
+            state.queues.replace(worker, self._remaining(epoch, worker, position))
+            state.reading.discard(worker)
+
+    def snapshot(self, positions: dict[int, list[int] | None]) -> dict[str, Any]:
+        """Return what to save, given each worker's ``Dataset._position()``."""
+        finished, unfinished = set(self._finished), []
+        for epoch, state in self._epochs.items():
+            shares = [
+                [list(span) for span in self._remaining(epoch, worker, positions.get(worker))]
+                for worker in range(self._workers)
+            ]
+            if any(shares):
+                layout = state.queues.lanes.workers
+                unfinished.append({"epoch": epoch, "layout": layout, "shares": shares})
+            else:
+                finished.add(epoch)
+        return {
+            "version": _layout.VERSION,
+            "input": self._description,
+            "seed": self._seed,
+            "finished": sorted(finished),
+            "unfinished": unfinished,
+        }
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._seed, self._finished = saved["seed"], set(saved["finished"])
+        for record in saved["unfinished"]:
+            lanes = self._lanes(record["layout"])
+            shares = [[Span(*span) for span in share] for share in record["shares"]]
+            if len(shares) != self._workers:
+                shares = lanes.divide([span for share in shares for span in share], self._workers)
+            self._epochs[record["epoch"]] = _Epoch(WorkQueues(lanes, shares))
+
+    def _lanes(self, workers: int) -> Lanes:
+        if workers not in self._layouts:
+            self._layouts[workers] = Lanes(lanes_of(self._description, workers), workers)
+        return self._layouts[workers]
+
+    def _open(self, epoch: int) -> _Epoch | None:
+        """Return the state of ``epoch``, starting it if need be, or None once it is over."""
+        if epoch in self._finished:
+            return None
+        if epoch not in self._epochs:
+            lanes = self._lanes(self._workers)
+            # The same lanes in every epoch, so that each worker finds its chunks already parsed.
+            shares = _layout.balance([lane.weight for lane in lanes.lanes], self._workers)
+            if self._description["shuffle"]:
+                seed = (self._seed + epoch) % 2**64
+                shares = [[share[i] for i in permutation(len(share), seed)] for share in shares]
+            queues = WorkQueues(lanes, [[Span(i, 0, OPEN_END) for i in share] for share in shares])
+            for worker in self._retired:
+                queues.replace(worker, queues.remaining(worker, None))
+            self._epochs[epoch] = _Epoch(queues)
+        return None if self._epochs[epoch].closed else self._epochs[epoch]
+
+    def _remaining(self, epoch: int, worker: int, position: list[int] | None) -> list[Span]:
+        state = self._epochs[epoch]
+        mark = None
+        if worker in state.reading and position is not None and position[0] == epoch:
+            mark = Mark(*position)
+        return state.queues.remaining(worker, mark)
+
+    def _hand_over(self, state: _Epoch, ordered: bool) -> bool:
+        # Workers that stop together at some step must find their own rows when they resume, or
+        # the run would not repeat.
+        givers = set(range(self._workers)) - (state.entered if ordered else state.reading)
+        queues = state.queues
+        spans = [span for worker in sorted(givers) for span in queues.remaining(worker, None)]
+        if not spans or not state.reading:
+            return False
+        for worker in givers:
+            queues.replace(worker, [])
+        shares = queues.lanes.divide(spans, len(state.reading))
+        for worker, share in zip(sorted(state.reading), shares, strict=True):
+            queues.replace(worker, share)
+        return True
+
+    def _close(self, epoch: int, state: _Epoch) -> None:
+        """End an epoch; only rows that retired workers left remain, for a resumed job."""
+        state.closed = True
+        state.reading.clear()
+        for worker in set(range(self._workers)) - self._retired:
+            state.queues.replace(worker, [])
+        if not any(state.queues.remaining(worker, None) for worker in self._retired):
+            del self._epochs[epoch]
+            self._finished.add(epoch)
+
+
+def lanes_of(description: dict[str, Any], workers: int) -> list[_layout.Lane]:
+    """Return the lanes that a described dataset has when planned for ``workers``."""
+    files = [File(path, size, kind) for path, size, kind, _ in description["files"]]
+    return _layout.plan_lanes(files, workers, description["shuffle"])
+
+
+def _check_same_input(name: str, saved: dict[str, Any], description: dict[str, Any]) -> None:
+    """Raise unless the saved positions mean the same rows. Files may have moved."""
+
+    def refuse(difference: str) -> CheckpointError:
+        return CheckpointError(f"dataset {name!r} {difference}; {_START_AFRESH}")
+
+    if saved["version"] != _layout.VERSION:
+        raise CheckpointError(f"dataset {name!r} was saved by a later release; upgrade mpips")
+    before, now = saved["input"]["files"], description["files"]
+    if len(before) != len(now):
+        names = [{os.path.basename(file[0]) for file in files} for files in (before, now)]
+        odd = "".join(f" ({odd} is in only one)" for odd in sorted(names[0] ^ names[1])[:1])
+        raise refuse(f"had {len(before)} files in the checkpoint and has {len(now)} now{odd}")
+    for (old_path, old_size, _, old_digest), (path, size, _, digest) in zip(
+        before, now, strict=True
+    ):
+        if (old_size, old_digest) != (size, digest):
+            how = f"{old_size} bytes then, {size} now" if size != old_size else "other content"
+            what = "has changed" if path == old_path else f"is not the {old_path} read"
+            raise refuse(f"differs from the checkpoint's: {path} {what} ({how})")
+    for setting in ("format", "shuffle"):
+        if (old := saved["input"][setting]) != description[setting]:
+            raise refuse(f"had {setting}={old!r} and has {setting}={description[setting]!r} now")

@@ -1,0 +1,136 @@
+"""Dividing files into lanes of chunks, each small enough to parse and shuffle in memory.
+
+Checkpoints refer to rows by lane and chunk. A change to what this module computes must raise
+``VERSION``, and keep the old layout readable.
+"""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from mpips.data._files import File
+
+VERSION = 1
+STRIPED_CHUNK_BYTES = 8 << 20
+STRIPES = 32
+# A stream mixes only within a chunk, so its chunks are larger.
+STREAM_CHUNK_BYTES = 64 << 20
+SMALLEST_STRIPED_BYTES = 1 << 20
+_ASSUMED_COMPRESSION = 4
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Share ``hand`` of ``hands`` of some files: a sequence of chunks for one worker."""
+
+    files: tuple[File, ...]
+    hand: int
+    hands: int
+    weight: int  # estimated bytes of text
+
+
+@dataclass(frozen=True)
+class StreamLane(Lane):
+    """One line in every ``hands``, read from the start. Only reading tells how many chunks."""
+
+    chunk_bytes: int
+
+
+@dataclass(frozen=True)
+class StripedLane(Lane):
+    """Chunks of plain files, each made of stripes from all over them."""
+
+    starts: tuple[int, ...]  # of the files end to end, and their total size
+    chunks: int
+    stripes: int
+
+    def ranges(self, chunk: int) -> Iterator[tuple[File, int, int]]:
+        period = self.chunks * self.hands
+        count = period * self.stripes
+        for stripe in range(chunk * self.hands + self.hand, count, period):
+            begin, end = (self.starts[-1] * edge // count for edge in (stripe, stripe + 1))
+            while begin < end:
+                index = bisect_right(self.starts, begin) - 1
+                start, stop = self.starts[index], min(end, self.starts[index + 1])
+                yield self.files[index], begin - start, stop - start
+                begin = stop
+
+
+def plan_lanes(files: Sequence[File], workers: int, shuffle: bool) -> list[Lane]:
+    """Return lanes that hold every line once, and that divide evenly among ``workers``."""
+    groups = (_mixed_groups if shuffle else _ordered_groups)([file for file in files if file.size])
+    total = sum(_weight(group) for group, _ in groups)
+    plans = []
+    # More hands balance better, but each hand of a stream decompresses all of it.
+    for fineness in range(1, 5):
+        lanes: list[Lane] = []
+        for group, striped in groups:
+            if striped:
+                lanes += _striped_lanes(group, workers, shuffle)
+            else:
+                hands = math.ceil(fineness * workers * _weight(group) / total - 0.25)
+                lanes += _stream_lanes(group, min(max(hands, 1), workers), shuffle)
+        shares = balance([lane.weight for lane in lanes], workers)
+        heaviest = max(sum(lanes[index].weight for index in share) for share in shares)
+        if heaviest <= 1.1 * total / workers + len(lanes):
+            return lanes
+        plans.append((heaviest, fineness, lanes))
+    return min(plans)[-1]
+
+
+def balance(weights: Sequence[int], workers: int) -> list[list[int]]:
+    """Return each worker's indices into ``weights``, in order, with sums as even as is cheap."""
+    shares: list[list[int]] = [[] for _ in range(workers)]
+    loads = [(0, worker) for worker in range(workers)]
+    for index in sorted(range(len(weights)), key=lambda index: -weights[index]):
+        load, worker = loads[0]
+        heapq.heapreplace(loads, (load + weights[index], worker))
+        shares[worker].append(index)
+    return [sorted(share) for share in shares]
+
+
+def _weight(files: Sequence[File]) -> int:
+    return sum(file.size * (1 if file.kind == "plain" else _ASSUMED_COMPRESSION) for file in files)
+
+
+def _mixed_groups(files: list[File]) -> list[tuple[list[File], bool]]:
+    """Return groups of files to read together, and whether each is striped."""
+    plain = [file for file in files if file.kind == "plain"]
+    groups = []
+    if _weight(plain) >= (SMALLEST_STRIPED_BYTES if plain == files else STREAM_CHUNK_BYTES):
+        groups.append((plain, True))
+        files = [file for file in files if file.kind != "plain"]
+    groups += [([file], False) for file in files if _weight([file]) > STREAM_CHUNK_BYTES]
+    small = [file for file in files if _weight([file]) <= STREAM_CHUNK_BYTES]
+    count = -(-_weight(small) // STREAM_CHUNK_BYTES)
+    return groups + [(small[first::count], False) for first in range(count)]
+
+
+def _ordered_groups(files: list[File]) -> list[tuple[list[File], bool]]:
+    """As ``_mixed_groups``, but only neighbours share a group."""
+    groups = []
+    for plain, neighbours in groupby(files, key=lambda file: file.kind == "plain"):
+        run = list(neighbours)
+        if _weight(run) < (SMALLEST_STRIPED_BYTES if plain else STRIPED_CHUNK_BYTES):
+            groups.append((run, False))
+        else:
+            groups += [(run, True)] if plain else [([file], False) for file in run]
+    return groups
+
+
+def _striped_lanes(group: list[File], hands: int, shuffle: bool) -> list[StripedLane]:
+    files, starts = tuple(group), (0, *accumulate(file.size for file in group))
+    weight = -(-starts[-1] // hands)
+    chunks, stripes = -(-weight // STRIPED_CHUNK_BYTES), STRIPES if shuffle else 1
+    return [
+        StripedLane(files, hand, hands, weight, starts, chunks, stripes) for hand in range(hands)
+    ]
+
+
+def _stream_lanes(group: list[File], hands: int, shuffle: bool) -> list[StreamLane]:
+    files, weight = tuple(group), -(-_weight(group) // hands)
+    chunk_bytes = STREAM_CHUNK_BYTES if shuffle else STRIPED_CHUNK_BYTES
+    return [StreamLane(files, hand, hands, weight, chunk_bytes) for hand in range(hands)]

@@ -1,0 +1,316 @@
+"""Datasets and the work pool, with threads for workers so that many cases run quickly."""
+
+import gzip
+import json
+import random
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from mpips._runtime.dataset import Dataset, describe_dataset
+from mpips._runtime.work_pool import WorkPool
+from mpips.data import _layout, _source, _text
+from mpips.errors import CheckpointError, InputError
+
+
+class Stopped(Exception):
+    pass
+
+
+class Job:
+    """Runs ``work(worker)`` on threads, and leaves a snapshot of the pool in ``saved``."""
+
+    def __init__(self, paths, workers, *, ordered=False, saved=None, budget=1 << 30, **options):
+        self.description = json.loads(json.dumps(describe_dataset(paths, **options)))
+        self.pool = WorkPool("rows", self.description, workers, 7, saved)
+        self.ordered, self.budget = ordered, budget
+        self.changed = threading.Condition()
+        self.live, self.waiting, self.barriers, self.stopped = workers, 0, 0, False
+        self.workers = [Worker(self, rank) for rank in range(workers)]
+
+    def run(self, work):
+        with ThreadPoolExecutor(len(self.workers)) as threads:
+            list(threads.map(lambda worker: worker.run(work), self.workers))
+        positions = {worker.rank: worker.data._position() for worker in self.workers}
+        self.saved = json.loads(json.dumps(self.pool.snapshot(positions)))
+        return self
+
+    def release(self):
+        if self.waiting == self.live and not self.stopped:
+            self.waiting, self.barriers = 0, self.barriers + 1
+        self.changed.notify_all()
+
+    def rows(self, epoch=0):
+        return [row for worker in self.workers for row in worker.rows(epoch)]
+
+
+class Worker:
+    def __init__(self, job, rank):
+        self.job, self.rank, self.ordered, self.memory_budget = job, rank, job.ordered, job.budget
+        self.data = Dataset("rows", job.description, self)
+        self.batches = []
+
+    def ask(self, method, *args):
+        answer = Future()
+        with self.job.changed:
+            answer.set_result(getattr(self.job.pool, method)(self.rank, *args))
+        answer.wait = answer.result
+        return answer
+
+    def barrier(self):
+        job = self.job
+        with job.changed:
+            passed = job.barriers
+            job.waiting += 1
+            job.release()
+            assert job.changed.wait_for(lambda: job.barriers > passed or job.stopped, 20)
+            if job.barriers == passed:
+                raise Stopped
+
+    def run(self, work):
+        job = self.job
+        try:
+            work(self)
+        except BaseException as error:
+            with job.changed:
+                job.stopped = True
+                job.release()
+            if not isinstance(error, Stopped):
+                raise
+        else:
+            with job.changed:
+                job.pool.retire(self.rank, self.data._position())
+                job.live -= 1
+                job.release()
+
+    def train(self, epoch, batch):
+        self.batches.append((epoch, batch.keys.tolist()))
+        self.data._on_clock()
+
+    def rows(self, epoch=0):
+        return [row for number, batch in self.batches if number == epoch for row in batch]
+
+
+def epochs(count, stop_after=None, stop=Stopped):
+    def work(worker):
+        for epoch in range(count):
+            for batch in worker.data.epoch(epoch):
+                if len(worker.batches) == stop_after:
+                    if stop:
+                        raise stop
+                    return
+                worker.train(epoch, batch)
+
+    return work
+
+
+def write(path, rows, positives=0):
+    text = "".join(f"{int(row < positives)} {row}:1\n" for row in rows).encode()
+    path.write_bytes(gzip.compress(text, 1) if path.suffix == ".gz" else text)
+    return path
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes a few thousand rows behave as many gigabytes do."""
+    monkeypatch.setattr(_layout, "STRIPED_CHUNK_BYTES", 900)
+    monkeypatch.setattr(_layout, "STRIPES", 4)
+    monkeypatch.setattr(_layout, "STREAM_CHUNK_BYTES", 1500)
+    monkeypatch.setattr(_layout, "SMALLEST_STRIPED_BYTES", 300)
+    monkeypatch.setattr(_text, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(_source, "BLOCK_BYTES", 256)
+
+
+def random_files(folder, rng):
+    total = 0
+    for index in range(rng.choice([1, 1, 2, 6])):
+        size = rng.choice([0, 1, 7, 150, 900])
+        write(folder / f"{index}.svm{rng.choice(['', '.gz'])}", range(total, total + size))
+        total += size
+    return total
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_each_row_comes_once_across_stops_and_other_counts(tmp_path, small_chunks, seed):
+    rng = random.Random(seed)
+    total, shuffle = random_files(tmp_path, rng), rng.random() < 0.8
+    saved, seen = None, [[], []]
+    for stop_after in (rng.randrange(9), rng.randrange(20), None, None):
+        job = Job(
+            tmp_path,
+            rng.randint(1, 5),
+            ordered=rng.random() < 0.4,
+            saved=saved,
+            budget=rng.choice([0, 3000, 1 << 30]),
+            batch_size=rng.choice([3, 16, 100]),
+            shuffle=shuffle,
+        ).run(epochs(2, stop_after, rng.choice([Stopped, None])))
+        saved = job.saved
+        for epoch in range(2):
+            seen[epoch] += job.rows(epoch)
+    assert sorted(seen[0]) == sorted(seen[1]) == list(range(total))
+    assert job.rows(0) == job.rows(1) == []
+    assert (saved["finished"], saved["unfinished"]) == ([0, 1], [])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_ordered_job_resumes_with_identical_batches(tmp_path, small_chunks, seed):
+    rng = random.Random(seed)
+    random_files(tmp_path, rng)
+    options = {"workers": rng.randint(1, 4), "ordered": True, "batch_size": 16}
+    whole = Job(tmp_path, **options).run(epochs(3))
+    first = Job(tmp_path, **options).run(epochs(3, rng.randrange(30)))
+    second = Job(tmp_path, saved=first.saved, budget=0, **options).run(epochs(3))
+    for expected, before, after in zip(whole.workers, first.workers, second.workers, strict=True):
+        assert before.batches + after.batches == expected.batches
+
+
+@pytest.mark.parametrize("name", ["sorted.svm", "sorted.svm.gz"])
+@pytest.mark.parametrize("rows", [2000, 150_000])
+@pytest.mark.parametrize("workers", [1, 3, 4])
+def test_one_sorted_file_gives_mixed_batches_and_fair_shares(tmp_path, name, rows, workers):
+    path = write(tmp_path / name, range(rows), positives=rows // 2)
+    job = Job(path, workers, batch_size=rows // 20).run(epochs(2))
+    for worker in job.workers:
+        assert len(worker.rows()) > rows / workers / 3
+        for _, batch in worker.batches:
+            assert len(batch) < 50 or 0.25 < np.mean(np.array(batch) < rows // 2) < 0.75
+    assert job.rows(0) != job.rows(1)
+
+
+def test_alternating_labels_do_not_line_up_with_workers(tmp_path):
+    job = Job(write(tmp_path / "a.svm.gz", range(2000)), 2, ordered=True).run(epochs(1))
+    assert 0.4 < np.mean(np.array(job.workers[0].rows()) % 2) < 0.6
+
+
+@pytest.mark.parametrize("name", ["a.svm", "a.svm.gz"])
+@pytest.mark.parametrize("rows", [160, 3000])
+def test_a_slow_worker_is_relieved(tmp_path, small_chunks, name, rows):
+    def work(worker):
+        for batch in worker.data.epoch(0):
+            worker.train(0, batch)
+            while worker.rank == 0 and not worker.job.waiting:
+                time.sleep(0.001)
+
+    job = Job(write(tmp_path / name, range(rows)), 2, batch_size=4).run(work)
+    assert sorted(job.rows()) == list(range(rows))
+    assert len(job.workers[0].rows()) < 0.3 * rows
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_share_of_a_worker_that_never_reads_goes_to_the_others(tmp_path, ordered):
+    job = Job(write(tmp_path / "a.svm", range(500)), 3, ordered=ordered, batch_size=200)
+    job.run(lambda worker: worker.rank == 1 or epochs(2)(worker))
+    assert sorted(job.rows(0)) == sorted(job.rows(1)) == list(range(500))
+
+
+@pytest.mark.parametrize("breakers", [{0}, {0, 1, 2}])
+def test_breaking_out_of_an_epoch_neither_hangs_nor_revives_it(tmp_path, breakers):
+    def work(worker):
+        for epoch in range(2):
+            for batch in worker.data.epoch(epoch):
+                worker.train(epoch, batch)
+                if epoch == 0 and worker.rank in breakers:
+                    break
+
+    job = Job(write(tmp_path / "a.svm", range(600)), 3, batch_size=10).run(work)
+    assert len(job.rows(0)) == len(set(job.rows(0))) == (30 if len(breakers) == 3 else 600)
+    assert sorted(job.rows(1)) == list(range(600))
+    assert job.saved["finished"] == [0, 1]
+
+
+def test_the_same_epoch_continues_after_a_break(tmp_path):
+    def work(worker):
+        if worker.rank == 0:
+            worker.train(0, next(worker.data.epoch(0)))
+        epochs(1)(worker)
+
+    job = Job(write(tmp_path / "a.svm", range(100)), 2, batch_size=10).run(work)
+    assert sorted(job.rows()) == list(range(100))
+
+
+def test_without_clocks_batches_are_consumed_at_the_closing_barrier(tmp_path):
+    path = write(tmp_path / "a.svm", range(100))
+
+    def work(worker):
+        list(worker.data.epoch(0))
+        next(worker.data.epoch(1))
+
+    saved = Job(path, 2, batch_size=10).run(work).saved
+    job = Job(path, 1, saved=saved).run(epochs(2))
+    assert (job.rows(0), sorted(job.rows(1))) == ([], list(range(100)))
+
+
+def test_unshuffled_rows_reach_one_worker_in_file_order(tmp_path, small_chunks):
+    for index, name in enumerate(["a.svm", "b.svm.gz", "c.svm", "d.svm"]):
+        write(tmp_path / name, range(400 * index, 400 * (index + 1)))
+    job = Job(tmp_path, 1, shuffle=False, batch_size=64).run(epochs(1))
+    assert job.rows() == list(range(1600))
+    assert {len(batch) for _, batch in job.workers[0].batches} == {64}
+
+
+@pytest.mark.parametrize(("options", "parses_again"), [({}, False), ({"budget": 2000}, True)])
+def test_later_epochs_reuse_what_fits_the_budget(
+    tmp_path, small_chunks, monkeypatch, options, parses_again
+):
+    parse, calls, counts = _source.Source.parse, [], []
+    monkeypatch.setattr(_source.Source, "parse", lambda *args: calls.append(1) or parse(*args))
+
+    def work(worker):
+        for epoch in range(2):
+            list(worker.data.epoch(epoch))
+            counts.append(len(calls) - sum(counts))
+
+    Job(write(tmp_path / "a.svm", range(500)), 1, **options).run(work)
+    assert counts[0] > counts[1] and bool(counts[1]) == parses_again
+
+
+@pytest.mark.parametrize("name", ["a.svm", "a.svm.gz"])
+def test_progress_rises_to_one(tmp_path, small_chunks, name):
+    shown = []
+
+    def work(worker):
+        shown.extend(worker.data.progress for _ in worker.data.epoch(0))
+
+    Job(write(tmp_path / name, range(2000)), 1, batch_size=20).run(work)
+    assert shown == sorted(shown) and shown[0] < 0.1 and shown[-1] > 0.95
+
+
+@pytest.mark.parametrize("name", ["a.svm", "a.svm.gz"])
+def test_a_bad_line_is_named_or_counted_once(tmp_path, small_chunks, name):
+    path = tmp_path / name
+    text = b"".join(b"1 %d:1\n" % row if row != 700 else b"1 x\n" for row in range(900))
+    path.write_bytes(gzip.compress(text) if path.suffix == ".gz" else text)
+    with pytest.raises(InputError, match=f"{name}, line 701: 'x'"):
+        Job(path, 3).run(epochs(1))
+    job = Job(path, 3, batch_size=5, skip_bad_lines=True).run(epochs(2))
+    assert len(job.rows(1)) == 899
+    assert sum(worker.data.skipped_lines for worker in job.workers) == 1
+
+
+def test_other_input_is_refused_but_moved_input_is_not(tmp_path):
+    path = write(tmp_path / "a.svm", range(100))
+    saved = Job(path, 1, batch_size=10).run(epochs(1, 3)).saved
+    moved = path.rename(tmp_path / "b.svm")
+    assert len(Job(moved, 1, saved=saved).run(epochs(1)).rows()) == 70
+    with pytest.raises(CheckpointError, match="shuffle=True"):
+        Job(moved, 1, saved=saved, shuffle=False)
+    with pytest.raises(CheckpointError, match=r"a\.svm has changed \(other content"):
+        Job(write(path, range(100), positives=1), 1, saved=saved)
+    with pytest.raises(CheckpointError, match=r"1 files .* 2 now \(b\.svm"):
+        Job(tmp_path, 1, saved=saved)
+
+
+def test_a_file_edited_during_the_job_is_an_error(tmp_path):
+    job = Job(write(tmp_path / "a.svm", range(100)), 1)
+    write(tmp_path / "a.svm", range(101))
+    with pytest.raises(InputError, match="changed from"):
+        job.run(epochs(1))
+
+
+def test_a_sorted_stream_too_long_to_mix_is_reported(tmp_path, small_chunks, caplog):
+    Job(write(tmp_path / "a.svm.gz", range(2000), positives=1000), 1).run(epochs(1))
+    assert "sorted by label" in caplog.text
