@@ -18,6 +18,8 @@ COMMANDS = {
     "evaluate": "mpips._cli.score:evaluate",
     "plot": "mpips._cli.plot:plot",
     "demo": "mpips._cli.demo:demo",
+    "inspect": "mpips._cli.inspect:inspect",
+    "export": "mpips._cli.export:export",
 }
 
 

@@ -1,0 +1,26 @@
+"""Checkpoints on disk, as docs/checkpoint-format.md specifies them. Nothing here uses MPI."""
+
+from mpips._checkpoint.files import DamagedError
+from mpips._checkpoint.folder import Folder, check_tag
+from mpips._checkpoint.manifest import Manifest
+from mpips._checkpoint.model import SavedArray, SavedModel, SavedTable, load
+from mpips._checkpoint.shards import ArrayPart, TablePart, write_shard
+from mpips._checkpoint.snapshot import Snapshot
+from mpips._checkpoint.states import States, write_state
+
+__all__ = [
+    "ArrayPart",
+    "DamagedError",
+    "Folder",
+    "Manifest",
+    "SavedArray",
+    "SavedModel",
+    "SavedTable",
+    "Snapshot",
+    "States",
+    "TablePart",
+    "check_tag",
+    "load",
+    "write_shard",
+    "write_state",
+]

@@ -1,0 +1,266 @@
+"""HDF5 files of plain contiguous datasets, every byte of which is under a checksum.
+
+h5py only lays a file out, in memory; the bytes then move by ordinary system calls. So HDF5 never
+asks for a file lock, never meets a full disk (from which it does not recover) and never parses a
+damaged file, and reads and writes release the GIL.
+"""
+
+import errno
+import io
+import math
+import os
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from zlib_ng.zlib_ng import crc32
+
+from mpips.errors import CheckpointError
+
+# Small enough to stay in the processor's cache between a read and its checksum.
+_CHECKSUM_BYTES = 1 << 19
+HDF5_VERSIONS = ("v110", "v110")
+
+
+class DamagedError(CheckpointError):
+    """A file of a checkpoint is missing, or is not as it was written."""
+
+
+class DatasetRecord(TypedDict):
+    offset: int
+    dtype: str
+    shape: list[int]
+    crc32: int
+
+
+class FileRecord(TypedDict):
+    file: str
+    size: int
+    crc32: int  # of the bytes outside the datasets
+    datasets: dict[str, DatasetRecord]
+
+
+def group_name(name: str) -> str:
+    """Return ``name`` as one component of an HDF5 path."""
+    escaped = name.replace("%", "%25").replace("/", "%2F")
+    return "%2E" if escaped == "." else escaped
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure of the filesystem into an error that names ``path`` and the fix."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "free some space" if full else "use a writable folder that all nodes share"
+        raise CheckpointError(
+            f"cannot write {path}: {error.strerror or error}; {fix} (earlier saves are intact)"
+        ) from error
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in ``path`` durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network filesystems cannot sync a folder, having no need to.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _extent(dataset: DatasetRecord) -> tuple[int, int]:
+    size = math.prod(dataset["shape"]) * np.dtype(dataset["dtype"]).itemsize
+    return dataset["offset"], dataset["offset"] + size
+
+
+def _gaps(record: FileRecord) -> Iterator[tuple[int, int]]:
+    """Yield the byte ranges that belong to no dataset."""
+    position = 0
+    for begin, end in sorted(map(_extent, record["datasets"].values())):
+        if begin < end:
+            yield position, begin
+            position = end
+    yield position, record["size"]
+
+
+class _SparseFile(io.RawIOBase):
+    """A file in memory that stores only what is written, so holes cost nothing."""
+
+    def __init__(self) -> None:
+        self.writes: list[tuple[int, bytes]] = []
+        self.size = self._position = 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self._position if size is None else size
+        return self.size
+
+    def write(self, data: Any) -> int:
+        self.writes.append((self._position, bytes(data)))
+        self.size = max(self.size, self.seek(len(data), os.SEEK_CUR))
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        begin, end = self._position, self.seek(len(buffer), os.SEEK_CUR)
+        content = bytearray(end - begin)
+        for offset, data in self.writes:
+            low, high = max(begin, offset), min(end, offset + len(data))
+            if low < high:
+                content[low - begin : high - begin] = data[low - offset : high - offset]
+        memoryview(buffer).cast("B")[:] = content
+        return len(content)
+
+
+class FileWriter:
+    """Fills datasets whose shapes are known beforehand, each from its start to its end."""
+
+    def __init__(self, file: io.FileIO, layout: Mapping[str, tuple[DTypeLike, Sequence[int]]]):
+        import h5py
+
+        self._file = file
+        datasets: dict[str, DatasetRecord] = {}
+        skeleton = _SparseFile()
+        with h5py.File(skeleton, "w", libver=HDF5_VERSIONS) as hdf5:
+            for name, (dtype, shape) in layout.items():
+                settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+                dataset = hdf5.create_dataset(name, shape, dtype, dcpl=settings, fill_time="never")
+                datasets[name] = DatasetRecord(
+                    offset=dataset.id.get_offset() if dataset.size else 0,
+                    dtype=np.dtype(dtype).str,
+                    shape=list(dataset.shape),
+                    crc32=0,
+                )
+        for offset, data in skeleton.writes:
+            self._write(offset, memoryview(data))
+        file.truncate(skeleton.size)
+        name = os.path.basename(str(file.name))
+        self.record = FileRecord(file=name, size=skeleton.size, crc32=0, datasets=datasets)
+        self._positions = {name: dataset["offset"] for name, dataset in datasets.items()}
+
+    def append(self, name: str, array: NDArray[Any]) -> None:
+        """Add the elements of ``array``, in C order, to a dataset."""
+        dataset = self.record["datasets"][name]
+        data = _bytes_of(np.ascontiguousarray(array, dataset["dtype"]))
+        dataset["crc32"] = crc32(data, dataset["crc32"])
+        self._write(self._positions[name], data)
+        self._positions[name] += len(data)
+
+    def finish(self) -> None:
+        """Complete ``record`` and make the file durable."""
+        for name, dataset in self.record["datasets"].items():
+            if self._positions[name] != _extent(dataset)[1]:
+                raise RuntimeError(f"{name} did not get the {dataset['shape']} elements announced")
+        for begin, end in _gaps(self.record):
+            gap = os.pread(self._file.fileno(), end - begin, begin)
+            self.record["crc32"] = crc32(gap, self.record["crc32"])
+        os.fsync(self._file.fileno())
+
+    def _write(self, offset: int, data: memoryview) -> None:
+        while data:
+            written = os.pwrite(self._file.fileno(), data, offset)
+            offset, data = offset + written, data[written:]
+
+
+@contextmanager
+def create_file(
+    path: Path, layout: Mapping[str, tuple[DTypeLike, Sequence[int]]]
+) -> Iterator[FileWriter]:
+    """Yield a writer for a new file with datasets ``{name: (dtype, shape)}``, and sync it."""
+    with io.FileIO(path, "w+") as file:
+        writer = FileWriter(file, layout)
+        yield writer
+        writer.finish()
+
+
+class FileReader:
+    """An open file of a checkpoint. It stays readable after the checkpoint is deleted."""
+
+    def __init__(self, folder: Path, record: FileRecord) -> None:
+        self.path = folder / record["file"]
+        self._record = record
+        self._verified: set[str] = set()
+        with self._reading():
+            self._file = io.FileIO(self.path)
+            weakref.finalize(self, self._file.close)
+            size = os.fstat(self._file.fileno()).st_size
+        if size != record["size"]:
+            raise DamagedError(f"{self.path} has {size} bytes, but {record['size']} were written")
+
+    def verify(self, *names: str) -> None:
+        """Check these datasets, or with no names every byte, unless that has been done."""
+        if not names:
+            self._check(list(_gaps(self._record)), self._record["crc32"], "its HDF5 structure")
+        for name in names or self._record["datasets"]:
+            if name not in self._verified:
+                dataset = self._record["datasets"][name]
+                self._check([_extent(dataset)], dataset["crc32"], name)
+                self._verified.add(name)
+
+    def read(self, name: str) -> NDArray[Any]:
+        """Return a whole dataset."""
+        dataset = self._record["datasets"][name]
+        return self.read_into(name, 0, np.empty(dataset["shape"], dataset["dtype"]))
+
+    def read_into(self, name: str, first: int, out: NDArray[Any]) -> NDArray[Any]:
+        """Fill and return the contiguous ``out``, from element ``first`` of a flattened dataset."""
+        dataset = self._record["datasets"][name]
+        self._fill(_bytes_of(out), dataset["offset"] + first * out.itemsize)
+        if np.dtype(dataset["dtype"]).isnative != out.dtype.isnative:
+            out.byteswap(inplace=True)
+        return out
+
+    def map(self, name: str) -> NDArray[Any]:
+        """Return a dataset that is not empty as a read-only array, paged in on demand."""
+        dataset = self._record["datasets"][name]
+        shape = tuple(dataset["shape"])
+        return np.asarray(np.memmap(self._file, dataset["dtype"], "r", dataset["offset"], shape))
+
+    def _check(self, extents: list[tuple[int, int]], expected: int, what: str) -> None:
+        buffer = _bytes_of(np.empty(_CHECKSUM_BYTES, np.uint8))
+        checksum = 0
+        for begin, end in extents:
+            for offset in range(begin, end, len(buffer)):
+                piece = buffer[: end - offset]
+                self._fill(piece, offset)
+                checksum = crc32(piece, checksum)
+        if checksum != expected:
+            raise DamagedError(f"{self.path} is damaged: wrong checksum in {what}")
+
+    def _fill(self, buffer: memoryview, offset: int) -> None:
+        with self._reading():
+            while buffer:
+                count = os.preadv(self._file.fileno(), [buffer], offset)
+                if not count:
+                    raise DamagedError(f"{self.path} is cut short at byte {offset}")
+                offset, buffer = offset + count, buffer[count:]
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise unreadable(self.path, error) from error
+
+
+def unreadable(path: Path, error: OSError) -> CheckpointError:
+    """Return the error for a failed read. Lack of permission, say, is no sign of damage."""
+    if isinstance(error, FileNotFoundError):
+        return DamagedError(f"{path} is missing")
+    kind = DamagedError if error.errno == errno.EIO else CheckpointError
+    return kind(f"cannot read {path}: {error.strerror}")

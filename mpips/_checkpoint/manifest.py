@@ -1,0 +1,132 @@
+"""``checkpoint.h5``: what a checkpoint holds, and views that join its shards for plain h5py."""
+
+import dataclasses
+import io
+import json
+import os
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32
+
+from mpips._checkpoint.files import HDF5_VERSIONS, DamagedError, FileRecord, unreadable, writing
+from mpips._checkpoint.shards import ShardRecord, array_path, table_path
+from mpips._store.spec import ArraySpec, TableSpec
+from mpips.errors import CheckpointError
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "checkpoint.h5"
+_HEADER_BYTES = 512  # HDF5's smallest user block
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The description of one checkpoint."""
+
+    clock: int
+    seed: int
+    tables: dict[str, TableSpec]
+    arrays: dict[str, ArraySpec]
+    shards: list[ShardRecord]  # by server
+    states: list[FileRecord | None]  # by worker
+    learning_rates: dict[str, float | None] = field(default_factory=dict)
+    datasets: dict[str, Any] = field(default_factory=dict)
+    save_seconds: float = 0.0
+    tag: str | None = None
+    reason: str = "requested"
+    created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+    @property
+    def files(self) -> list[FileRecord]:
+        return [*self.shards, *filter(None, self.states)]
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write and sync ``checkpoint.h5``."""
+    import h5py
+
+    content = vars(manifest) | {
+        "tables": {name: spec.to_json() for name, spec in manifest.tables.items()},
+        "arrays": {name: spec.to_json() for name, spec in manifest.arrays.items()},
+    }
+    text = json.dumps(content, default=np.generic.item)
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=HDF5_VERSIONS, userblock_size=_HEADER_BYTES) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["clock"] = manifest.clock
+        file["manifest"] = np.bytes_(text)
+        file.create_group("tables")
+        file.create_group("arrays")
+        for name in manifest.tables:
+            _join(file, manifest.shards, table_path(name, "keys"))
+            _join(file, manifest.shards, table_path(name, "values"))
+        for name, spec in manifest.arrays.items():
+            holders = [shard for shard in manifest.shards if name in shard["arrays"]]
+            holders.sort(key=lambda shard: shard["arrays"][name]["begin"])
+            joined = _join(file, holders, array_path(name, "values"))
+            joined.attrs["shape"] = np.array(spec.shape, np.int64)
+    body = image.getvalue()[_HEADER_BYTES:]
+    with writing(folder / MANIFEST_FILE), open(folder / MANIFEST_FILE, "wb") as output:
+        output.write(_header(body) + body)
+        output.flush()
+        os.fsync(output.fileno())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Return the verified manifest of the checkpoint in ``folder``."""
+    import h5py
+
+    path = folder / MANIFEST_FILE
+    try:
+        image = path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from error
+    whole = image[:_HEADER_BYTES] == _header(image[_HEADER_BYTES:])
+    try:
+        with h5py.File(io.BytesIO(image)) as file:
+            # Read first: a later format may be checksummed differently, yet is not damaged.
+            version = int(file.attrs["format_version"])
+            text = file["manifest"][()] if whole and version == FORMAT_VERSION else None
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+        raise DamagedError(f"{path} is damaged, or was not written by mpips") from error
+    if version != FORMAT_VERSION:
+        raise CheckpointError(
+            f"{path} has format version {version}, but this mpips reads version "
+            f"{FORMAT_VERSION}; upgrade mpips"
+        )
+    if text is None:
+        raise DamagedError(f"{path} is damaged: wrong checksum")
+    content = json.loads(text)
+    content["tables"] = {name: TableSpec.from_json(s) for name, s in content["tables"].items()}
+    content["arrays"] = {name: ArraySpec.from_json(s) for name, s in content["arrays"].items()}
+    known = {entry.name for entry in dataclasses.fields(Manifest)}
+    return Manifest(**{key: value for key, value in content.items() if key in known})
+
+
+def _header(body: bytes) -> bytes:
+    return f"mpips checkpoint crc32={crc32(body):08x}\n".encode().ljust(_HEADER_BYTES, b"\0")
+
+
+def _join(file: Any, shards: list[ShardRecord], name: str) -> Any:
+    """Create ``name`` as the shards' datasets of that name, end to end."""
+    import h5py
+
+    parts = {
+        shard["file"]: shard["datasets"][name] for shard in shards if name in shard["datasets"]
+    }
+    first = next(iter(parts.values()))
+    shape = (sum(part["shape"][0] for part in parts.values()), *first["shape"][1:])
+    if not shape[0]:
+        return file.create_dataset(name, shape, first["dtype"])
+    layout = h5py.VirtualLayout(shape, first["dtype"])
+    row = 0
+    for source, part in parts.items():
+        if rows := part["shape"][0]:
+            # HDF5 reads a source's name as a format string.
+            pattern = name.replace("%", "%%")
+            layout[row : row + rows] = h5py.VirtualSource(source, pattern, tuple(part["shape"]))
+            row += rows
+    return file.create_virtual_dataset(name, layout)

@@ -1,0 +1,234 @@
+"""``mpips.load``: a saved model as read-only tables and arrays, without MPI."""
+
+import math
+import os
+import resource
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mpips._checkpoint.files import DamagedError, FileReader
+from mpips._checkpoint.folder import list_candidates, list_tags
+from mpips._checkpoint.manifest import MANIFEST_FILE
+from mpips._checkpoint.shards import ShardRecord, array_path, table_path
+from mpips._checkpoint.snapshot import CHUNK_BYTES, Snapshot, stray_key
+from mpips._checkpoint.states import States
+from mpips._kernels.row_index import RowIndex
+from mpips._store.spec import ArraySpec, TableSpec
+from mpips.errors import CheckpointError, InputError
+from mpips.keys import as_keys
+
+Shards = list[tuple[ShardRecord, FileReader]]
+
+
+class SavedTable:
+    """A read-only table. Each shard is verified when it is first read."""
+
+    def __init__(self, spec: TableSpec, shards: Shards) -> None:
+        self.name = spec.name
+        self.dim = spec.dim
+        self.dtype = np.dtype(spec.dtype)
+        self._spec = spec
+        self._keys = table_path(spec.name, "keys")
+        self._values = table_path(spec.name, "values")
+        self._shards = [
+            (reader, rows)
+            for shard, reader in shards
+            if spec.name in shard["tables"] and (rows := shard["tables"][spec.name]["rows"])
+        ]
+
+    def __len__(self) -> int:
+        return sum(rows for _, rows in self._shards)
+
+    def __repr__(self) -> str:
+        return f"<saved table {self.name!r}: {len(self)} keys, dim {self.dim}, {self.dtype}>"
+
+    def pull(
+        self, keys: ArrayLike, out: NDArray[Any] | None = None, *, default: ArrayLike | None = None
+    ) -> NDArray[Any]:
+        """Return the rows of ``keys``; a missing key gives ``default``, or its initial value.
+
+        The first call indexes the keys in memory. The values stay on disk.
+        """
+        wanted = as_keys(keys)
+        flat = wanted.reshape(-1)
+        if (key := stray_key(self._spec, flat)) is not None:
+            raise InputError(f"{self._spec}: key {key} is outside {self._spec.key_range}")
+        shape = (*wanted.shape, self.dim)
+        out = _output(out, shape, self.dtype, f"table {self.name!r}")
+        rows = out.reshape(len(flat), self.dim)
+        missing = np.empty(len(flat), np.bool_)
+        self._index.gather(flat, rows.view(np.uint8), missing.view(np.uint8))
+        if missing.any():
+            rows[missing] = self._spec.initial_rows(flat[missing]) if default is None else default
+        return out
+
+    def scan(
+        self, part: tuple[int, int] | None = None
+    ) -> Iterator[tuple[NDArray[np.uint64], NDArray[Any]]]:
+        """Yield ``(keys, values)`` batches of the table, or of share ``i`` of ``n``."""
+        index, parts = part or (0, 1)
+        if not 0 <= index < parts:
+            raise ValueError(f"part is {part}; give (i, n) with 0 <= i < n")
+        begin, end = len(self) * index // parts, len(self) * (index + 1) // parts
+        size = max(1, CHUNK_BYTES // (8 + self.dim * self.dtype.itemsize))
+        for reader, rows in self._shards:
+            for start in range(max(begin, 0), min(end, rows), size):
+                reader.verify(self._keys, self._values)
+                keys = np.empty(min(size, min(end, rows) - start), np.uint64)
+                values = np.empty((len(keys), self.dim), self.dtype)
+                reader.read_into(self._keys, start, keys)
+                yield keys, reader.read_into(self._values, start * self.dim, values)
+            begin, end = begin - rows, end - rows
+
+    @cached_property
+    def _index(self) -> RowIndex:
+        index = RowIndex(len(self), self.dim * self.dtype.itemsize)
+        for reader, _ in self._shards:
+            reader.verify(self._keys, self._values)
+            values = np.asarray(reader.map(self._values), self.dtype)
+            index.add(np.asarray(reader.map(self._keys), np.uint64), values.view(np.uint8))
+        return index
+
+
+class SavedArray:
+    """A read-only dense array: ``pull()`` or ``numpy.asarray`` reads it."""
+
+    def __init__(self, spec: ArraySpec, shards: Shards) -> None:
+        self.name = spec.name
+        self.shape = tuple(spec.shape)
+        self.dtype = np.dtype(spec.dtype)
+        self._values = array_path(spec.name, "values")
+        self._slices = sorted(
+            (
+                (held["begin"], held["end"], reader)
+                for shard, reader in shards
+                if (held := shard["arrays"].get(spec.name))
+            ),
+            key=lambda held: held[:2],
+        )
+
+    def __repr__(self) -> str:
+        return f"<saved array {self.name!r}: shape {self.shape}, {self.dtype}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.pull(), dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._whole[index]
+
+    def pull(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Return the whole array."""
+        out = _output(out, self.shape, self.dtype, f"array {self.name!r}")
+        flat = out.reshape(math.prod(self.shape))
+        for begin, end, reader in self._slices:
+            reader.verify(self._values)
+            reader.read_into(self._values, 0, flat[begin:end])
+        return out
+
+    def _chunks(self) -> Iterator[NDArray[Any]]:
+        """Yield the flattened array piece by piece."""
+        size = CHUNK_BYTES // self.dtype.itemsize
+        for begin, end, reader in self._slices:
+            reader.verify(self._values)
+            for start in range(0, end - begin, size):
+                chunk = np.empty(min(size, end - begin - start), self.dtype)
+                yield reader.read_into(self._values, start, chunk)
+
+    @cached_property
+    def _whole(self) -> NDArray[Any]:
+        whole = self.pull()
+        whole.flags.writeable = False
+        return whole
+
+
+class SavedModel(Mapping[str, Any]):
+    """The tables and arrays of one checkpoint, by name.
+
+    ``step`` is its clock, ``path`` its folder and ``states[i]`` worker i's ``ps.state``. Tables and
+    arrays stay readable even if a running job drops the checkpoint.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        manifest = snapshot.manifest
+        self.path = snapshot.path
+        self.step = manifest.clock
+        self.states = States(snapshot.path, manifest.states)
+        _allow_open_files(len(manifest.shards) * (1 + len(manifest.tables)))
+        shards = [(shard, FileReader(snapshot.path, shard)) for shard in manifest.shards]
+        self._members = {
+            **{name: SavedTable(spec, shards) for name, spec in manifest.tables.items()},
+            **{name: SavedArray(spec, shards) for name, spec in manifest.arrays.items()},
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._members:
+            raise KeyError(f"{self.path} has no table or array {name!r}; it has {list(self)}")
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __repr__(self) -> str:
+        return f"<saved model {self.path}: {', '.join(self)}>"
+
+
+def load(dir: str | os.PathLike[str], tag: str | None = None) -> SavedModel:
+    """Open the newest checkpoint in ``dir``, or the one with ``tag``. Needs no MPI; reads no rows.
+
+    ``dir`` may also be one ``step-*`` folder. A damaged checkpoint raises ``CheckpointError``, at
+    once or when the damaged part is read.
+    """
+    path = locate(dir, tag)
+    while True:
+        try:
+            return SavedModel(Snapshot.open(path))
+        except DamagedError:
+            # A running job may have replaced it just now.
+            tried, path = path, locate(dir, tag)
+            if path == tried:
+                raise
+
+
+def locate(dir: str | os.PathLike[str], tag: str | None = None) -> Path:
+    """Return the folder of the checkpoint that ``load`` opens."""
+    folder = Path(dir).resolve()
+    if folder.name == MANIFEST_FILE:
+        folder = folder.parent
+    if not folder.is_dir():
+        raise CheckpointError(f"{dir} is not a folder; give the checkpoint folder of a run")
+    if tag is not None:
+        tags = list_tags(folder)
+        if tag not in tags:
+            known = f"its tags are {', '.join(tags)}" if tags else "it has no tags"
+            raise CheckpointError(f"{dir} has no checkpoint tagged {tag!r}; {known}")
+        return tags[tag]
+    if (folder / MANIFEST_FILE).exists():
+        return folder
+    if not (candidates := list_candidates(folder)):
+        raise CheckpointError(f"{dir} holds no checkpoint; give the folder of a run that has saved")
+    return candidates[0]
+
+
+def _output(
+    out: NDArray[Any] | None, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str
+) -> NDArray[Any]:
+    if out is None:
+        return np.empty(shape, dtype)
+    if out.shape != shape or out.dtype != dtype or not out.flags.c_contiguous:
+        raise ValueError(f"out for {owner} must be a contiguous {dtype} array of shape {shape}")
+    return out
+
+
+def _allow_open_files(count: int) -> None:
+    """Raise the soft limit, often 1024, for a checkpoint of very many servers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < 2 * count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, soft + 2 * count), hard))

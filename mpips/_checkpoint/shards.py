@@ -1,0 +1,145 @@
+"""Writes one server's part of a checkpoint."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from zlib_ng import zlib_ng
+
+from mpips._checkpoint.files import FileRecord, FileWriter, create_file, group_name, writing
+from mpips._store.spec import ArraySpec, TableSpec
+from mpips.errors import CheckpointError
+from mpips.keys import KeyRange
+
+Rows = tuple[NDArray[np.uint64], NDArray[Any], NDArray[Any]]
+ROW_FIELDS = ("keys", "values", "state")
+_ARRAY_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class TablePart:
+    """A server's rows of a table: ``rows`` in all, as ``(keys, values, state)`` chunks."""
+
+    spec: TableSpec
+    range: KeyRange
+    rows: int
+    chunks: Iterable[Rows]
+    sketch: NDArray[np.uint16] | None = None
+
+
+@dataclass(frozen=True)
+class ArrayPart:
+    """A server's elements ``[begin, end)`` of a flattened array; ``state`` is ``[planes, n]``."""
+
+    spec: ArraySpec
+    begin: int
+    end: int
+    values: NDArray[Any]
+    state: NDArray[Any]
+    steps: int
+
+
+class TableRecord(TypedDict):
+    begin: int
+    end: int
+    rows: int
+
+
+class ArrayRecord(TypedDict):
+    begin: int
+    end: int
+    steps: int
+
+
+class ShardRecord(FileRecord):
+    tables: dict[str, TableRecord]
+    arrays: dict[str, ArrayRecord]
+
+
+def table_path(name: str, field: str) -> str:
+    return f"tables/{group_name(name)}/{field}"
+
+
+def array_path(name: str, field: str) -> str:
+    return f"arrays/{group_name(name)}/{field}"
+
+
+def write_shard(
+    staging: Path, server: int, tables: Sequence[TablePart], arrays: Sequence[ArrayPart] = ()
+) -> ShardRecord:
+    """Write and sync one shard file, and return its entry for the manifest (plain JSON values)."""
+    layout: dict[str, tuple[DTypeLike, Sequence[int]]] = {}
+    sketches = {}
+    for table in tables:
+        spec = table.spec
+        layout[table_path(spec.name, "keys")] = np.uint64, [table.rows]
+        layout[table_path(spec.name, "values")] = spec.dtype, [table.rows, spec.dim]
+        layout[table_path(spec.name, "state")] = spec.dtype, [table.rows, spec.state_dim]
+        if table.sketch is not None:
+            packed = zlib_ng.compress(np.ascontiguousarray(table.sketch, "<u2").data, 1)
+            sketches[table_path(spec.name, "sketch")] = np.frombuffer(packed, np.uint8)
+    layout |= {name: (np.uint8, sketch.shape) for name, sketch in sketches.items()}
+    for array in arrays:
+        name, size = array.spec.name, array.end - array.begin
+        layout[array_path(name, "values")] = array.spec.dtype, [size]
+        layout[array_path(name, "state")] = array.spec.dtype, [len(array.state), size]
+
+    path = Path(staging, f"shard-{server:05d}.h5")
+    with writing(path), create_file(path, layout) as writer:
+        for table in tables:
+            _write_rows(writer, table)
+        for name, sketch in sketches.items():
+            writer.append(name, sketch)
+        for array in arrays:
+            _write_slice(writer, array)
+    return {
+        **writer.record,
+        "tables": {
+            part.spec.name: TableRecord(
+                begin=part.range.begin, end=part.range.end, rows=int(part.rows)
+            )
+            for part in tables
+        },
+        "arrays": {
+            part.spec.name: ArrayRecord(
+                begin=int(part.begin), end=int(part.end), steps=int(part.steps)
+            )
+            for part in arrays
+        },
+    }
+
+
+def _write_rows(writer: FileWriter, table: TablePart) -> None:
+    for chunk in table.chunks:
+        keys, values, _ = chunk
+        if (row := _first_not_finite(values)) is not None:
+            raise _diverged(f"table {table.spec.name!r}", f"key {keys[row]}")
+        for field, data in zip(ROW_FIELDS, chunk, strict=True):
+            writer.append(table_path(table.spec.name, field), data)
+
+
+def _write_slice(writer: FileWriter, array: ArrayPart) -> None:
+    name = array.spec.name
+    for start in range(0, len(array.values), _ARRAY_CHUNK):
+        values = array.values[start : start + _ARRAY_CHUNK]
+        if (index := _first_not_finite(values)) is not None:
+            raise _diverged(f"array {name!r}", f"flat index {array.begin + start + index}")
+        writer.append(array_path(name, "values"), values)
+    for plane in array.state:
+        writer.append(array_path(name, "state"), plane)
+
+
+def _first_not_finite(values: NDArray[Any]) -> int | None:
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return None
+    return int(np.argwhere(~np.isfinite(values))[0, 0])
+
+
+def _diverged(what: str, where: str) -> CheckpointError:
+    return CheckpointError(
+        f"{what} holds NaN or infinity at {where}, so it was not saved and earlier checkpoints "
+        "are kept; training has diverged: lower the learning rate or scale the input"
+    )

@@ -1,0 +1,70 @@
+"""``mpips inspect``."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mpips._cli import launch, values
+from mpips._units import format_bytes
+from mpips.errors import CheckpointError
+
+
+@click.command(epilog="\b\nExample:\n  mpips inspect run1 --verify")
+@click.argument("folder", metavar="DIR", type=values.RUN_FOLDER)
+@click.option("--tag", help="Describe the checkpoint with this tag, not the newest.")
+@click.option("--verify", is_flag=True, help="Check every byte of every checkpoint.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def inspect(folder: Path, tag: str | None, verify: bool, as_json: bool) -> None:
+    """List a run's checkpoints and what the newest holds.
+
+    The status is 2 if any is found damaged.
+    """
+    launch.on_first(lambda: _inspect(folder, tag, verify, as_json))
+
+
+def _inspect(folder: Path, tag: str | None, verify: bool, as_json: bool) -> None:
+    from mpips._checkpoint.summary import summarise
+
+    summary = summarise(folder, tag, verify)
+    click.echo(json.dumps(summary, indent=1) if as_json else "\n".join(_lines(summary)))
+    if errors := [entry["error"] for entry in summary["checkpoints"] if entry["error"]]:
+        raise CheckpointError("; ".join(errors))
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    if "path" in summary:
+        yield (
+            f"{summary['path']}: clock {summary['clock']}, seed {summary['seed']}, "
+            f"{summary['servers']} servers, {summary['workers']} workers, "
+            f"format version {summary['format_version']}"
+        )
+        for name, table in summary["tables"].items():
+            yield f"  table {name}: {table['keys']:,} keys, dim {table['dim']}, {_kind(table)}"
+            yield f"    keys per server: {' '.join(f'{n:,}' for n in table['shard_sizes'])}"
+        for name, array in summary["arrays"].items():
+            yield f"  array {name}: shape {tuple(array['shape'])}, {_kind(array)}"
+        for name in summary["datasets"]:
+            yield f"  dataset {name}"
+    if summary["stopped"]:
+        yield "The job stopped early; run it again to resume."
+    yield "checkpoints, newest first:"
+    for entry in summary["checkpoints"]:
+        if entry["error"]:
+            notes = ["DAMAGED"]
+        else:
+            notes = [entry["created"], format_bytes(entry["bytes"]), entry["reason"]]
+        notes += [f"tag {tag}" for tag in entry["tags"]]
+        notes += ["verified"] if entry["verified"] else []
+        yield f"  {entry['name']}  {', '.join(notes)}"
+
+
+def _kind(member: dict[str, Any]) -> str:
+    optimizer = member.get("optimizer")
+    if not optimizer:
+        return f"{member['dtype']}, no optimizer"
+    settings = {key: value for key, value in optimizer.items() if key != "kind"}
+    listed = ", ".join(f"{key}={value}" for key, value in settings.items())
+    return f"{member['dtype']}, {optimizer['kind']}({listed})"

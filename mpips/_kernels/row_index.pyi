@@ -1,0 +1,12 @@
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+@final
+class RowIndex:
+    def __new__(cls, capacity: int, row_bytes: int) -> RowIndex: ...
+    def add(self, keys: NDArray[np.uint64], rows: NDArray[np.uint8]) -> None: ...
+    def gather(
+        self, keys: NDArray[np.uint64], out: NDArray[np.uint8], missing: NDArray[np.uint8]
+    ) -> None: ...
