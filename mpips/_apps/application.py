@@ -32,6 +32,9 @@ class Application(ABC):
     tables: list[Any]
     """The model's tables, the main one first; set by ``__init__``."""
 
+    dataset: Any = None
+    """The training data, if it is streamed."""
+
     def __init__(self, ps: mpips.Worker, job: Job, settings: Any) -> None:
         """Declare the tables and open the data. ``settings`` is a dataclass of JSON values."""
         self.ps, self.job, self.settings = ps, job, settings
@@ -42,6 +45,10 @@ class Application(ABC):
 
         The loop calls ``ps.clock()`` at each yield, so a checkpoint may be taken there.
         """
+
+    def skipped_lines(self) -> int:
+        """Return the bad lines of this worker's share that the epoch has passed over so far."""
+        return (self.dataset or self.job.data).skipped_lines
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         """Return the epoch's metrics, equal on all workers, given its sums over all of them.

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from mpips._apps.job import Job
 
 _FIRST_STEP = 0.4
-_INITIAL_SIZE = 0.1  # of a first step
+_INITIAL_SIZE = 0.2  # of a first step
+_BETA = 0.2
+_SCALED_BETA = 1e-6  # a feature of small values starts with tiny gradients, and must still move
+_NOISE_THRESHOLD = 1.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +33,7 @@ class FMSettings(LinearSettings):
     rank: int
     min_count: int
     factor_lr: float | None
-    factor_l2: float
+    factor_l2: float | None
 
 
 def fm_margins(rows: SparseRows, weights: Any, bias: Any, factors: Any) -> NDArray[np.float64]:
@@ -46,11 +49,12 @@ class FactorizationMachine(OnlineLinear):
         super().__init__(ps, job, settings)
         sample = self.sample
         step = _FIRST_STEP * math.sqrt(self.spread / sample.entries)
+        beta = _BETA * self.spread**1.5
         optimizer: Optimizer
         if self.step_sizes.per_feature:
-            optimizer = ScaledFTRL(settings.rank, settings.factor_lr or step, beta=1e-10)
+            optimizer = ScaledFTRL(settings.rank, settings.factor_lr or step, beta * _SCALED_BETA)
         else:
-            optimizer = Adagrad(settings.factor_lr or step / sample.scale)
+            optimizer = Adagrad(settings.factor_lr or step / sample.scale, beta * sample.scale)
         self.factors = ps.table(
             "factors",
             dim=settings.rank,
@@ -70,11 +74,18 @@ class FactorizationMachine(OnlineLinear):
         factors[missing] = 0
         sums = rows.add_pairs(factors, margins)
         loss, slopes = self.push_linear(rows, margins, targets)
-        decay = self.settings.factor_l2 * self.spread
-        gradient = rows.factor_gradient(factors, sums, slopes, decay)
+        gradient = rows.factor_gradient(factors, sums, slopes, self._decay(slopes))
         # A push counts towards admission, and a later epoch only meets the same rows again.
         self.push(self.factors, rows, gradient, ~missing if epoch else slice(None))
         return loss
+
+    def _decay(self, slopes: NDArray[np.float32]) -> float:
+        """Return the penalty under which factors that would only fit noise shrink to zero."""
+        if self.settings.factor_l2 is not None:
+            return self.settings.factor_l2
+        noise = np.square(slopes, dtype=np.float64).mean()
+        partners = self.sample.entries - 1
+        return _NOISE_THRESHOLD * math.sqrt(noise * partners / self.sample.occurrences)
 
 
 class Model(linear.Model):

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mpips
+
+if TYPE_CHECKING:
+    from mpips.data._files import File
 
 
 @dataclass
@@ -40,14 +43,14 @@ class Source:
             "train", self.paths, batch_size=batch_size, cache=cache, **self._options()
         )
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[File]:
         """Return the files that the paths stand for; raise if one is missing or is a pipe."""
         from mpips.data._files import find_files
         from mpips.data._reader import refuse_pipes
 
         found = find_files(self.paths) if self else []
         refuse_pipes(found)
-        return [Path(file.path) for file in found]
+        return found
 
     def _options(self) -> dict[str, Any]:
         return {"format": self.format, "skip_bad_lines": self.skip_bad_lines}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,7 +24,7 @@ log = logging.getLogger("mpips")
 class Progress(Protocol):
     """Shows worker 0's view of the run."""
 
-    def step(self, position: Position, workers: int) -> None: ...
+    def step(self, position: Position, workers: int, fraction: float | None) -> None: ...
     def epoch(self, record: Metrics, last: bool) -> None: ...
 
 
@@ -95,10 +96,11 @@ def _resumed(ps: mpips.Worker, job: Job, kind: type[Application], start: Positio
             record = ps.restored[old]["run"]
             position.epoch_rows += record["epoch_rows"]
             position.epoch_loss += record["epoch_loss"]
+            position.epoch_skipped += record["epoch_skipped"]
     return position
 
 
-def _warm_start(app: Application, directory: Any) -> None:
+def _warm_start(app: Application, directory: Path) -> None:
     saved = mpips.load(directory)
     app.warm_start(saved)
     app.ps.barrier()
@@ -109,14 +111,18 @@ def _warm_start(app: Application, directory: Any) -> None:
 def _run_epoch(app: Application, position: Position, progress: Progress) -> None:
     ps, job, epoch = app.ps, app.job, position.epochs_done
     shows_progress = ps.rank == 0
+    skipped_before = position.epoch_skipped
     for rows, loss in app.steps(epoch):
         position.epoch_rows += int(rows)
         position.epoch_loss += float(loss)
+        position.epoch_skipped = skipped_before + app.skipped_lines()
         ps.clock()
         if shows_progress:
-            progress.step(position, ps.size)
+            progress.step(position, ps.size, app.dataset and app.dataset.progress)
+    position.epoch_skipped = skipped_before + app.skipped_lines()
     ps.barrier()
-    total_rows, total_loss = ps.allreduce(np.array([position.epoch_rows, position.epoch_loss]))
+    sums = np.array([position.epoch_rows, position.epoch_loss, position.epoch_skipped])
+    total_rows, total_loss, skipped = ps.allreduce(sums)
     if not total_rows:
         raise InputError(f"there is nothing to train on in {job.data}")
     metrics = records.plain(app.end_epoch(epoch, int(total_rows), float(total_loss)))
@@ -125,7 +131,8 @@ def _run_epoch(app: Application, position: Position, progress: Progress) -> None
     # No checkpoint can fall between these lines, so every saved position is a whole one.
     position.epochs_done += 1
     position.rows_done += int(total_rows)
-    position.epoch_rows, position.epoch_loss = 0, 0.0
+    position.skipped_lines = int(skipped)
+    position.clear_epoch()
     position.last_metrics, position.converged = metrics, bool(converged)
     if shows_progress:
         record = {
@@ -142,11 +149,18 @@ def _summarize(app: Application, position: Position) -> Metrics | None:
     ps, job = app.ps, app.job
     stats = _total_stats(ps)
     results = app.summary()
+    if job.data.skip_bad_lines:
+        results["skipped_lines"] = position.skipped_lines
+        if job.test:
+            results["skipped_test_lines"] = ps.allreduce(job.test.skipped_lines)
     shard_sizes = {table.name: table.shard_sizes() for table in app.tables}
     if ps.rank:
         return None
     for name, sizes in shard_sizes.items():
         log.info("keys per server in %s: %s", name, " ".join(map(str, sizes)))
+    for name, source in {"skipped_lines": job.data, "skipped_test_lines": job.test}.items():
+        if results.get(name):
+            log.warning("skipped %d bad lines of %s", results[name], source)
     if job.tol is not None and not position.converged:
         log.warning(
             "not converged to --tol %g after %d epochs; run again with more --epochs to go on",

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mpips._apps.records import plain
+from mpips.data._files import fingerprints
 from mpips.errors import InputError
 
 if TYPE_CHECKING:
     from mpips._apps.application import Metrics
     from mpips._apps.job import Job, Source
 
-_SAMPLED_BYTES = 1 << 14
-
 
 @dataclass
 class Position:
     """A worker's record of the run; ``ps.state["run"]``.
 
-    Workers agree on every field but the two sums of the epoch under way, which are their own.
+    Workers agree on every field but the sums of the epoch under way, which are their own.
     """
 
     application: str
@@ -36,6 +36,8 @@ class Position:
     last_metrics: Metrics | None = None
     epoch_rows: int = 0
     epoch_loss: float = 0.0
+    epoch_skipped: int = 0
+    skipped_lines: int = 0
     seconds: float = 0.0
     _counted_until: float = field(default_factory=time.monotonic)
 
@@ -71,8 +73,11 @@ class Position:
             )
         saved.converged &= saved.tol == self.tol
         saved.test, saved.tol = self.test, self.tol
-        saved.epoch_rows, saved.epoch_loss = 0, 0.0
+        saved.clear_epoch()
         return saved
+
+    def clear_epoch(self) -> None:
+        self.epoch_rows, self.epoch_loss, self.epoch_skipped = 0, 0.0, 0
 
     def finished(self, epochs: int) -> bool:
         return self.converged or self.epochs_done >= epochs
@@ -94,12 +99,7 @@ def _shown(setting: Any) -> str:
 
 
 def _digest(source: Source) -> str:
-    """Tell inputs apart by each file's size and both ends, so that a moved copy still resumes."""
-    digest = hashlib.blake2b(digest_size=16)
-    for path in source.files():
-        size = path.stat().st_size
-        with open(path, "rb") as file:
-            digest.update(b"%d:%b" % (size, file.read(_SAMPLED_BYTES)))
-            file.seek(max(0, size - _SAMPLED_BYTES))
-            digest.update(file.read())
-    return digest.hexdigest()
+    """Tell inputs apart by what they hold and not by name, so that a moved copy still resumes."""
+    files = source.files()
+    marks = list(zip((file.size for file in files), fingerprints(files), strict=True))
+    return hashlib.blake2b(json.dumps(marks).encode(), digest_size=16).hexdigest()

@@ -23,6 +23,8 @@ class Sample:
     """Non-zero values in a row."""
     scale: float
     """The root mean square of those values."""
+    occurrences: float
+    """How often a typical value's feature occurs in the whole data set."""
     uneven: bool
     """Whether features differ so much in scale that no one learning rate suits them."""
     shared: float
@@ -49,9 +51,12 @@ class Sample:
         nonzeros = max(counts.sum(), 1)
         mean_square = squares.sum() / nonzeros or 1.0
         dwarfed = counts[squares * 5**2 < counts * mean_square].sum()
-        size = 0 if whole else sum(path.stat().st_size for path in source.files())
+        size = 0 if whole else sum(file.size for file in source.files())
+        all_rows = max(rows, size / (_BYTES_PER_ENTRY * (entries / rows + 1)))
+        typical_count = np.exp((counts * np.log(np.maximum(counts, 1))).sum() / nonzeros)
         return cls(
-            rows=max(rows, size / (_BYTES_PER_ENTRY * (entries / rows + 1))),
+            rows=all_rows,
+            occurrences=float(typical_count * all_rows / rows),
             entries=max(float(nonzeros / rows), 1),
             scale=float(np.sqrt(mean_square)),
             uneven=bool(dwarfed > 0.02 * nonzeros),

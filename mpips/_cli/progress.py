@@ -38,28 +38,28 @@ class Progress:
         self._epoch_shown = self._step_shown = time.monotonic()
         self._bar: Any = None
 
-    def step(self, position: Position, workers: int) -> None:
+    def step(self, position: Position, workers: int, fraction: float | None) -> None:
         now = time.monotonic()
         if now - self._step_shown < self._interval:
             return
         self._step_shown = now
         title = f"epoch {position.epochs_done + 1}/{self._epochs}"
         rows = position.epoch_rows * workers
-        loss = ""
+        if fraction is None:
+            fraction = min(1, rows * position.epochs_done / max(position.rows_done, 1))
+        status = f"about {rows:,} rows"
         if position.epoch_loss and position.epoch_rows:
-            loss = f"loss {position.epoch_loss / position.epoch_rows:.6g}"
+            status += f", loss {position.epoch_loss / position.epoch_rows:.6g}"
         if not self._on_terminal:
-            log.info("%s: %s", title, ", ".join(filter(None, [f"about {rows:,} rows", loss])))
+            log.info("%s: %s%s", title, f"{fraction:.0%}, " if fraction else "", status)
             return
         if self._bar is None:
             from tqdm import tqdm
 
-            total = position.rows_done // position.epochs_done if position.epochs_done else None
-            self._bar = tqdm(
-                desc=title, total=total, initial=rows, unit=" rows", unit_scale=True, leave=False
-            )
-        self._bar.set_postfix_str(loss, refresh=False)
-        self._bar.update(rows - self._bar.n)
+            layout = "{l_bar}{bar}| {remaining} left{postfix}"
+            self._bar = tqdm(desc=title, total=1, initial=fraction, bar_format=layout, leave=False)
+        self._bar.set_postfix_str(status, refresh=False)
+        self._bar.update(fraction - self._bar.n)
 
     def epoch(self, record: dict[str, Any], last: bool) -> None:
         self.close()

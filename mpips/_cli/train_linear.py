@@ -90,8 +90,7 @@ def linear(job: Job, **settings: Any) -> None:
 @click.option(
     "--factor-l2",
     type=values.NON_NEGATIVE,
-    default=0.01,
-    help="Penalty on a feature's factors, each time that it occurs.",
+    help="Penalty on a feature's factors, each time it occurs.  [default: from the data's noise]",
 )
 @click.option(
     "--solver",
@@ -100,7 +99,7 @@ def linear(job: Job, **settings: Any) -> None:
     help="Solver of the linear part, which --lr, --l1 and --l2 also refer to.",
 )
 @linear_options
-@job_options(epochs=ONLINE_EPOCHS)
+@job_options(epochs=10)
 def fm(job: Job, **settings: Any) -> None:
     """Train a factorization machine on LIBSVM or Criteo files.
 
