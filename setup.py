@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -12,8 +13,9 @@ CHECK_BOUNDS = os.environ.get("MPIPS_CHECK_BOUNDS") == "1"
 
 
 def headers_of(source: Path) -> set[Path]:
-    """Return the project's headers that ``source`` includes, directly or not."""
-    named = {SOURCES / name for name in re.findall(r'"(\w+\.h)"', source.read_text())}
+    """Return the project's headers that ``source`` includes or cimports, directly or not."""
+    uses = re.findall(r'"(\w+\.h)"|from (\w+) cimport', source.read_text())
+    named = {SOURCES / (header or f"{module}.pxd") for header, module in uses}
     direct = {header for header in named if header.exists()}
     return direct.union(*map(headers_of, direct))
 
@@ -22,11 +24,17 @@ extensions = [
     Extension(
         f"mpips._kernels.{source.stem}",
         [str(source)],
-        include_dirs=[str(SOURCES)],
+        include_dirs=[str(SOURCES), numpy.get_include()],
         depends=sorted(map(str, headers_of(source))),
-        define_macros=[("_GNU_SOURCE", "1")],
+        define_macros=[("_GNU_SOURCE", "1"), ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         # Without fused multiply-adds every CPU and every clone computes the same bits.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"],
+        extra_compile_args=[
+            "-O3",
+            "-g0",
+            "-ffp-contract=off",
+            "-fno-math-errno",
+            "-Wno-unused-function",
+        ],
     )
     for source in sorted(SOURCES.glob("*.pyx"))
 ]

@@ -1,1 +1,60 @@
-"""A parameter server for HPC clusters."""
+"""A parameter server for HPC clusters. Start with ``mpips.run``."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpips import data, errors, initializers, metrics, optim
+    from mpips._checkpoint import load
+    from mpips._runtime.launch import run
+    from mpips._runtime.worker import Worker
+    from mpips._tables.array import Array
+    from mpips._tables.table import Table
+    from mpips.consistency import ASP, BSP, SSP, SoftSync
+    from mpips.errors import Preempted
+    from mpips.keys import KeyRange
+
+__all__ = [
+    "ASP",
+    "BSP",
+    "SSP",
+    "Array",
+    "KeyRange",
+    "Preempted",
+    "SoftSync",
+    "Table",
+    "Worker",
+    "data",
+    "errors",
+    "initializers",
+    "load",
+    "metrics",
+    "optim",
+    "run",
+]
+
+# Each name is imported when first used, so that importing mpips is quick and starts nothing.
+_HOMES = {
+    **dict.fromkeys(["ASP", "BSP", "SSP", "SoftSync"], "consistency"),
+    "Array": "_tables.array",
+    "KeyRange": "keys",
+    "Preempted": "errors",
+    "Table": "_tables.table",
+    "Worker": "_runtime.worker",
+    "load": "_checkpoint",
+    "run": "_runtime.launch",
+}
+_OPTIONAL_MODULES = ("collectives", "filters", "torch")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            globals()[name] = getattr(import_module(f"mpips.{_HOMES[name]}"), name)
+            return globals()[name]
+        if name in __all__ or name in _OPTIONAL_MODULES:
+            return import_module(f"mpips.{name}")
+        raise AttributeError(f"module 'mpips' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

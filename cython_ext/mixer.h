@@ -1,0 +1,21 @@
+/* The fixed bijection that spreads keys: the finalizer of SplitMix64. Checkpoints depend on it. */
+#ifndef MPIPS_MIXER_H
+#define MPIPS_MIXER_H
+
+#include <stdint.h>
+
+#define GOLDEN_RATIO_64 0x9e3779b97f4a7c15ULL
+
+static inline uint64_t mix_key(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+    return x ^ (x >> 31);
+}
+
+static inline uint64_t unmix_key(uint64_t x) {
+    x = (x ^ (x >> 31) ^ (x >> 62)) * 0x319642b2d24d8ec3ULL;
+    x = (x ^ (x >> 27) ^ (x >> 54)) * 0x96de1b173f119089ULL;
+    return x ^ (x >> 30) ^ (x >> 60);
+}
+
+#endif

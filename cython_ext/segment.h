@@ -1,0 +1,165 @@
+/* One of a shard's hash tables: linear probing over pages from the arena. Callers hold its lock.
+ *
+ * The low bits of a mixed key choose the segment, so a slot need not keep them: its tag is the
+ * mixed key with the lowest bit set, and zero marks an empty slot without reserving any key. */
+#ifndef MPIPS_SEGMENT_H
+#define MPIPS_SEGMENT_H
+
+#include "row_pool.h"
+#include "rows.h"
+
+#define SEGMENTS 64
+#define LONGEST_INLINE_ROW 40
+#define TAG_BYTES 8
+/* Percent of slots in use before and after growing; the second bounds the bytes a key. */
+#define FULLEST 72
+#define AFTER_GROWTH 52
+
+typedef struct {
+    rw_lock lock;
+    uint32_t page_order;
+    uint64_t pages, slots_per_page, directory, count, limit;
+} __attribute__((aligned(64))) segment_t;
+
+typedef struct {
+    segment_t segments[SEGMENTS];
+    row_pool_t pool;
+    /* Random, or the rows of one shard would reach another in slot order and pile up there. */
+    uint64_t salt;
+    uint64_t sketch, sketch_lines;
+} shard_t;
+
+/* A shard as one process sees it. */
+typedef struct {
+    arena_t *arena;
+    shard_t *shard;
+    layout_t layout;
+    uint64_t salt, slot_bytes;
+    int rows_inline;
+} shard_view;
+
+typedef struct {
+    uint64_t page, index;
+    char *slot;
+} probe_t;
+
+MPIPS_INLINE uint64_t tag_at(const char *slot) {
+    uint64_t tag;
+    memcpy(&tag, slot, TAG_BYTES);
+    return tag;
+}
+
+MPIPS_INLINE uint64_t hash_of(const shard_view *view, uint64_t tag) { return tag * view->salt >> 32; }
+
+MPIPS_INLINE char *page_at(const shard_view *view, const segment_t *segment, uint64_t page) {
+    return AT(view->arena, ((uint64_t *)AT(view->arena, segment->directory))[page]);
+}
+
+/* Slots are in the order of their hashes, whatever the segment's size. */
+MPIPS_INLINE probe_t home_of(const shard_view *view, const segment_t *segment, uint64_t hash) {
+    uint64_t scaled = hash * segment->pages;
+    probe_t probe = {scaled >> 32, (uint32_t)scaled * segment->slots_per_page >> 32, NULL};
+    probe.slot = page_at(view, segment, probe.page) + probe.index * view->slot_bytes;
+    return probe;
+}
+
+MPIPS_INLINE void advance(const shard_view *view, const segment_t *segment, probe_t *probe) {
+    probe->slot += view->slot_bytes;
+    if (__builtin_expect(++probe->index < segment->slots_per_page, 1)) return;
+    probe->page = probe->page + 1 < segment->pages ? probe->page + 1 : 0;
+    probe->index = 0;
+    probe->slot = page_at(view, segment, probe->page);
+}
+
+/* Stops at the tag's slot, or at the empty one where it belongs. */
+MPIPS_INLINE probe_t seek(const shard_view *view, const segment_t *segment, uint64_t tag,
+                          probe_t probe) {
+    for (uint64_t met; (met = tag_at(probe.slot)) != tag && met;) advance(view, segment, &probe);
+    return probe;
+}
+
+MPIPS_INLINE probe_t find(const shard_view *view, const segment_t *segment, uint64_t tag) {
+    return seek(view, segment, tag, home_of(view, segment, hash_of(view, tag)));
+}
+
+MPIPS_INLINE char *row_of(const shard_view *view, char *slot) {
+    return view->rows_inline ? slot + TAG_BYTES : AT(view->arena, tag_at(slot + TAG_BYTES));
+}
+
+static inline uint64_t slot_number(const segment_t *segment, probe_t probe) {
+    return probe.page * segment->slots_per_page + probe.index;
+}
+
+static void free_pages(const shard_view *view, const segment_t *segment, uint64_t pages) {
+    uint64_t *directory = (uint64_t *)AT(view->arena, segment->directory);
+    while (pages--) arena_free(view->arena, directory[pages], segment->page_order);
+    arena_free(view->arena, segment->directory, order_for(segment->pages * sizeof *directory));
+}
+
+static int allocate_pages(const shard_view *view, segment_t *segment, uint64_t keys) {
+    uint64_t slots = keys * 100 / AFTER_GROWTH + 4;
+    int order = order_for(slots * view->slot_bytes);
+    segment->page_order = order < PAGE_ORDER ? order : PAGE_ORDER;
+    segment->slots_per_page = (1ULL << segment->page_order) / view->slot_bytes;
+    segment->pages = (slots + segment->slots_per_page - 1) / segment->slots_per_page;
+    segment->limit = segment->pages * segment->slots_per_page * FULLEST / 100;
+    segment->directory = arena_allocate(view->arena, order_for(segment->pages * sizeof(uint64_t)));
+    if (!segment->directory) return 0;
+    uint64_t *directory = (uint64_t *)AT(view->arena, segment->directory);
+    for (uint64_t page = 0; page < segment->pages; page++) {
+        if ((directory[page] = arena_allocate_zeros(view->arena, segment->page_order))) continue;
+        free_pages(view, segment, page);
+        return 0;
+    }
+    return 1;
+}
+
+/* Moves the slots to pages sized for `keys` keys. Changes nothing if the arena is full. */
+static int resize(const shard_view *view, segment_t *segment, uint64_t keys) {
+    segment_t sized = {0};
+    if (!allocate_pages(view, &sized, keys)) return 0;
+    for (uint64_t page = 0; page < segment->pages; page++) {
+        const char *slot = page_at(view, segment, page);
+        for (uint64_t left = segment->slots_per_page; left--; slot += view->slot_bytes)
+            if (tag_at(slot))
+                copy_bytes(find(view, &sized, tag_at(slot)).slot, slot, view->slot_bytes);
+    }
+    if (segment->pages) free_pages(view, segment, segment->pages);
+    segment->page_order = sized.page_order;
+    segment->pages = sized.pages;
+    segment->slots_per_page = sized.slots_per_page;
+    segment->directory = sized.directory;
+    segment->limit = sized.limit;
+    return 1;
+}
+
+/* Fills an empty slot; returns its row, not yet written, or NULL if the arena is full. */
+MPIPS_INLINE char *occupy(const shard_view *view, segment_t *segment, char *slot, uint64_t tag) {
+    if (!view->rows_inline) {
+        uint64_t row = row_allocate(view->arena, &view->shard->pool);
+        if (!row) return NULL;
+        memcpy(slot + TAG_BYTES, &row, sizeof row);
+    }
+    memcpy(slot, &tag, TAG_BYTES);
+    segment->count++;
+    return row_of(view, slot);
+}
+
+/* Later slots shift back into the gap, so that no tombstones build up. */
+static void erase(const shard_view *view, segment_t *segment, uint64_t tag) {
+    probe_t gap = find(view, segment, tag), next = gap;
+    if (!tag_at(gap.slot)) return;
+    if (!view->rows_inline) row_free(view->arena, &view->shard->pool, tag_at(gap.slot + TAG_BYTES));
+    for (advance(view, segment, &next); tag_at(next.slot); advance(view, segment, &next)) {
+        uint64_t here = slot_number(segment, next);
+        probe_t home = home_of(view, segment, hash_of(view, tag_at(next.slot)));
+        /* Unsigned differences measure the way back, around the end too. */
+        if (here - slot_number(segment, home) < here - slot_number(segment, gap)) continue;
+        copy_bytes(gap.slot, next.slot, view->slot_bytes);
+        gap = next;
+    }
+    memset(gap.slot, 0, TAG_BYTES);
+    segment->count--;
+}
+
+#endif

@@ -1,0 +1,117 @@
+"""Cuts a batch of keys at the bounds of the servers' ranges."""
+
+import numpy as np
+
+cimport numpy as cnp
+from buffers cimport data_of, new_vector
+from libc.stdint cimport uint32_t, uint64_t
+
+cnp.import_array()
+
+
+cdef extern from "mixer.h" nogil:
+    uint64_t mix_key(uint64_t)
+
+
+def mix(keys):
+    """Return the mixed keys of a flat batch."""
+    keys = np.ascontiguousarray(keys)
+    cdef Py_ssize_t i, n = len(keys)
+    cdef const uint64_t* plain = <uint64_t*>data_of(keys, n, 8)
+    cdef cnp.ndarray result = new_vector(n, cnp.NPY_UINT64)
+    cdef uint64_t* mixed = <uint64_t*>cnp.PyArray_DATA(result)
+    with nogil:
+        for i in range(n):
+            mixed[i] = mix_key(plain[i])
+    return result
+
+
+def first_outside(keys, uint64_t lowest, uint64_t highest):
+    """Return the index of the first key outside ``lowest`` to ``highest``, or -1."""
+    cdef Py_ssize_t i = 0, n = len(keys)
+    cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
+    with nogil:
+        while i < n and key[i] - lowest <= highest - lowest:
+            i += 1
+    return i if i < n else -1
+
+
+cdef class Router:
+    """Knows each key's server. ``ranges`` has one for each server, and they tile the keys."""
+
+    cdef object starts
+    cdef const uint64_t* start
+    cdef list servers
+    cdef Py_ssize_t parts
+    cdef bint mixed
+
+    def __init__(self, ranges, bint mixed):
+        owned = sorted([(r.begin, server) for server, r in enumerate(ranges) if not r.empty])
+        self.starts = np.array([begin for begin, _ in owned], np.uint64)
+        self.servers = [server for _, server in owned]
+        self.parts, self.mixed = len(owned), mixed
+        self.start = <uint64_t*>data_of(self.starts, self.parts, 8)
+
+    cdef void find_parts(self, const uint64_t* keys, Py_ssize_t n, uint32_t* found) noexcept nogil:
+        cdef const uint64_t* start = self.start
+        cdef Py_ssize_t i, low, half, span, parts = self.parts
+        cdef uint64_t position
+        cdef bint mixed = self.mixed
+        for i in range(n):
+            position = mix_key(keys[i]) if mixed else keys[i]
+            low, span = 0, parts
+            while span > 1:
+                half = span >> 1
+                # No branch: which way a mixed key goes cannot be predicted.
+                low += half & -<Py_ssize_t>(start[low + half] <= position)
+                span -= half
+            found[i] = low
+
+    def owners(self, keys):
+        """Return each key's server."""
+        cdef Py_ssize_t n = len(keys)
+        cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
+        cdef cnp.ndarray parts = new_vector(n, cnp.NPY_UINT32)
+        cdef uint32_t* found = <uint32_t*>cnp.PyArray_DATA(parts)
+        with nogil:
+            self.find_parts(key, n, found)
+        return np.take(self.servers, parts)
+
+    def cut(self, keys, sources=None):
+        """Return ``(server, keys, sources)`` for each server that owns any key, keeping order.
+
+        A key's source is its row in the caller's batch; None stands for 0, 1, 2, ...
+        """
+        cdef Py_ssize_t i, at, begin = 0, n = len(keys), parts = self.parts
+        if n == 0:
+            return []
+        if parts == 1:
+            return [(self.servers[0], keys, sources)]
+        cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
+        cdef const uint32_t* source = <uint32_t*>data_of(sources, n, 4)
+        cdef cnp.ndarray cut_keys = new_vector(n, cnp.NPY_UINT64)
+        cdef cnp.ndarray numbers = new_vector(2 * n + parts, cnp.NPY_UINT32)
+        cdef uint64_t* key_out = <uint64_t*>cnp.PyArray_DATA(cut_keys)
+        cdef uint32_t* source_out = <uint32_t*>cnp.PyArray_DATA(numbers)
+        cdef uint32_t* found = source_out + n
+        cdef uint32_t* ends = found + n
+        with nogil:
+            self.find_parts(key, n, found)
+            for i in range(parts):
+                ends[i] = 0
+            for i in range(n):
+                ends[found[i]] += 1
+            for i in range(parts):
+                ends[i], begin = begin, begin + ends[i]
+            for i in range(n):
+                at = ends[found[i]]
+                ends[found[i]] = at + 1
+                key_out[at] = key[i]
+                source_out[at] = source[i] if source else i
+        pieces, begin = [], 0
+        for i in range(parts):
+            if ends[i] > begin:
+                span = slice(begin, ends[i])
+                pieces.append((self.servers[i], cut_keys[span], numbers[span]))
+                begin = ends[i]
+        return pieces

@@ -1,0 +1,1 @@
+"""The roles of a job: scheduler, servers and workers."""

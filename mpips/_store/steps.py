@@ -1,0 +1,160 @@
+"""Writes that wait in a shard's journal until they form a step, under BSP and SoftSync."""
+
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.aggregate import gather
+from mpips._kernels.ledger import Journal, Ledger
+from mpips._store.spec import Spec
+from mpips.consistency import BSP, SoftSync
+from mpips.keys import Keys
+
+Rows = NDArray[Any]
+Sources = NDArray[np.uint32] | None
+FOREVER = 2**63 - 1
+MAX_THREADS = 1024
+NO_KEYS = np.empty(0, np.uint64)
+
+
+class Stamp(NamedTuple):
+    """Who reads or writes, and what that worker knows of the others. Shards keep no clock."""
+
+    worker: int
+    thread: int = 0
+    clock: int = 0
+    floor: int = 0
+    """No worker will read or write at a clock below this."""
+    running: int = 1
+
+
+class Kind(IntEnum):
+    """The kinds of write, in the order that a step applies them."""
+
+    DELETE = 0
+    PUT = 1
+    PUSH = 2
+
+
+class Write(NamedTuple):
+    kind: int
+    keys: Keys
+    values: Rows
+    """Flat; an array's have no keys."""
+
+
+class Target(Protocol):
+    def apply(self, writes: list[Write]) -> None:
+        """Take the one step that ``writes``, already in order, make together."""
+
+    def undo_of(self, writes: list[Write]) -> Iterable[Write]:
+        """Return the puts and deletes that would take ``writes`` back, keys sorted."""
+
+
+class Steps:
+    """Steps are taken by whoever next needs them, so none waits for the shard's owner.
+
+    A BSP step that some reader may still have to see past leaves the old rows in an undo journal.
+    """
+
+    def __init__(self, ledger: Ledger, spec: Spec, target: Target) -> None:
+        self._ledger, self._dtype, self._target = ledger, spec.dtype, target
+        model = spec.consistency
+        self._lag = model.lag if isinstance(model, BSP) else 0
+        self._quorum = model.n if isinstance(model, SoftSync) else None
+
+    def stage(
+        self,
+        kind: Kind,
+        keys: Keys,
+        values: Rows,
+        sources: Sources,
+        sums: Rows | None,
+        stamp: Stamp,
+    ) -> None:
+        """Add a write to its step; ``values`` is two-dimensional."""
+        shape = (len(values if sources is None else sources), values.shape[1])
+        size = keys.nbytes + shape[0] * shape[1] * values.itemsize
+        writer = stamp.worker * MAX_THREADS + stamp.thread
+        clock = 0 if self._quorum else stamp.clock
+        self._ledger.acquire(True)
+        try:
+            if self._quorum and kind != Kind.PUSH:
+                self._overwrite(Write(kind, keys, gather(values, sources).reshape(-1)))
+                return
+            entry = self._ledger.staged.append(clock, writer, kind, len(keys), size)
+            write = self._unpack(kind, len(keys), entry)
+            write.keys[:] = keys
+            gather(values, sources, sums, write.values.reshape(shape))
+            self._take(self._due(stamp, stamp.floor), stamp.floor)
+        finally:
+            self._ledger.release(True)
+
+    def _overwrite(self, write: Write) -> None:
+        # Under SoftSync a put or delete acts at once. Pushes that came before it go first,
+        # or they would land on top of it.
+        earlier = self._writes(self._ledger.staged, 0, FOREVER)
+        if any(not len(write.keys) or np.isin(write.keys, w.keys).any() for w in earlier):
+            self._take(FOREVER, FOREVER)
+        self._target.apply([write])
+
+    def read(self, stamp: Stamp, reader: Callable[[list[Write]], object]) -> None:
+        """Call ``reader`` with the writes that take the shard back to the stamp's version."""
+        ledger = self._ledger
+        if ledger.staged.oldest < self._due(stamp, stamp.clock):
+            ledger.acquire(True)
+            try:
+                self._take(self._due(stamp, stamp.clock), stamp.floor)
+            finally:
+                ledger.release(True)
+        ledger.acquire(False)
+        try:
+            reader(self._writes(ledger.undo, stamp.clock - self._lag, FOREVER)[::-1])
+        finally:
+            ledger.release(False)
+
+    def settle(self, end: int, floor: int) -> None:
+        """Take the steps of clocks below ``end``, whole or not."""
+        self._ledger.acquire(True)
+        try:
+            self._take(end if end == FOREVER or not self._quorum else 0, floor)
+        finally:
+            self._ledger.release(True)
+
+    def _due(self, stamp: Stamp, clock: int) -> int:
+        if self._quorum:
+            return FOREVER if len(self._ledger.staged) >= min(self._quorum, stamp.running) else 0
+        return clock - self._lag
+
+    def _take(self, end: int, floor: int) -> None:
+        staged, undo = self._ledger.staged, self._ledger.undo
+        oldest_version = FOREVER if self._quorum or floor == FOREVER else floor - self._lag
+        undo.drop(oldest_version)
+        if staged.oldest >= end:
+            return
+        entries = sorted(staged.entries(0, end), key=itemgetter(0, 2, 1))
+        try:
+            for clock, step in groupby(entries, itemgetter(0)):
+                writes = [self._unpack(*entry[2:]) for entry in step]
+                if clock >= oldest_version:
+                    self._remember(clock, writes)
+                self._target.apply(writes)
+        finally:
+            staged.drop(end)
+
+    def _remember(self, clock: int, writes: list[Write]) -> None:
+        for kind, keys, values in self._target.undo_of(writes):
+            entry = self._ledger.undo.append(clock, 0, kind, len(keys), keys.nbytes + values.nbytes)
+            kept = self._unpack(kind, len(keys), entry)
+            kept.keys[:], kept.values[:] = keys, values
+
+    def _writes(self, journal: Journal, begin: int, end: int) -> list[Write]:
+        return [self._unpack(*entry[2:]) for entry in journal.entries(begin, end)]
+
+    def _unpack(self, kind: int, count: int, entry: NDArray[np.uint8]) -> Write:
+        return Write(kind, entry[: 8 * count].view(np.uint64), entry[8 * count :].view(self._dtype))

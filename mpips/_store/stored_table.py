@@ -1,0 +1,216 @@
+"""One server's share of a table. Its owner and the workers of its node all call this."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels import ledger, shard
+from mpips._kernels.aggregate import all_finite, gather, sum_by_key
+from mpips._kernels.arena import Arena
+from mpips._store.spec import TableSpec
+from mpips._store.steps import Kind, Rows, Sources, Stamp, Steps, Write
+from mpips.consistency import BSP, SoftSync
+from mpips.keys import Keys
+from mpips.optim import Rule
+
+SCAN_END = shard.SCAN_END
+SCAN_BYTES = 1 << 21
+SKETCH_SHARE = 64  # of the arena
+
+
+class Place(NamedTuple):
+    """Where a shard is in its arena."""
+
+    shard: int
+    ledger: int
+
+
+def create_table(arena: Arena, spec: TableSpec, workers: int, lr: float) -> Place:
+    """Make an empty shard."""
+    sketch_bytes = 1 << min(30, max(16, (arena.size // SKETCH_SHARE).bit_length() - 1))
+    salt = int.from_bytes(os.urandom(8))
+    return Place(
+        shard.create(arena, spec.layout(), str(spec), salt, sketch_bytes * (spec.admit_after > 1)),
+        ledger.create(arena, str(spec), workers, lr),
+    )
+
+
+def summed(spec: TableSpec, keys: Keys, values: Rows) -> tuple[Keys, Sources, Rows | None]:
+    """Return ``sum_by_key`` of finite rows, refusing a sum that overflows."""
+    try:
+        distinct, sources, sums = sum_by_key(keys, values)
+    except OverflowError as error:
+        message = f"{spec}: the sum for key {error} overflows; use a wider dtype"
+        raise OverflowError(message) from None
+    if sums is not None and not all_finite(sums):
+        require_finite(spec, distinct, gather(values, sources, sums), "the summed push")
+    return distinct, sources, sums
+
+
+def require_finite(spec: TableSpec, keys: Keys, rows: Rows, what: str) -> None:
+    """Raise if ``rows`` holds a NaN or an infinity."""
+    if not all_finite(rows):
+        row, column = np.argwhere(~np.isfinite(rows))[0]
+        raise ValueError(
+            f"{spec}: {what} for key {keys[row]} is {rows[row, column]}, not a finite "
+            f"{spec.dtype}; check the input, or lower the learning rate if training diverges"
+        )
+
+
+class StoredTable:
+    """Key ``i`` of a call goes with row ``sources[i]`` of its arrays, or row ``i`` if None."""
+
+    def __init__(self, arena: Arena, place: Place, spec: TableSpec) -> None:
+        self.spec = spec
+        self.ledger = ledger.Ledger(arena, place.ledger, str(spec))
+        self._shard = shard.Shard(arena, place.shard, spec.layout(), str(spec))
+        self._rule = spec.optimizer if isinstance(spec.optimizer, Rule) else None
+        gathers = isinstance(spec.consistency, BSP | SoftSync)
+        self.steps = Steps(self.ledger, spec, self) if gathers else None
+        self._plain = not (gathers or self._rule or spec.admit_after > 1)
+
+    def pull(
+        self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp
+    ) -> None:
+        """Copy the rows of ``keys`` to ``out``; a missing row is ``fill``, if that is given."""
+        self.ledger.note_pull(stamp.worker)
+        if self.steps is None:
+            self._shard.pull(keys, out, sources, fill)
+            return
+
+        def read(undo: list[Write]) -> None:
+            self._shard.pull(keys, out, sources, fill)
+            for write in undo:
+                self._overlay(write, keys, out, sources, fill)
+
+        self.steps.read(stamp, read)
+
+    def push(
+        self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp
+    ) -> int:
+        """Push distinct keys; return how many pushes of other workers this one had not seen."""
+        staleness = self.ledger.note_push(stamp.worker)
+        lr = self.ledger.lr
+        if staleness > 1 and self.spec.scales_by_staleness:
+            lr /= staleness
+        if self._plain:
+            self._shard.step(keys, values, sources, sums, lr)
+        elif self.steps:
+            self.steps.stage(Kind.PUSH, keys, values, sources, sums, stamp)
+        else:
+            self._apply_now(Write(Kind.PUSH, keys, gather(values, sources, sums)), lr)
+        return staleness
+
+    def put(self, keys: Keys, values: Rows, sources: Sources, stamp: Stamp) -> None:
+        if self._plain:
+            self._shard.put(keys, values, sources, self.ledger.lr)
+        elif self.steps:
+            self.steps.stage(Kind.PUT, keys, values, sources, None, stamp)
+        else:
+            self._apply_now(Write(Kind.PUT, keys, gather(values, sources)), self.ledger.lr)
+
+    def delete(self, keys: Keys, stamp: Stamp) -> None:
+        nothing = np.empty((0, 1), self.spec.dtype)
+        if self.steps:
+            self.steps.stage(Kind.DELETE, keys, nothing, None, None, stamp)
+        else:
+            self._apply_now(Write(Kind.DELETE, keys, nothing), self.ledger.lr)
+
+    def count(self, stamp: Stamp | None = None) -> int:
+        """Return how many keys are stored, after the steps that are due by ``stamp``."""
+        if self.steps and stamp:
+            self.steps.read(stamp, len)
+        return len(self._shard)
+
+    def scan(self, cursor: int, end: int, whole: bool) -> tuple[int, Keys, Rows]:
+        """Return the next cursor and a bounded batch of rows, with their state if ``whole``."""
+        width = self.spec.dim + self.spec.state_dim * whole
+        most = SCAN_BYTES // (8 + width * self.spec.dtype.itemsize)
+        return self._shard.scan(cursor, end, most, whole)
+
+    def load(self, keys: Keys, rows: Rows) -> None:
+        """Store whole rows, values and state, at once whatever the consistency model."""
+        self._shard.write_whole(keys, rows)
+
+    def evict(self, keys: Keys) -> None:
+        """Remove rows at once whatever the consistency model."""
+        self._shard.delete(keys)
+
+    def sketch(self) -> NDArray[np.uint16]:
+        """Return the admission counters; there are none unless ``admit_after`` is set."""
+        return self._shard.sketch()
+
+    def merge_sketch(self, other: NDArray[np.uint16]) -> None:
+        """Raise the counters so that no key counts lower than in ``other``, of any size."""
+        own = self.sketch()
+        # The low bits of a key choose its counters, so a sketch folds and repeats.
+        if length := min(len(own), len(other)):
+            copies = own.reshape(-1, length)
+            self.ledger.acquire(True)
+            np.maximum(copies, other.reshape(-1, length).max(axis=0), out=copies)
+            self.ledger.release(True)
+
+    def _apply_now(self, write: Write, lr: float) -> None:
+        # A rule reads rows and writes them back, so nothing else may write in between.
+        exclusive = self._rule is not None
+        self.ledger.acquire(exclusive)
+        try:
+            self.apply([write], lr)
+        finally:
+            self.ledger.release(exclusive)
+
+    def apply(self, writes: list[Write], lr: float | None = None) -> None:
+        lr = self.ledger.lr if lr is None else lr
+        pushes = []
+        for kind, keys, values in writes:
+            if kind == Kind.DELETE:
+                self._shard.delete(keys)
+            elif kind == Kind.PUT:
+                self._shard.put(keys, values.reshape(-1, self.spec.dim), None, lr)
+            elif self.spec.admit_after > 1:
+                admitted = self._shard.admit(keys, self.spec.admit_after)
+                pushes.append((keys[admitted], values.reshape(len(keys), -1)[admitted]))
+            else:
+                pushes.append((keys, values.reshape(len(keys), -1)))
+        if not pushes:
+            return
+        (keys, values), sources, sums = pushes[0], None, None
+        if len(pushes) > 1:
+            keys, values = map(np.concatenate, zip(*pushes, strict=True))
+            keys, sources, sums = summed(self.spec, keys, values)
+        if self._rule is None:
+            self._shard.step(keys, values, sources, sums, lr)
+        elif len(keys):
+            self._follow_rule(self._rule, keys, gather(values, sources, sums))
+
+    def _follow_rule(self, rule: Rule, keys: Keys, pushed: Rows) -> None:
+        rows, dim = self._shard.read_whole(keys, 1), self.spec.dim
+        values, state = rows[:, :dim].copy(), rows[:, dim:].copy()
+        rule.step(values, state, pushed)
+        require_finite(self.spec, keys, values, f"the result of {type(rule).__name__}.step")
+        rows[:, :dim], rows[:, dim:] = values, state
+        self._shard.write_whole(keys, rows)
+
+    def undo_of(self, writes: list[Write]) -> Iterator[Write]:
+        keys = np.sort(np.concatenate([write.keys for write in writes]))
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        values = np.empty((len(keys), self.spec.dim), self.spec.dtype)
+        stored = np.empty(len(keys), bool)
+        self._shard.pull(keys, values, None, None, stored)
+        for kind, chosen in (Kind.PUT, stored), (Kind.DELETE, ~stored):
+            if chosen.any():
+                yield Write(kind, keys[chosen], values[chosen].reshape(-1))
+
+    def _overlay(
+        self, undo: Write, keys: Keys, out: Rows, sources: Sources, fill: Rows | None
+    ) -> None:
+        places = np.minimum(undo.keys.searchsorted(keys), len(undo.keys) - 1)
+        hits = np.flatnonzero(undo.keys[places] == keys)
+        rows = hits if sources is None else sources[hits]
+        if undo.kind == Kind.DELETE and fill is not None:
+            out[rows] = fill
+        else:
+            out[rows] = undo.values.reshape(-1, self.spec.dim)[places[hits]]

@@ -1,0 +1,116 @@
+"""The shared RMA window of a node: each rank's bell, the clock board and the servers' arenas."""
+
+import mmap
+import resource
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from mpips._kernels import arena
+from mpips._kernels.signals import BELL_BYTES
+from mpips._units import format_bytes
+from mpips.errors import InputError
+
+LEAST_ARENA = 1 << 18
+# The rest is for the workers' data, the dense arrays and MPI's own buffers.
+MEMORY_SHARE = 0.6
+SHM_SHARE = 0.75
+
+
+def memory_limit() -> int:
+    """Return the bytes that this node, this process's cgroups and ``ulimit -v`` allow."""
+    fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
+    limits = [int(fields["MemAvailable"].split()[0]) * 1024, *_cgroup_limits()]
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space // 3)
+    return min(limits)
+
+
+def _cgroup_limits() -> Iterator[int]:
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        # Slurm sets the limit on the job, above the cgroup of the task.
+        for folder in Path(group), *Path(group).parents:
+            file = Path("/sys/fs/cgroup", controllers, folder.relative_to("/"), name)
+            if file.exists() and (text := file.read_text().strip()).isdigit():
+                yield int(text)
+
+
+def arena_size(requested: int | None, servers: int, ranks: int, host: str) -> int:
+    """Return the bytes for each of the ``servers`` among this node's ``ranks``."""
+    # A window with one rank is ordinary memory.
+    shared = shutil.disk_usage("/dev/shm").free if ranks > 1 else 1 << 62
+    size = requested or int(min(memory_limit() * MEMORY_SHARE, shared * SHM_SHARE) / servers)
+    needed = max(size, LEAST_ARENA) * servers
+    if needed * 1.05 > shared:
+        raise InputError(
+            f"the {servers} server(s) on {host} need {format_bytes(needed * 1.05)} of /dev/shm, "
+            f"which has {format_bytes(shared)} free; enlarge it (Docker: --shm-size), "
+            "or lower server_memory (--server-memory)"
+        )
+    return max(size, LEAST_ARENA)
+
+
+def _page_ceiling(size: int) -> int:
+    return -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+
+
+class NodeWindow:
+    """Collective over ``node``. Each rank adds its bell, ``extra`` zero bytes, and an arena."""
+
+    def __init__(self, node: MPI.Intracomm, extra: int, arena_bytes: int, owner: str) -> None:
+        control = _page_ceiling(BELL_BYTES + extra)
+        self._parts = node.allgather((control, arena_bytes, owner))
+        self._aliases: list[tuple[int, int]] = []
+        self._arenas: dict[int, arena.Arena] = {}
+        self._window = MPI.Win.Allocate_shared(mmap.PAGESIZE + control + arena_bytes, 1, comm=node)
+        # Loads and stores are only defined inside an epoch, between calls of Sync.
+        self._window.Lock_all(MPI.MODE_NOCHECK)
+        np.frombuffer(MPI.buffer.fromaddress(self.bell(node.rank), control), np.uint8).fill(0)
+        if arena_bytes:
+            self.arena(node.rank).format()
+        self._window.Sync()
+        node.Barrier()
+        self._window.Sync()
+
+    def bell(self, member: int) -> int:
+        """Return the address of the bell of the node's rank ``member``."""
+        return _page_ceiling(self._window.Shared_query(member)[0].address)
+
+    def extra(self, member: int) -> int:
+        """Return the address of the extra bytes of ``member``."""
+        return self.bell(member) + BELL_BYTES
+
+    def arena(self, member: int) -> arena.Arena:
+        """Return the arena of ``member``."""
+        if member not in self._arenas:
+            control, size, owner = self._parts[member]
+            address = self._with_huge_pages(self.bell(member) + control, size)
+            self._arenas[member] = arena.Arena(address, size, owner)
+        return self._arenas[member]
+
+    def _with_huge_pages(self, address: int, size: int) -> int:
+        # MPI maps its file anywhere, but a huge page needs address and file offset to line up.
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, access, offset = line.split()[:3]
+            begin, end = (int(bound, 16) for bound in span.split(b"-"))
+            if begin <= address < end and access.endswith(b"s"):
+                alias = arena.map_alias(address, size, int(offset, 16) + address - begin)
+                if alias:
+                    self._aliases.append((alias, size))
+                    return alias
+        return address
+
+    def free(self) -> None:
+        """Collective over the node."""
+        for alias, size in self._aliases:
+            arena.unmap_alias(alias, size)
+        self._window.Unlock_all()
+        self._window.Free()

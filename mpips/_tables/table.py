@@ -1,0 +1,184 @@
+"""A sparse table as users see it: shapes and checks, above an ``Access``."""
+
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpips._checks import whole
+from mpips._kernels.slicing import first_outside
+from mpips._store.steps import Rows
+from mpips._store.stored_table import require_finite, summed
+from mpips._tables.access import Access, ShardAccess
+from mpips._tables.clocks import Pending
+from mpips._tables.shared import Handle, Owner, Parameters, cast, checked_out, require_running
+from mpips.keys import KeyRange, Keys, as_keys
+
+MAX_BATCH_KEYS = 1 << 31
+
+
+class Table(Parameters):
+    """Rows of ``dim`` numbers under 64-bit keys, made by ``Worker.table``.
+
+    Keys may be unsorted, repeated and of any shape. Arrays passed in are never changed, and may
+    be reused as soon as a call returns.
+    """
+
+    def __init__(self, owner: Owner, shards: ShardAccess, access: Access) -> None:
+        super().__init__(owner, shards.spec)
+        self._spec, self._shards, self._access = shards.spec, shards, access
+
+    @property
+    def dim(self) -> int:
+        return self._spec.dim
+
+    def pull(
+        self, keys: ArrayLike, out: Rows | None = None, *, default: ArrayLike | None = None
+    ) -> Rows:
+        """Return the rows of ``keys``, in shape ``keys.shape + (dim,)``. Stores nothing.
+
+        A missing key gives ``default`` if that is set, else its initial value.
+        """
+        start, spec = perf_counter(), self._spec
+        flat, shape = self._keys(keys)
+        shape += (spec.dim,)
+        rows = np.empty(shape, spec.dtype) if out is None else checked_out(spec, out, shape)
+        fill = None if default is None else self._fill(default)
+        matrix = rows if len(shape) == 2 else rows.reshape(-1, spec.dim)
+        for part in self._access.pull(flat, matrix, fill):
+            part.wait()
+        self._stats.call_seconds += perf_counter() - start
+        return rows if out is None else _delivered(rows, out)
+
+    def pull_async(
+        self, keys: ArrayLike, out: Rows | None = None, *, default: ArrayLike | None = None
+    ) -> Handle[Rows]:
+        """Start a ``pull`` at the present clock; ``wait()`` on the handle gives the rows."""
+        start, spec = perf_counter(), self._spec
+        flat, shape = self._keys(keys)
+        shape += (spec.dim,)
+        rows = np.empty(shape, spec.dtype) if out is None else checked_out(spec, out, shape)
+        fill = None if default is None else self._fill(default)
+        parts = self._access.pull_later(flat, rows.reshape(-1, spec.dim), fill)
+        self._stats.call_seconds += perf_counter() - start
+        return Handle(self._owner, spec, parts, lambda: _delivered(rows, out))
+
+    def push(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Sum the rows of repeated keys; then take an optimizer step with each sum, or add it."""
+        start = perf_counter()
+        for part in self._push(keys, values):
+            part.wait()
+        self._stats.call_seconds += perf_counter() - start
+
+    def push_async(self, keys: ArrayLike, values: ArrayLike) -> Handle[None]:
+        """Start a ``push``. It takes effect whether or not the handle is waited for."""
+        start = perf_counter()
+        parts = self._push(keys, values)
+        self._stats.call_seconds += perf_counter() - start
+        return Handle(self._owner, self._spec, parts, lambda: None)
+
+    def put(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Overwrite rows, the last repeat winning. The optimizer continues from the new values."""
+        start = perf_counter()
+        flat, shape = self._keys(keys)
+        rows = self._rows(flat, shape, values, self._spec.dim, "the put")
+        self._finish(self._access.put(flat, rows), start)
+
+    def delete(self, keys: ArrayLike) -> None:
+        """Remove rows with their optimizer state; missing keys are ignored."""
+        start = perf_counter()
+        self._finish(self._access.delete(self._keys(keys)[0]), start)
+
+    def __len__(self) -> int:
+        return sum(self.shard_sizes())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def shard_sizes(self) -> list[int]:
+        """Return how many keys each server stores."""
+        start = perf_counter()
+        require_running(self._owner, self._spec)
+        counts = self._access.counts()
+        self._finish((), start)
+        return counts
+
+    def ranges(self) -> list[KeyRange]:
+        """Return each server's range: of mixed keys, unless the table has a ``key_range``."""
+        return list(self._shards.ranges)
+
+    def scan(self, part: tuple[int, int] | None = None) -> Iterator[tuple[Keys, Rows]]:
+        """Yield ``(keys, values)`` batches of the table, or of share ``(i, n)``, in no order."""
+        index, parts = part or (0, 1)
+        parts = whole(f"{self._spec}: the number of shares", parts, least=1)
+        index = whole(f"{self._spec}: the share", index, most=parts - 1)
+        return self._timed(self._access.scan(index, parts))
+
+    def _timed(self, batches: Iterator[tuple[Keys, Rows]]) -> Iterator[tuple[Keys, Rows]]:
+        while True:
+            start = perf_counter()
+            require_running(self._owner, self._spec)
+            batch = next(batches, None)
+            self._finish((), start)
+            if batch is None:
+                return
+            yield batch
+
+    def _push(self, keys: ArrayLike, values: ArrayLike) -> Sequence[Pending]:
+        flat, shape = self._keys(keys)
+        rows = self._rows(flat, shape, values, self._spec.push_dim, "the push")
+        distinct, sources, sums = summed(self._spec, flat, rows)
+        return self._access.push(distinct, rows, sources, sums)
+
+    def _finish(self, parts: Sequence[Pending], start: float) -> None:
+        for part in parts:
+            part.wait()
+        self._stats.call_seconds += perf_counter() - start
+
+    def _keys(self, keys: ArrayLike) -> tuple[Keys, tuple[int, ...]]:
+        spec = self._spec
+        if self._owner.ended:
+            require_running(self._owner, spec)
+        array = as_keys(keys)
+        flat = array if array.ndim == 1 else array.reshape(-1)
+        if len(flat) >= MAX_BATCH_KEYS:
+            raise ValueError(f"{spec}: a call takes under {MAX_BATCH_KEYS} keys; split the batch")
+        if (bounds := spec.key_range) is not None:
+            outside = first_outside(flat, bounds.begin, bounds.end - 1)
+            if outside >= 0:
+                raise ValueError(
+                    f"{spec}: key {flat[outside]} is outside its key range {bounds}; "
+                    "widen key_range (--key-start, --key-end), or leave it out"
+                )
+        return flat, array.shape
+
+    def _rows(
+        self, keys: Keys, shape: tuple[int, ...], values: ArrayLike, width: int, what: str
+    ) -> Rows:
+        rows = cast(self._spec, values)
+        if not (
+            rows.shape == (*shape, width)
+            or (width == 1 and rows.shape == shape)
+            or rows.size == 0 == len(keys)
+        ):
+            raise ValueError(
+                f"{self._spec}: {what} has shape {rows.shape}, but keys of shape {shape} "
+                f"need a row each: {(*shape, width)}"
+            )
+        rows = rows.reshape(len(keys), width)
+        require_finite(self._spec, keys, rows, what)
+        return rows
+
+    def _fill(self, default: ArrayLike) -> Rows:
+        row = cast(self._spec, default, "default")
+        if row.shape not in ((), (1,), (self.dim,)):
+            raise ValueError(f"{self._spec}: default must be a number or a row of {self.dim}")
+        return np.full(self.dim, row, self.dtype)
+
+
+def _delivered(rows: Rows, out: Rows | None) -> Rows:
+    if out is None or out is rows:
+        return rows
+    out[...] = rows
+    return out

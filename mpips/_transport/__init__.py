@@ -1,0 +1,1 @@
+"""How a worker reaches a shard: directly, by request, or one-sidedly."""

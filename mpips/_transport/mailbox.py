@@ -1,0 +1,267 @@
+"""A rank's messages: never blocking, of any size, and delivered in order from each sender."""
+
+import itertools
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from mpips import _waiting
+from mpips._kernels.signals import Bell
+from mpips._transport.limits import CHUNK_BYTES, chunks
+
+Bytes = NDArray[np.uint8]
+
+_ENVELOPE_TAG, _BULK_TAG = 1, 2
+# Topic, ticket, how many numbers and parts follow, and whether the parts are enclosed.
+_HEAD = struct.Struct("qqhhi")
+_ENCLOSED_BYTES = min(3584, CHUNK_BYTES)
+_ENVELOPE_BYTES = 4096
+_PADDING = bytes(7)
+# Ranks of one node ring each other's bells, so they can sleep early and long.
+_RUNG_AWAKE_SECONDS = 200e-6
+_RUNG_NAP = 20e-3
+_TRANSFER_NAP = 200e-6
+
+
+class Topic(IntEnum):
+    REPLY = 0
+    CALL = 1
+    TABLE = 2
+    ARRAY = 3
+    CLOCK = 4
+    VIEW = 5
+
+
+class Message(NamedTuple):
+    source: int
+    topic: int
+    ticket: int
+    numbers: Sequence[int]
+    parts: Sequence[Bytes]
+
+
+class Reply:
+    """The answer to a request. ``read`` turns the message into the value, once it arrives."""
+
+    __slots__ = ("_mailbox", "arrived", "into", "read", "value")
+
+    def __init__(
+        self, mailbox: "Mailbox", read: Callable[[Message], Any], into: Bytes | None
+    ) -> None:
+        self._mailbox, self.read, self.into = mailbox, read, into
+        self.arrived = False
+        self.value: Any = None
+
+    def done(self) -> bool:
+        return self.arrived
+
+    def wait(self) -> Any:
+        if not self.arrived:
+            self._mailbox.wait(self.done)
+        return self.value
+
+
+def as_bytes(array: NDArray[Any]) -> Bytes:
+    """Return a flat view of a C-ordered array."""
+    return array.reshape(-1).view(np.uint8)
+
+
+class Mailbox:
+    """Whichever thread waits or polls runs the handlers, one at a time.
+
+    ``bells`` has those of this node's ranks. ``on_failure`` gets what a handler raises.
+    """
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm,
+        bells: dict[int, Bell],
+        on_failure: Callable[[BaseException], None],
+    ) -> None:
+        self.rank, self.bells, self.bell = comm.rank, bells, bells[comm.rank]
+        self.handlers: dict[int, Callable[[Message], None]] = {Topic.REPLY: self._take_reply}
+        self.ticks: list[Callable[[], None]] = []
+        """Called at each poll, between messages."""
+        self.sent = [0] * comm.size
+        self.received = 0
+        self.lock = threading.RLock()
+        self._comm, self._on_failure = comm, on_failure
+        self._one_node = len(bells) == comm.size
+        self._letters = 0
+        self._waiting_threads: list[int] = []
+        self._tickets = itertools.count(1)
+        self._replies: dict[int, Reply] = {}
+        self._ready: deque[Message] = deque()
+        self._arriving: dict[int, deque[tuple[Message, list[MPI.Request]]]] = {}
+        self._sends: list[MPI.Request] = []
+        self._status = MPI.Status()
+        self._envelope = bytearray(_ENVELOPE_BYTES)
+        self._listening = self._listen()
+
+    def _listen(self) -> MPI.Request:
+        return self._comm.Irecv(self._envelope, MPI.ANY_SOURCE, _ENVELOPE_TAG)
+
+    def send(
+        self,
+        rank: int,
+        topic: int,
+        numbers: Sequence[int] = (),
+        parts: Sequence[Bytes] = (),
+        ticket: int = 0,
+    ) -> int:
+        """Send a message and return its size. Its parts must stay unchanged until it arrives."""
+        if rank == self.rank:
+            self._ready.append(Message(rank, topic, ticket, numbers, parts))
+            self.bell.ring()
+            return 0
+        sizes = [len(part) for part in parts]
+        enclosed = sum(sizes) <= _ENCLOSED_BYTES
+        pieces: list[Any] = [
+            _HEAD.pack(topic, ticket, len(numbers), len(sizes), enclosed),
+            struct.pack(f"{len(numbers) + len(sizes)}q", *numbers, *sizes),
+        ]
+        if enclosed:
+            for part in parts:
+                pieces += part, _PADDING[: -len(part) % 8]
+        envelope = b"".join(pieces)
+        with self.lock:
+            self._sends.append(self._comm.Isend(envelope, rank, _ENVELOPE_TAG))
+            for part in () if enclosed else parts:
+                self._sends += [self._comm.Isend(c, rank, _BULK_TAG) for _, c in chunks(part)]
+            self.sent[rank] += 1
+        if bell := self.bells.get(rank):
+            bell.ring(1)
+        return len(envelope) + (0 if enclosed else sum(sizes))
+
+    def expect(
+        self, read: Callable[[Message], Any], into: Bytes | None = None
+    ) -> tuple[int, Reply]:
+        """Return a ticket to send with a request, and its reply.
+
+        A large first part of the reply is received straight ``into`` that buffer.
+        """
+        ticket = next(self._tickets)
+        self._replies[ticket] = reply = Reply(self, read, into)
+        return ticket, reply
+
+    def answer(
+        self, request: Message, numbers: Sequence[int] = (), parts: Sequence[Bytes] = ()
+    ) -> None:
+        self.send(request.source, Topic.REPLY, numbers, parts, request.ticket)
+
+    def _take_reply(self, message: Message) -> None:
+        reply = self._replies.pop(message.ticket)
+        reply.value = reply.read(message)
+        reply.arrived = True
+
+    def _open_envelope(self) -> None:
+        source = self._status.source
+        topic, ticket, count, part_count, enclosed = _HEAD.unpack_from(self._envelope)
+        numbers = struct.unpack_from(f"{count + part_count}q", self._envelope, _HEAD.size)
+        at = _HEAD.size + 8 * len(numbers)
+        into = self._replies[ticket].into if topic == Topic.REPLY else None
+        parts, receives = [], []
+        for size in numbers[count:]:
+            if enclosed:
+                parts.append(np.frombuffer(self._envelope[at : at + size], np.uint8))
+                at += size + -size % 8
+                continue
+            parts.append(np.empty(size, np.uint8) if into is None or parts else into)
+            receives += [self._comm.Irecv(c, source, _BULK_TAG) for _, c in chunks(parts[-1])]
+        self._listening = self._listen()
+        self.received += 1
+        self._letters += source in self.bells
+        message = Message(source, topic, ticket, numbers[:count], parts)
+        if receives or source in self._arriving:
+            self._arriving.setdefault(source, deque()).append((message, receives))
+        else:
+            self._ready.append(message)
+
+    def _exchange(self) -> None:
+        if self._sends and MPI.Request.Testsome(self._sends):
+            self._sends = list(filter(None, self._sends))
+        while self._listening.Test(self._status):
+            self._open_envelope()
+        for source, queue in list(self._arriving.items()):
+            while queue and MPI.Request.Testall(queue[0][1]):
+                self._ready.append(queue.popleft()[0])
+            if not queue:
+                del self._arriving[source]
+
+    def _in_transfer(self) -> bool:
+        return bool(self._sends or self._arriving) or self.bell.letters != self._letters
+
+    def poll(self) -> bool:
+        """Make progress and run handlers; return whether any message was handled."""
+        with self.lock:
+            try:
+                if not self._one_node or self._in_transfer():
+                    self._exchange()
+                handled = bool(self._ready)
+                while self._ready:
+                    message = self._ready.popleft()
+                    self.handlers[message.topic](message)
+                for tick in self.ticks:
+                    tick()
+            except (Exception, SystemExit) as error:
+                self._on_failure(error)
+                raise
+        if handled and set(self._waiting_threads) - {threading.get_ident()}:
+            self.bell.ring()
+        return handled
+
+    def wait(self, ready: Callable[[], object], *, rung: bool = True) -> None:
+        """Poll until ``ready()``. Without ``rung``, it depends on MPI calls that ring no bell."""
+        self._waiting_threads.append(threading.get_ident())
+        try:
+            eager = self._one_node and rung
+            self._poll_until(ready, _RUNG_AWAKE_SECONDS if eager else _waiting.YIELD_SECONDS, rung)
+        finally:
+            self._waiting_threads.remove(threading.get_ident())
+
+    def serve(self, stop: Callable[[], object]) -> None:
+        """Poll until ``stop()`` without spinning, for a thread that shares its core."""
+        self._poll_until(stop, 0, True)
+
+    def _poll_until(self, ready: Callable[[], object], awake_seconds: float, rung: bool) -> None:
+        bell, rings, finished = self.bell, 0, False
+
+        def stirred() -> object:
+            nonlocal rings, finished
+            before, rings = rings, bell.rings
+            handled = self.poll()
+            finished = bool(ready())
+            return finished or handled or rings != before
+
+        def nap(waited: float) -> None:
+            seconds = min(waited * _waiting.NAP_SHARE, _waiting.LONGEST_NAP)
+            if self._in_transfer():
+                seconds = min(seconds, _TRANSFER_NAP)
+            elif self._one_node and rung:
+                seconds = _RUNG_NAP
+            bell.sleep(rings, seconds)
+
+        # Each event starts the back-off afresh, since more tend to follow.
+        while not finished:
+            _waiting.wait_until(stirred, nap, awake_seconds)
+
+    def finish(self, request: MPI.Request) -> None:
+        """Wait for a non-blocking MPI call."""
+        self.wait(request.Test, rung=False)
+
+    def close(self) -> None:
+        """Collective. Drops what is still on its way, which a later communicator might match."""
+        self.ticks.clear()
+        self.handlers = dict.fromkeys(Topic, lambda message: None)
+        sent, due = np.array(self.sent, np.int64), np.zeros(1, np.int64)
+        self.finish(self._comm.Ireduce_scatter_block(sent, due))
+        self.wait(lambda: self.received == due[0] and not self._sends and not self._arriving)
+        self._listening.Cancel()
+        self._listening.Wait()

@@ -1,0 +1,186 @@
+"""The store's kernels against plain NumPy and a dict."""
+
+import mmap
+
+import numpy as np
+import pytest
+
+from mpips import initializers, optim
+from mpips._kernels import aggregate, shard, slicing
+from mpips._kernels.arena import Arena
+from mpips._store.spec import TableSpec
+from mpips.errors import ServerMemoryError
+from mpips.keys import ALL_KEYS, KeyRange
+
+
+class Store:
+    def __init__(self, size=1 << 28):
+        self.memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+        self.arena = Arena(self.memory.ctypes.data, size, "server 0")
+        self.arena.format()
+
+    def shard(self, sketch_bytes=0, dtype="float32", **settings):
+        layout = TableSpec(name="t", dtype=dtype, **settings).layout()
+        offset = shard.create(self.arena, layout, "table 't'", 0x9E3779B97F4A7C15, sketch_bytes)
+        return shard.Shard(self.arena, offset, layout, "table 't'")
+
+
+@pytest.fixture
+def store():
+    return Store()
+
+
+def scanned(rows, most=1000, begin=0, end=shard.SCAN_END):
+    found = {}
+    while begin < end:
+        begin, keys, values = rows.scan(begin, end, most, False)
+        assert found.keys().isdisjoint(keys.tolist())
+        found.update(zip(keys.tolist(), values.tolist(), strict=True))
+    return found
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("dim", [1, 3, 17])
+def test_random_writes_and_deletes_match_a_dict(store, dtype, dim):
+    rng = np.random.default_rng(dim)
+    rows, model = store.shard(dim=dim, dtype=dtype), {}
+    universe = np.append(rng.integers(0, 2**64, 20_000, np.uint64), np.uint64([0, 1, 2**64 - 1]))
+    for action in ["add", "put", "add", "delete", "add", *["delete"] * 5, "put"]:
+        keys = rng.choice(universe, 20_000)
+        values = rng.integers(-9, 9, (len(keys), dim)).astype(dtype)
+        if action == "add":
+            distinct, sources, sums = aggregate.sum_by_key(keys, values)
+            rows.step(distinct, values, sources, sums, 1)
+        elif action == "put":
+            rows.put(keys, values, None, 1)
+        else:
+            rows.delete(keys)
+        for key, row in zip(keys.tolist(), values, strict=True):
+            if action == "delete":
+                model.pop(key, None)
+            else:
+                model[key] = row + (model.get(key, 0) if action == "add" else 0)
+        assert len(rows) == len(model)
+    assert scanned(rows) == {key: row.tolist() for key, row in model.items()}
+    out, stored = np.empty((len(universe), dim), dtype), np.empty(len(universe), bool)
+    rows.pull(universe, out, None, np.full(dim, 77, dtype), stored)
+    assert stored.tolist() == [key in model for key in universe.tolist()]
+    assert np.array_equal(out, [model.get(key, [77] * dim) for key in universe.tolist()])
+
+
+def test_a_scan_meets_each_row_once_while_the_shard_grows(store):
+    rows = store.shard()
+    old = np.arange(5000, dtype=np.uint64)
+    rows.put(old, np.ones((5000, 1), "f"), None, 1)
+    cursor, met, new = 0, [], old
+    while cursor < shard.SCAN_END:
+        cursor, keys, _ = rows.scan(cursor, shard.SCAN_END, 2000, False)
+        met.append(keys)
+        new = new + np.uint64(5000)
+        rows.put(new[:1000], np.ones((1000, 1), "f"), None, 1)
+    met = np.concatenate(met)
+    assert np.array_equal(np.sort(met[met < 5000]), old)
+
+
+@pytest.mark.parametrize("dim", [1, 64])
+def test_another_table_reuses_what_delete_frees(store, dim):
+    keys, values = np.arange(200_000, dtype=np.uint64), np.ones((200_000, dim), "f")
+    first, second = store.shard(dim=dim), store.shard(dim=dim)
+    first.put(keys, values, None, 1)
+    committed = store.arena.committed
+    first.delete(keys)
+    second.put(keys, values, None, 1)
+    assert store.arena.committed <= committed + 2**21
+
+
+@pytest.mark.parametrize("dim", [1, 64])
+def test_a_full_arena_is_an_error_and_keeps_its_rows(dim):
+    store = Store(1 << 20)
+    rows = store.shard(dim=dim)
+    keys, values = np.arange(200_000, dtype=np.uint64), np.ones((200_000, dim), "f")
+    rows.put(keys[:100], values[:100], None, 1)
+    with pytest.raises(ServerMemoryError, match=r"table 't'.*server_memory"):
+        rows.put(keys, values, None, 1)
+    assert all(scanned(rows)[key] == [1] * dim for key in (0, 99))
+
+
+def test_integer_overflow_names_the_key(store):
+    rows, keys, values = store.shard(dtype="int32"), np.uint64([7]), np.int32([[2**30]])
+    rows.step(keys, values, None, None, 1)
+    with pytest.raises(OverflowError, match="key 7"):
+        rows.step(keys, values, None, None, 1)
+    assert scanned(rows) == {7: [2**30]}
+    with pytest.raises(OverflowError):
+        aggregate.sum_by_key(np.uint64([7, 7]), np.int32([[2**30], [2**30]]))
+
+
+def test_the_sketch_never_admits_late(store):
+    rows, keys = store.shard(sketch_bytes=1 << 20), np.arange(10_000, dtype=np.uint64)
+    early = [rows.admit(keys, 3).mean() for _ in range(2)]
+    assert max(early) < 0.01
+    assert rows.admit(keys, 3).all()
+
+
+def test_ftrl_continues_from_a_put(store):
+    rows = store.shard(dtype="float64", optimizer=optim.FTRL(0.5, l1=2, l2=3))
+    keys, values = np.uint64([1, 2, 3]), np.array([[1.5], [-0.25], [0]])
+    rows.put(keys, values, None, 0.5)
+    rows.step(keys, np.zeros((3, 1)), None, None, 0.5)
+    assert scanned(rows) == {1: [1.5], 2: [-0.25], 3: [0]}
+
+
+def test_initial_values_have_their_distribution():
+    keys = np.arange(50_000, dtype=np.uint64)
+
+    def draw(init, name="t"):
+        return TableSpec(name=name, dtype="float64", dim=3, init=init).initial_rows(keys)
+
+    normal, uniform = draw(initializers.Normal(2)), draw(initializers.Uniform(1, 3))
+    assert np.allclose(np.cov(normal.T), 4 * np.eye(3), atol=0.1)
+    assert abs((np.abs(normal) < 2).mean() - 0.6827) < 0.01
+    assert np.allclose(np.quantile(uniform, [0, 0.25, 1]), [1, 1.5, 3], atol=0.02)
+    assert not np.array_equal(normal, draw(initializers.Normal(2), "other"))
+
+
+@pytest.mark.parametrize("servers", [1, 2, 3, 7, 100])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_cutting_matches_the_ranges(servers, mixed):
+    ranges = [KeyRange(0, 0), *(ALL_KEYS.even_divide(servers, i) for i in range(servers))]
+    edges = [(r.begin + step) % 2**64 for r in ranges for step in (-1, 0, 1)]
+    keys = np.append(np.random.default_rng(0).integers(0, 2**64, 999, np.uint64), np.uint64(edges))
+    positions = (slicing.mix(keys) if mixed else keys).tolist()
+    owners = np.array([next(s for s, r in enumerate(ranges) if p in r) for p in positions])
+    router = slicing.Router(ranges, mixed)
+    assert np.array_equal(router.owners(keys), owners)
+    pieces = router.cut(keys, np.arange(len(keys), dtype=np.uint32))
+    assert [server for server, _, _ in pieces] == np.unique(owners).tolist()
+    for server, own_keys, sources in pieces:
+        assert np.array_equal(sources, np.flatnonzero(owners == server))
+        assert np.array_equal(own_keys, keys[sources])
+
+
+def test_the_mixer_is_splitmix64():
+    assert slicing.mix(np.uint64([0x9E3779B97F4A7C15]))[0] == 0xE220A8397B1DCDAF
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 1000, 100_000])
+@pytest.mark.parametrize("dim", [1, 5])
+def test_summing_matches_add_at_bit_for_bit(n, dim):
+    rng = np.random.default_rng(n)
+    keys, values = rng.zipf(1.3, n).astype(np.uint64), rng.random((n, dim), np.float32)
+    distinct, sources, sums = aggregate.sum_by_key(keys, values)
+    ordered, groups = np.unique(keys, return_inverse=True)
+    expected = np.zeros((len(ordered), dim), np.float32)
+    np.add.at(expected, groups, values)
+    summed = np.empty_like(expected)
+    places = ordered.searchsorted(distinct).astype(np.uint32)
+    aggregate.scatter(aggregate.gather(values, sources, sums), places, summed)
+    assert np.array_equal(summed, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_any_nan_or_infinity_is_found(dtype):
+    values = np.full(101, np.finfo(dtype).max, dtype)
+    assert aggregate.all_finite(values) and aggregate.all_finite(-values)
+    for at, bad in (0, np.nan), (50, np.inf), (100, -np.inf):
+        assert not aggregate.all_finite(np.where(np.arange(101) == at, bad, values))
