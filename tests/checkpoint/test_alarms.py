@@ -1,0 +1,103 @@
+import math
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from launcher import run_python
+
+from mpips._runtime.alarms import SaveSchedule, StopSignals, slurm_seconds_left
+
+
+@pytest.fixture(autouse=True)
+def outside_slurm(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    monkeypatch.delenv("SLURM_JOB_END_TIME", raising=False)
+
+
+def test_signals_are_noted_and_the_old_handlers_return():
+    old = {n: signal.signal(n, lambda *_: None) for n in (signal.SIGUSR1, signal.SIGTERM)}
+    mine = signal.getsignal(signal.SIGTERM)
+    try:
+        with StopSignals() as signals:
+            assert signals.received is None
+            signal.raise_signal(signal.SIGUSR1)
+            assert (signals.received, signals.terminating) == ("SIGUSR1", False)
+            signal.raise_signal(signal.SIGTERM)
+            assert (signals.received, signals.terminating) == ("SIGUSR1", True)
+        assert signal.getsignal(signal.SIGTERM) is mine
+    finally:
+        for number, handler in old.items():
+            signal.signal(number, handler)
+
+
+def test_a_repeated_warning_does_not_kill_a_job_that_is_leaving():
+    program = """
+import signal, sys
+from mpips._runtime.alarms import StopSignals
+with StopSignals():
+    signal.raise_signal(signal.SIGUSR1)
+signal.raise_signal(signal.SIGUSR1)
+sys.exit(75)
+"""
+    assert run_python("-c", program, status=None).returncode == 75
+
+
+def test_off_the_main_thread_handlers_are_left_alone():
+    def handler_inside():
+        with StopSignals():
+            return signal.getsignal(signal.SIGUSR1)
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(handler_inside).result() == signal.getsignal(signal.SIGUSR1)
+
+
+def test_the_period_counts_from_the_end_of_a_save_and_the_limit_wins():
+    now = 0
+    schedule = SaveSchedule("10s", "1m", 15, now=lambda: now)
+    now = 9
+    assert schedule.due() is None
+    now = 30
+    assert schedule.due() == "periodic"
+    schedule.saved(20)
+    now = 39
+    assert schedule.due() is None
+    now = 45
+    assert schedule.due() == "time limit"
+
+
+def test_the_default_margin_follows_the_save_time_but_leaves_time_to_work():
+    schedule = SaveSchedule(time_limit="10h", save_seconds=100)
+    assert schedule.margin == 420
+    schedule.saved(200)
+    assert schedule.margin == 720
+    assert SaveSchedule(time_limit=10, save_seconds=100).margin == 5
+    assert SaveSchedule().due() is None
+
+
+@pytest.mark.parametrize(
+    ("left", "seconds"),
+    [
+        ("0:07", 7),
+        ("59:00", 3540),
+        ("2:00:01", 7201),
+        ("1-00:00:00", 86400),
+        ("UNLIMITED", math.inf),
+    ],
+)
+def test_the_end_of_a_slurm_job_comes_from_squeue(left, seconds, tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\necho '7   {left}'; echo '8   0:01'")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert slurm_seconds_left() == seconds
+
+
+def test_without_squeue_the_environment_decides_or_there_is_a_warning(monkeypatch, caplog):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert slurm_seconds_left() == math.inf
+    assert "set a time limit" in caplog.text
+    monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time()) + 1000))
+    assert 900 < slurm_seconds_left() <= 1000

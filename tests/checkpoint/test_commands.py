@@ -1,0 +1,80 @@
+import dataclasses
+import json
+
+import h5py
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from launcher import run_mpips
+from saved_models import DENSE, KEYS, TABLE, flip_values, rows_of, save_once
+
+from mpips._cli import cli
+from mpips.errors import InputError
+
+
+def command(*arguments):
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_inspect_describes_the_newest_and_lists_the_rest(tmp_path):
+    save_once(tmp_path, clock=1, tag="best")
+    save_once(tmp_path, clock=2)
+    summary = json.loads(command("inspect", tmp_path, "--json", "--verify"))
+    assert (summary["clock"], summary["servers"], summary["workers"]) == (2, 3, 2)
+    assert summary["tables"]["weights"]["keys"] == len(KEYS)
+    listed = [
+        (entry["clock"], entry["tags"], entry["verified"]) for entry in summary["checkpoints"]
+    ]
+    assert listed == [(2, [], True), (1, ["best"], True)]
+    assert "table weights: 52 keys, dim 2, float32, Adagrad(lr=0.1" in command("inspect", tmp_path)
+
+
+def test_verify_finds_damage_in_an_older_checkpoint(tmp_path):
+    flip_values(save_once(tmp_path, clock=1), shard=2)
+    save_once(tmp_path, clock=2)
+    done = run_mpips("inspect", tmp_path, "--verify", status=2)
+    assert "step-00000001  DAMAGED" in done.stdout
+    assert "shard-00002.h5 is damaged" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(("name", "opener"), [("a.h5", h5py.File), ("a.NPZ", np.load)])
+@pytest.mark.parametrize("keys", [KEYS, KEYS[:0]], ids=len)
+def test_a_binary_export_stands_alone(name, opener, keys, tmp_path):
+    save_once(tmp_path / "run", keys=keys)
+    command("export", tmp_path / "run", tmp_path / name)
+    (tmp_path / "run").rename(tmp_path / "gone")
+    with opener(tmp_path / name) as file:
+        exported = file["tables/weights/keys"][:]
+        assert sorted(exported) == list(keys)
+        np.testing.assert_equal(file["tables/weights/values"][:], rows_of(TABLE, exported)[0])
+        np.testing.assert_equal(file["arrays/layer/values"][:], DENSE.reshape(3, 5))
+        assert "tables/weights/state" not in file
+
+
+def test_a_text_export_has_exact_keys_and_harmless_names(tmp_path):
+    save_once(tmp_path, tables=[TABLE, dataclasses.replace(TABLE, name='="a"')])
+    command("export", tmp_path, tmp_path / "a.tsv", "--table", '="a"', "--table", "layer")
+    header, *rows = (line.split("\t") for line in (tmp_path / "a.tsv").read_text().splitlines())
+    assert header == ["table", "key", "value0", "value1"]
+    expected = {
+        **{("%3D%22a%22", k): list(v) for k, v in zip(KEYS, rows_of(TABLE, KEYS)[0], strict=True)},
+        **{("layer", index): [value] for index, value in enumerate(DENSE)},
+    }
+    assert {(name, int(key)): list(map(float, rest)) for name, key, *rest in rows} == expected
+
+
+def test_a_failed_export_changes_nothing(tmp_path):
+    step = save_once(tmp_path / "run")
+    flip_values(step, shard=2)
+    (tmp_path / "a.npz").write_text("old")
+    for arguments, cause in [
+        ([tmp_path / "a.npz"], "damaged"),
+        ([tmp_path / "a.npz", "--table", "typo"], "it has weights, layer"),
+        ([tmp_path / "a.xls"], r"end it in \.h5"),
+        ([tmp_path / "nowhere" / "a.tsv"], "cannot write"),
+        ([step / "checkpoint.h5"], "part of a checkpoint"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            command("export", tmp_path / "run", *arguments)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npz", "run"]
+    assert (tmp_path / "a.npz").read_text() == "old"
