@@ -93,13 +93,14 @@ class ShardAccess:
         return pieces
 
     def pull(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
-        return self._pull(keys, out, fill, self.gate.read())
+        return self.fetch(keys, out, fill, self.gate.read())
 
     def pull_later(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
         own_keys = keys if self.gate.slack is None else keys.copy()
-        return self.gate.read_later(lambda stamp: self._pull(own_keys, out, fill, stamp))
+        return self.gate.read_later(lambda stamp: self.fetch(own_keys, out, fill, stamp))
 
-    def _pull(self, keys: Keys, out: Rows, fill: Rows | None, stamp: Stamp) -> list[Reply]:
+    def fetch(self, keys: Keys, out: Rows, fill: Rows | None, stamp: Stamp) -> list[Reply]:
+        """Read at a ``stamp`` that the gate has already granted."""
         replies = []
         for server, own_keys, sources in self._cut(keys, None):
             if reply := self.paths[server].pull(own_keys, out, sources, fill, stamp):
