@@ -24,7 +24,7 @@ cdef class SparseRows:
     cdef readonly object keys
     cdef const int64_t[::1] offsets
     cdef const float[::1] values
-    cdef int32_t[::1] columns
+    cdef readonly int32_t[::1] columns
     cdef Py_ssize_t rows, width
 
     def __init__(

@@ -23,6 +23,7 @@ log = logging.getLogger("mpips")
 COMMANDS = {
     "linear": "mpips._cli.train_linear:linear",
     "fm": "mpips._cli.train_linear:fm",
+    "mf": "mpips._cli.train_mf:mf",
 }
 
 

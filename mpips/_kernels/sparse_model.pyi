@@ -1,7 +1,11 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 class SparseRows:
+    @property
+    def columns(self) -> Any: ...
     @property
     def keys(self) -> NDArray[np.uint64]: ...
     def __init__(

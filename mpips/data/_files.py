@@ -77,6 +77,9 @@ def _examine(path: str) -> File:
             start = file.read(6)
     kinds = {**_COMPRESSIONS, PARQUET_MAGIC: "parquet"}
     kind = next((kind for magic, kind in kinds.items() if start.startswith(magic)), "plain")
+    suffix = path.rpartition(".")[2]
+    if suffix in _COMPRESSIONS.values() and 0 < len(start) < 6:
+        kind = suffix  # cut inside its first bytes
     return File(path, status.st_size, kind)
 
 

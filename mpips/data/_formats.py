@@ -3,17 +3,23 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from mpips._kernels import parsers
 from mpips.data._batch import Batch, Rows
-from mpips.data._text import Block
+from mpips.data._ratings import RatingParser
+from mpips.data._table_shape import ShapeError, find_shape
+from mpips.data._text import SKIP_ADVICE, Block, quote
 from mpips.errors import InputError
 
 # Takes a block and whether to skip bad lines; gives the rows and the count of lines skipped.
 Parser: TypeAlias = Callable[[Block, bool], tuple[Rows, int]]
 
-SKIP_ADVICE = "mend the line, or skip such lines with --skip-bad-lines (skip_bad_lines=True)"
+# Rating tables whose ratings are not read, and need not be there: the input of a prediction.
+UNRATED = "_unrated"
+
 _CRITEO_NAMES = [*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27))]
 _PROBLEMS = {
     "label": "the label {field} is not one finite number",
@@ -24,17 +30,15 @@ _PROBLEMS = {
 }
 
 
-def quote(field: bytes) -> str:
-    """Return a file's text in a form that is safe and short enough for a message."""
-    return repr(field[:40].decode(errors="replace") + "..." * (len(field) > 40))
-
-
 def _checked(block: Block, parsed: "parsers._Parsed", separator: bytes) -> tuple[Batch, int]:
     arrays, skipped, fault, at = parsed
     if fault:
         rest = block.text[at : block.text.index(b"\n", at)]
         field = quote(rest.split(separator or None, 1)[0] if rest.strip() else rest)
-        problem = _PROBLEMS[fault].format(field=field, width=rest.count(separator) + 1)
+        width = block.text.count(separator, block.text.rfind(b"\n", 0, at) + 1, at + len(rest)) + 1
+        if fault == "count" and width != 40:
+            fault = "width"
+        problem = _PROBLEMS[fault].format(field=field, width=width)
         raise block.error(block.text.count(b"\n", 0, at), f"{problem}; {SKIP_ADVICE}")
     return Batch(*arrays), skipped
 
@@ -60,6 +64,11 @@ def _criteo(head: Block) -> tuple[Parser, int]:
     return parse, 0
 
 
+def _ratings(head: Block, rated: bool = True) -> tuple[Parser, int]:
+    parser = RatingParser(head, rated)
+    return parser, parser.shape.lines_above
+
+
 def _lines(head: Block) -> tuple[Parser, int]:
     def parse(block: Block, skip: bool) -> tuple[Rows, int]:
         try:
@@ -81,13 +90,16 @@ def _lines(head: Block) -> tuple[Parser, int]:
 FORMATS: dict[str, Callable[[Block], tuple[Parser, int]]] = {
     "libsvm": _libsvm,
     "criteo": _criteo,
+    "ratings": _ratings,
     "lines": _lines,
+    UNRATED: partial(_ratings, rated=False),
 }
+_CHOICES = ", ".join(name for name in FORMATS if name != UNRATED)
 
 
 def check_format(format: str | None) -> None:
     if format is not None and format not in FORMATS:
-        raise InputError(f"the format {format!r} is unknown; choose from {', '.join(FORMATS)}")
+        raise InputError(f"the format {format!r} is unknown; choose from {_CHOICES}")
 
 
 def detect_format(head: Block) -> str:
@@ -102,8 +114,13 @@ def detect_format(head: Block) -> str:
         return "criteo"
     if all(re.fullmatch(rb"[-+.\deE]*", line.strip()) for line in lines):
         return "libsvm"  # labels with no features
+    with suppress(ShapeError):
+        shape = find_shape(head.text, rated=True)
+        # A wide table with no names is more likely one of features.
+        if shape.named or (shape.numbered and shape.width <= 4):
+            return "ratings"
     first = next(line for line in lines if line.strip())
     raise InputError(
         f"cannot tell the format of {head.file.path}, which starts with {quote(first)}; "
-        f"name it with --format (format=), one of {', '.join(FORMATS)}"
+        f"name it with --format (format=), one of {_CHOICES}"
     )

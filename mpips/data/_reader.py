@@ -7,7 +7,7 @@ from typing import Any
 from mpips.data._batch import Rows, join_rows
 from mpips.data._files import File, Paths, find_files
 from mpips.data._source import Source
-from mpips.data._text import END, text_size
+from mpips.data._text import END
 from mpips.errors import InputError
 
 
@@ -34,7 +34,7 @@ def read(
     if count > 1:
         refuse_pipes(files)
     source.settle_format(files)
-    return Reader(source, _share(files, index, count), batch_size)
+    return Reader(source, _share(source, files, index, count), batch_size)
 
 
 def check_batch_size(batch_size: int) -> None:
@@ -82,7 +82,9 @@ class Reader(Iterator[Any]):
             yield join_rows(parts)
 
 
-def _share(files: list[File], index: int, count: int) -> Iterator[tuple[File, int, int]]:
+def _share(
+    source: Source, files: list[File], index: int, count: int
+) -> Iterator[tuple[File, int, int]]:
     """Yield the ranges of text that make up one of ``count`` equal shares of the stored bytes."""
     total = sum(file.size for file in files)
     begin, end = total * index // count, total * (index + 1) // count
@@ -90,6 +92,6 @@ def _share(files: list[File], index: int, count: int) -> Iterator[tuple[File, in
         if begin <= 0 and end >= file.size:
             yield file, 0, END
         elif begin < file.size and end > 0:
-            size = text_size(file)
+            size = source.size(file)
             yield file, max(begin, 0) * size // file.size, min(end, file.size) * size // file.size
         begin, end = begin - file.size, end - file.size

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from mpips.data._batch import Rows
 from mpips.data._files import File
-from mpips.data._formats import FORMATS, Parser, check_format, detect_format
-from mpips.data._text import BLOCK_BYTES, END, Block, read_blocks
+from mpips.data._formats import FORMATS, UNRATED, Parser, check_format, detect_format
+from mpips.data._parquet import parquet_blocks, parquet_size
+from mpips.data._text import BLOCK_BYTES, END, Block, read_blocks, text_size
+from mpips.errors import InputError
 
 
 class Source:
@@ -24,11 +26,15 @@ class Source:
             if self.format is None and file.kind != "pipe":
                 next(self.blocks(file), None)
 
+    def size(self, file: File) -> int:
+        """Return where the ranges of ``file`` end."""
+        return parquet_size(file) if file.kind == "parquet" else text_size(file)
+
     def blocks(self, file: File, begin: int = 0, end: int = END) -> Iterator[Block]:
         """Yield the data lines that start in a range of ``file``, leaving out any header."""
         if file not in self._parsers and (begin or end < BLOCK_BYTES):
             next(self.blocks(file), None)
-        for block in read_blocks(file, begin, end):
+        for block in self._raw_blocks(file, begin, end):
             if file not in self._parsers:
                 if self.format is None and block.text.isspace():
                     continue
@@ -46,3 +52,11 @@ class Source:
     def parse(self, block: Block) -> tuple[Rows, int]:
         """Return the rows of ``block``, and the count of bad lines skipped."""
         return self._parsers[block.file][0](block, self._skip_bad_lines)
+
+    def _raw_blocks(self, file: File, begin: int, end: int) -> Iterator[Block]:
+        if file.kind != "parquet":
+            return read_blocks(file, begin, end)
+        self.format = self.format or "ratings"
+        if self.format not in ("ratings", UNRATED):
+            raise InputError(f"{file.path} is a Parquet table, not {self.format} text")
+        return parquet_blocks(file, begin, end, rated=self.format == "ratings")

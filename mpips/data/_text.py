@@ -20,6 +20,7 @@ MAX_LINE_BYTES = 64 << 20
 # Small enough to be parsed inside the processor's cache. Checkpoints depend on it.
 BLOCK_BYTES = 256 << 10
 END = sys.maxsize
+SKIP_ADVICE = "mend the line, or skip such lines with --skip-bad-lines (skip_bad_lines=True)"
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _FOREIGN_STARTS = {
@@ -53,7 +54,13 @@ class Block:
     def error(self, line: int, problem: str) -> InputError:
         """Return the error for a ``problem`` in the line of ``text`` with index ``line``."""
         number = self.lines_above() + 1 + (line if self.kept is None else int(self.kept[line]))
-        return InputError(f"{self.file.path}, line {number}: {problem}")
+        unit = "row" if self.file.kind == "parquet" else "line"
+        return InputError(f"{self.file.path}, {unit} {number}: {problem}")
+
+
+def quote(field: bytes) -> str:
+    """Return a file's text in a form that is safe and short enough for a message."""
+    return repr(field[:40].decode(errors="replace") + "..." * (len(field) > 40))
 
 
 def read_blocks(file: File, begin: int = 0, end: int = END) -> Iterator[Block]:

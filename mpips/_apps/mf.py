@@ -1,0 +1,258 @@
+"""Biased matrix factorization: rating = mean + two biases + the dot product of two factor rows.
+
+A worker pulls the rows of a batch, runs plain SGD on its copy, and pushes the change. Batches can
+thus be large, and a row that recurs in one travels once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpips
+from mpips._apps.application import Application, Metrics, SavedModel
+from mpips._apps.rating_scale import RatingScale
+from mpips._kernels.factorization import Side, descend
+from mpips._kernels.sparse_model import SparseRows
+from mpips.data._formats import UNRATED
+from mpips.errors import InputError
+from mpips.initializers import Normal
+from mpips.optim import SGD
+
+if TYPE_CHECKING:
+    from mpips._apps.job import Job, Source
+    from mpips.data import Batch
+
+# The defaults, for ratings with a standard deviation of 1.
+_INITIAL_SIZE = 0.05
+_BIAS_LR, _FACTOR_LR = 0.04, 0.08
+_LR_DECAY = 0.12  # an epoch
+_LARGEST_ERROR = 4  # keeps an outlier from throwing factors out of SGD's stable range
+_FACTOR_L2 = 0.12  # for each rating
+_BIAS_PRIOR, _FACTOR_PRIOR = 3, 2  # for each row, so rows with few ratings stay near 0
+
+_STEPS_PER_EPOCH = 8
+_BATCH_SIZES = (256, 1 << 18)
+_BYTES_PER_RATING = {"plain": 16, "compressed": 5}
+_SCORED_ROWS = 16384
+_DIVERGED_LOSS_RATIO = 1e4
+_OLDEST_WARM_START = 20  # epochs of decay; new users and items must still be able to learn
+
+
+@dataclass(frozen=True)
+class MFSettings:
+    rank: int
+    lr: float | None = None
+    l2: float | None = None
+    batch_size: int | None = None
+
+
+class _Rates(NamedTuple):
+    bias_lr: float
+    factor_lr: float
+    largest_error: float
+
+
+class MatrixFactorization(Application):
+    name = "mf"
+
+    def __init__(self, ps: mpips.Worker, job: Job, settings: MFSettings) -> None:
+        super().__init__(ps, job, settings)
+        data, self.test = _as_ratings(job.data), _as_ratings(job.test)
+        first = next(data.read(_SCORED_ROWS), None)
+        if first is None:
+            raise InputError(f"there is nothing to train on in {data}")
+        if self.test:
+            next(self.test.read(), None)  # a wrong test file should not cost an epoch
+
+        options = job.table_options(mpips.ASP())
+        # Changes are pushed as gradients for a step of 1, since soft-sync needs an optimizer.
+        options["optimizer"] = SGD(1.0)
+        init = Normal(_INITIAL_SIZE * math.sqrt(RatingScale.of(first.labels).spread))
+        self.factors = [
+            ps.table(name, dim=1 + settings.rank, init=init, **options)
+            for name in ("users", "items")
+        ]
+        options["filters"] = ()
+        self.counts = [ps.table(name, **options) for name in ("user_counts", "item_counts")]
+        self.tables = [*self.factors, *self.counts]
+        batch_size = settings.batch_size or _batch_size(data, ps.size)
+        self.dataset = data.dataset(ps, batch_size, cache=job.epochs > 1)
+
+        self.agreed_scale = self.own_scale = RatingScale()  # the latter only in the first epoch
+        self.noise: float | None = None  # the last epoch's training error
+        self.age = 0  # epochs trained, those of --init-from included
+        if ps.restored:
+            state = ps.restored[0]["app"]
+            self.agreed_scale = RatingScale(*state["agreed_scale"])
+            self.noise, self.age = state["noise"], state["age"]
+            for old in range(ps.rank, len(ps.restored), ps.size):
+                inherited = RatingScale(*ps.restored[old]["app"]["own_scale"])
+                self.own_scale = self.own_scale.joined(inherited)
+
+    def warm_start(self, saved: Any) -> None:
+        super().warm_start(saved)
+        state = saved.states[0]["app"]
+        self.agreed_scale = _saved_scale(state)
+        self.noise, self.age = state["noise"], min(state["age"], _OLDEST_WARM_START)
+
+    def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        for batch in self.dataset.epoch(epoch):
+            if epoch == 0:
+                self.own_scale = self.own_scale.joined(RatingScale.of(batch.labels))
+            yield len(batch), self._learn(batch, counting=epoch == 0) / 2
+
+    def _learn(self, batch: Batch, counting: bool) -> float:
+        """Descend on a batch, and return its summed squared error."""
+        scale = self.agreed_scale.joined(self.own_scale)
+        rates = self._rates(scale.spread)
+        sides, changes = [], []
+        for column, (table, counts) in enumerate(zip(self.factors, self.counts, strict=True)):
+            keys, row_of_rating = _number(batch.keys[column::2])
+            repeats = np.bincount(row_of_rating).astype(np.float32)
+            ratings = counts.pull(keys)[:, 0]
+            if counting:
+                counts.push(keys, -repeats)
+                ratings += repeats
+            before = table.pull(keys)
+            sides.append(Side(before.copy(), self._decays(ratings, scale.spread), row_of_rating))
+            changes.append((table, keys, before, self._shares(repeats, rates, scale.spread)))
+        squares = descend(sides[0], sides[1], batch.labels, scale.mean, *rates)
+        for side, (table, keys, before, shares) in zip(sides, changes, strict=True):
+            side.subtract_from(before, shares)
+            if self.settings.lr or self.settings.l2:
+                self._check_stable(squares / len(batch) / scale.spread**2, before, rates)
+            table.push(keys, before)
+        return squares
+
+    def _rates(self, spread: float) -> _Rates:
+        if self.settings.lr:
+            return _Rates(self.settings.lr, self.settings.lr, math.inf)
+        decay = 1 + _LR_DECAY * self.age
+        return _Rates(_BIAS_LR / decay, _FACTOR_LR / decay / spread, _LARGEST_ERROR * spread)
+
+    def _decays(self, ratings: NDArray[np.float32], spread: float) -> NDArray[np.float32]:
+        """Return the penalty that one rating lays on each row's bias and on its factors."""
+        if self.settings.l2 is not None:
+            return np.full((len(ratings), 2), self.settings.l2, np.float32)
+        # Factors should fit only what stands out from the noise, so the penalty follows it.
+        noise = min(self.noise or spread, spread)
+        share = 1 / np.maximum(ratings, 1)
+        on_factors = noise * _FACTOR_L2 + _FACTOR_PRIOR * noise**2 / spread * share
+        return np.column_stack([_BIAS_PRIOR * share, on_factors])
+
+    def _shares(
+        self, repeats: NDArray[np.float32], rates: _Rates, spread: float
+    ) -> NDArray[np.float32]:
+        """Return how much of each row's change to push.
+
+        Every worker moves a popular row most of the way to its optimum, so those changes must be
+        averaged; the small changes of a rare row add up.
+        """
+        reach = [repeats * (lr / 2) for lr in (rates.bias_lr, rates.factor_lr * spread)]
+        return np.column_stack([(1 + way) / (1 + self.ps.size * way) for way in reach])
+
+    def _check_stable(self, loss_ratio: float, change: NDArray[np.float32], rates: _Rates) -> None:
+        if not (loss_ratio < _DIVERGED_LOSS_RATIO and np.isfinite(change).all()):
+            raise InputError(
+                f"training diverged: the learning rate {rates.factor_lr:.3g} is too high for these "
+                "ratings and this --l2; lower it, or leave both out, with a new --out"
+            )
+
+    def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        if rows:
+            self.agreed_scale = self.agreed_scale.joined(self.own_scale.of_all_workers(self.ps))
+            self.own_scale, self.noise = RatingScale(), math.sqrt(2 * loss / rows)
+            self.age += 1
+        metrics: Metrics = {"loss": loss / max(rows, 1), "rmse": self.noise}
+        if self.test:
+            share = self.test.read(_SCORED_ROWS, (self.ps.rank, self.ps.size))
+            metrics["test"] = _score(self.factors, self.agreed_scale, share, self.test, self.ps)
+        return metrics
+
+    def summary(self) -> Metrics:
+        scale = self.agreed_scale
+        return {
+            **super().summary(),
+            "users": len(self.factors[0]),
+            "items": len(self.factors[1]),
+            "ratings": {"mean": scale.mean, "lowest": scale.lowest, "highest": scale.highest},
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "agreed_scale": list(self.agreed_scale),
+            "own_scale": list(self.own_scale),
+            "noise": self.noise,
+            "age": self.age,
+        }
+
+
+class Model(SavedModel):
+    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+        super().__init__(saved, settings, state)
+        self.factors = [saved["users"], saved["items"]]
+        self.scale = _saved_scale(state)
+
+    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[NDArray[Any]]:
+        for batch in replace(_as_ratings(source), format=UNRATED).read(_SCORED_ROWS, part):
+            yield _predict(self.factors, self.scale, batch)
+
+    def evaluate(self, source: Source) -> Metrics:
+        return _score(self.factors, self.scale, _as_ratings(source).read(_SCORED_ROWS), source)
+
+
+def _as_ratings(source: Source) -> Source:
+    if source.format not in (None, "ratings"):
+        raise InputError(f"matrix factorization reads --format ratings, not {source.format}")
+    source.format = "ratings"
+    return source
+
+
+def _saved_scale(state: dict[str, Any]) -> RatingScale:
+    return RatingScale(*state["agreed_scale"]).joined(RatingScale(*state["own_scale"]))
+
+
+def _batch_size(data: Source, workers: int) -> int:
+    rows = sum(
+        file.size / _BYTES_PER_RATING["plain" if file.kind == "plain" else "compressed"]
+        for file in data.files()
+    )
+    return int(np.clip(rows / workers / _STEPS_PER_EPOCH, *_BATCH_SIZES))
+
+
+def _number(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
+    """Return the distinct keys, and the index among them of each of ``keys``."""
+    count = len(keys)
+    rows = SparseRows(np.array([0, count]), keys.copy(), np.empty(count, np.float32))
+    return rows.keys, np.asarray(rows.columns)[:count]
+
+
+def _predict(factors: list[Any], scale: RatingScale, batch: Batch) -> NDArray[np.float64]:
+    """Return ratings within the training range. An unseen user or item counts as a row of 0."""
+    users, items = (
+        table.pull(batch.keys[column::2], default=0) for column, table in enumerate(factors)
+    )
+    products = np.einsum("ij,ij->i", users[:, 1:], items[:, 1:]).astype(np.float64)
+    return np.clip(scale.mean + products + users[:, 0] + items[:, 0], scale.lowest, scale.highest)
+
+
+def _score(
+    factors: list[Any],
+    scale: RatingScale,
+    batches: Iterable[Batch],
+    source: Source,
+    ps: mpips.Worker | None = None,
+) -> Metrics:
+    sums = np.zeros(2)
+    for batch in batches:
+        sums += len(batch), np.square(_predict(factors, scale, batch) - batch.labels).sum()
+    rows, squares = sums if ps is None else ps.allreduce(sums)
+    if not rows:
+        raise InputError(f"there are no rows to score in {source}")
+    return {"rmse": math.sqrt(squares / rows)}

@@ -1,0 +1,53 @@
+"""The mean, spread and range of the ratings seen."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import mpips
+
+
+class RatingScale(NamedTuple):
+    rows: float = 0
+    total: float = 0
+    squares: float = 0
+    # Finite, so that an empty scale can be saved as JSON.
+    lowest: float = 1e300
+    highest: float = -1e300
+
+    @classmethod
+    def of(cls, ratings: NDArray[np.float32]) -> RatingScale:
+        exact = ratings.astype(np.float64)
+        sums = exact.sum(), np.square(exact).sum(), exact.min(), exact.max()
+        return cls(len(exact), *map(float, sums))
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.rows, 1)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation, or 1 while all ratings are equal."""
+        if self.lowest >= self.highest:
+            return 1.0
+        return math.sqrt(max(self.squares / self.rows - self.mean**2, 0)) or 1.0
+
+    def joined(self, other: RatingScale) -> RatingScale:
+        return RatingScale(
+            self.rows + other.rows,
+            self.total + other.total,
+            self.squares + other.squares,
+            min(self.lowest, other.lowest),
+            max(self.highest, other.highest),
+        )
+
+    def of_all_workers(self, ps: mpips.Worker) -> RatingScale:
+        """Collective."""
+        sums = ps.allreduce(np.array(self[:3], np.float64))
+        bounds = ps.allreduce(self.lowest, op="min"), ps.allreduce(self.highest, op="max")
+        return RatingScale(*map(float, (*sums, *bounds)))

@@ -1,0 +1,158 @@
+"""Rating tables as batches: the label is the rating, and the two keys are the user and the item."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.rating_fields import STATES, read_ids, read_ratings
+from mpips._kernels.text import count_newlines
+from mpips.data._batch import Batch
+from mpips.data._table_shape import ShapeError, TableShape, find_shape
+from mpips.data._text import SKIP_ADVICE, Block, quote
+
+_EMPTY = STATES.index("empty")
+_ROLES = ("user", "item", "rating")
+_ROUNDED = "{field} has lost digits, as in a spreadsheet; export the {role}s as text"
+_PROBLEMS = {
+    ("user", "ambiguous"): _ROUNDED,
+    ("item", "ambiguous"): _ROUNDED,
+    ("rating", "ambiguous"): "the comma in the rating {field} may mark decimals or thousands",
+    ("rating", "invalid"): "the rating {field} is not a finite number",
+}
+
+
+class RatingParser:
+    """Parses the blocks of one file. Unless ``rated``, ratings are not read and labels are 0."""
+
+    def __init__(self, head: Block, rated: bool) -> None:
+        if head.file.kind == "parquet":
+            self.shape = TableShape(",", 3, (0, 1, 2)[: 2 + rated], 0)
+            return
+        try:
+            self.shape = find_shape(head.text, rated)
+        except ShapeError as error:
+            raise head.error(error.line, str(error)) from None
+
+    def __call__(self, block: Block, skip: bool) -> tuple[Batch, int]:
+        text, separator = _with_single_separator(block.text, self.shape.separator)
+        columns, odd_lines = self._split(text, separator)
+        fields = [_buffers(column) for column in columns]
+        read: list[Any] = [read_ids(*field) for field in fields[:2]]
+        read += [read_ratings(*field, separator == ";") for field in fields[2:]]
+        values, states = [column for column, _ in read], np.array([state for _, state in read])
+        faults = {line: problem for line, problem in odd_lines.items() if problem}
+        skipped = len(faults)
+        if states.any():
+            good, blank = ~states.any(axis=0), (states == _EMPTY).all(axis=0)
+            line_of = np.delete(np.arange(states.shape[1] + len(odd_lines)), list(odd_lines))
+            lines = text.split(b"\n")
+            for row in np.flatnonzero(~good & ~blank):
+                if not _is_filler(lines[line_of[row]], separator):
+                    skipped += 1
+                    if not skip:
+                        faults[int(line_of[row])] = _problem(columns, states, int(row))
+                        break
+            values = [column[good] for column in values]
+        if faults and not skip:
+            raise block.error(min(faults), f"{faults[min(faults)]}; {SKIP_ADVICE}")
+        count = len(values[0])
+        labels = values[2] if len(values) > 2 else np.zeros(count, np.float32)
+        keys = np.column_stack(values[:2]).ravel()
+        offsets = np.arange(0, 2 * count + 1, 2)
+        return Batch(labels, offsets, keys, np.ones(2 * count, np.float32)), skipped
+
+    def _split(self, text: bytes, separator: str) -> tuple[list[Any], dict[int, str | None]]:
+        """Return the wanted columns, and the lines left out of them, each with any problem."""
+        columns, odd_lines = self._tokenize(text, separator)
+        if not odd_lines and len(columns[0]) == count_newlines(text) + 1:
+            return columns, {}
+        lines = text.split(b"\n")
+        problems: dict[int, str | None] = {}
+        if len(columns[0]) + len(odd_lines) != len(lines):
+            # An open quote has swallowed line ends. Rows may not span lines, or files could not
+            # be split.
+            mark = re.escape(separator.encode())
+            field = rb'(?:"(?:[^"]|"")*+"|(?!"))[^%b]*+' % mark
+            closed = re.compile(rb"%b(?:%b%b)*+" % (field, mark, field))
+            for index, line in enumerate(lines):
+                if not closed.fullmatch(line):
+                    if not _is_filler(line, separator):
+                        problems[index] = "a quote is not closed on its line"
+                    lines[index] = b""
+            odd_lines = self._tokenize(b"\n".join(lines), separator)[1]
+        for index, width in odd_lines.items():
+            extra = separator.encode() * (width - self.shape.width)
+            if extra and lines[index].endswith(extra):
+                lines[index] = lines[index].removesuffix(extra)
+                continue
+            if not _is_filler(lines[index], separator):
+                problems[index] = (
+                    f"there are {width} fields, and other rows have {self.shape.width}"
+                )
+            lines[index] = b""
+        kept = (line for index, line in enumerate(lines) if index not in problems)
+        return self._tokenize(b"\n".join(kept), separator)[0], problems
+
+    def _tokenize(self, text: bytes, separator: str) -> tuple[list[Any], dict[int, int]]:
+        """Return the wanted columns, and the widths of the lines that do not fit, by index.
+
+        An empty row is added at the end, so that a quote left open in the last line shows too.
+        """
+        import pyarrow as pa
+        from pyarrow import csv
+
+        odd_lines: dict[int, int] = {}
+
+        def note(row: Any) -> str:
+            odd_lines[row.number - 1] = row.actual_columns
+            return "skip"
+
+        names = [str(index) for index in range(self.shape.width)]
+        wanted = [names[index] for index in self.shape.columns]
+        table = csv.read_csv(
+            pa.BufferReader(text + b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 2, column_names=names),
+            csv.ParseOptions(
+                delimiter=separator, ignore_empty_lines=False, invalid_row_handler=note
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.binary()), include_columns=wanted
+            ),
+        )
+        return [column.combine_chunks() for column in table.columns], odd_lines
+
+
+def _with_single_separator(text: bytes, separator: str) -> tuple[bytes, str]:
+    if not text.isascii():
+        # Arrow cannot report a line that is not UTF-8. Escapes keep such ids distinct.
+        text = text.decode(errors="backslashreplace").replace("\ufeff", "").encode()
+    if b"#" in text:
+        text = re.sub(rb"(?m)^# .*", b"", text)
+    if separator == "::":
+        return text.replace(b"::", b"\t"), "\t"
+    if separator == " ":
+        text = text.replace(b"\t", b" ")
+        while b"  " in text:
+            text = text.replace(b"  ", b" ")
+        text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n").removeprefix(b" ")
+    return text, separator
+
+
+def _is_filler(line: bytes, separator: str) -> bool:
+    return line.lstrip().startswith(b"#") or not line.strip(b" \t\x1a" + separator.encode())
+
+
+def _buffers(column: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    _, offsets, text = column.buffers()
+    return (
+        np.frombuffer(offsets, np.int32)[column.offset : column.offset + len(column) + 1],
+        np.frombuffer(text or b" ", np.uint8),
+    )
+
+
+def _problem(columns: list[Any], states: NDArray[np.uint8], row: int) -> str:
+    index = int(np.flatnonzero(states[:, row])[0])
+    problem = _PROBLEMS.get((_ROLES[index], STATES[states[index, row]]), "the {role} is missing")
+    return problem.format(role=_ROLES[index], field=quote(columns[index][row].as_py()))

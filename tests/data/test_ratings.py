@@ -1,0 +1,140 @@
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from mpips.data import hash_strings, read
+from mpips.data._formats import UNRATED
+from mpips.errors import InputError
+
+ROWS = [(1, 10, 4.5), (2, 816711, 3.0), (3, 30, 0.5)]
+FORMS = {
+    "bare": "1,10,4.5\n2,816711,3\n3,30,.5",
+    "movielens": "userId,movieId,rating,timestamp\r\n1,10,4.5,9\r\n2,816711,3,9\r\n3,30,0.5,9\r\n",
+    "colons": "1::10::4.5::9\n2::0816711::3::9\n3::30::0.5::9\n",
+    "tabs": "\ufeff1\t10\t4.5\n\n2\t816711\t3\n \n3\t30\t0.5\n\t\t\n",
+    "aligned": "  1  10 4.5\n  2 816711\t3 \n 3   30  0.5\n",
+    "semicolons": "USER;ITEM;RATING\n1;10;4,5\n2;816711;3\n;;\n3;30;0,500\n",
+    "quoted": '"user","item","rating"\n"1","10","4,5"\n"2","816711","3"\n"3","30","0.5"\n',
+    "padded": 'user, item, rating\n1, "10", 4.5\n2, 816711, 3\n3, 30, 0.5\n',
+    "reordered": "time,User Rating,Item_ID,user_id\n9,4.5,10,1\n9,3,816711,2\n9,0.5,30,3\n",
+    "titled": "Ratings, 2024\n\nuser,item,rating\n1,10,4.5\n2,816711,3\n3,30,0.5\n",
+    "title only": "My ratings,,\n1,10,4.5\n2,816711,3\n3,30,0.5\n",
+    "separator hint": "sep=;\nuser;item;rating\n1;10;4.5\n2;816711;3\n3;30;0.5\n",
+    "unknown names": "wer,was,wie\n1,10,4.5\n2,816711,3\n3,30,0.5\n",
+    "pandas": ",user,item,rating\n0,1.0,10,4.5\n1,2.0,816711,3\n2,3.0,30,0.5\n",
+    "r": '"user" "item" "rating"\n"7" 1 10 4.5\n"8" 2 816711 3\n"9" 3 30 0.5\n',
+    "numpy": "# user item rating\n1.000000e+00 1.000000e+01 4.5\n2 8.167110e+05 3\n3 30 0.5\n",
+    "comments": '# made today\n1,10,4.5\n# a "b\n#,,\n# 5,6,1\n2,816711,3,,\n3,30,0.5\n',
+    "text column": 'user,title,movieId,rating\n1,"A, B",10,4.5\n2,5" x,816711,3\n3,,30,0.5\n',
+    "matrix market": "%%MatrixMarket matrix\n% x\n3 9 3\n1 10 4.5\n2 816711 3\n3 30 0.5\n",
+}
+
+
+def rows_of(path, **options):
+    return [
+        row
+        for batch in read(path, **{"format": "ratings"} | options)
+        for row in zip(*batch.keys.reshape(-1, 2).T.tolist(), batch.labels.tolist(), strict=True)
+    ]
+
+
+def saved(tmp_path, text):
+    path = tmp_path / "ratings.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_rows_for_any_split(tmp_path, form):
+    path = saved(tmp_path, FORMS[form])
+    assert rows_of(path) == rows_of(path, format=None) == ROWS
+    assert [row for i in range(17) for row in rows_of(path, part=(i, 17))] == ROWS
+
+
+def test_each_file_has_its_own_form(tmp_path):
+    (tmp_path / "a.csv").write_text(FORMS["reordered"])
+    (tmp_path / "b.csv").write_text("user,item,rating\n")
+    (tmp_path / "c.csv").write_text("")
+    (tmp_path / "d.gz").write_bytes(gzip.compress(FORMS["colons"].encode()))
+    assert rows_of(tmp_path) == ROWS * 2
+
+
+def test_ids_are_numbers_or_hashes(tmp_path):
+    path = saved(tmp_path, f"Zoë,034545104X,1\n{2**64 - 1},{2**64},2\n-1,1e5,3\n")
+    zoe, isbn, huge, hexadecimal = hash_strings(["Zoë", "034545104X", str(2**64), "1e5"]).tolist()
+    assert rows_of(path) == [(zoe, isbn, 1), (2**64 - 1, huge, 2), (2**64 - 1, hexadecimal, 3)]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b"4,40", "there are 2 fields, and other rows have 3"),
+        (b"4,40,4,5", "there are 4 fields"),
+        (b"4,\xe9", "there are 2 fields"),
+        (b"4,40,", "the rating is missing"),
+        (b",40,1", "the user is missing"),
+        (b"4,40,nan", "the rating 'nan' is not a finite number"),
+        (b'4,40,"1,234"', "the comma in the rating '1,234'"),
+        (b"4,9.78044E+12,1", "'9.78044E\\+12' has lost digits"),
+        (b'4,"40,1', "a quote is not closed"),
+        (b'4,40,"1', "a quote is not closed"),
+    ],
+)
+@pytest.mark.parametrize("after", [b"", b"\n\n3,30,0.5\n"])
+def test_a_bad_line_is_named_or_counted(tmp_path, line, message, after):
+    path = saved(tmp_path, b"user,item,rating\n1,10,4.5\n\n2,816711,3\n" + line + after)
+    with pytest.raises(InputError, match=f"ratings.csv, line 5: {message}"):
+        rows_of(path)
+    reader = read(path, format="ratings", skip_bad_lines=True)
+    assert (sum(map(len, reader)), reader.skipped_lines) == (3 if after else 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,item,a,b\n1,2,3,4\n", "cannot tell which of .* is the rating"),
+        ("user,item,timestamp\n1,2,3\n", "cannot tell which of .* is the rating"),
+        ("user,item,rating_a,rating_b\n1,2,3,4\n", "more than one"),
+        ("1,2\n3,4\n", "expected a user, an item and a rating"),
+        ("user,item,rating\n1,2,3,5\n1,2,4,5\n1,3,4,5\n", "header has 3 fields and the rows"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        rows_of(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "text", ["ann,up\nbo,it\n", "Item;User\nup;ann\nit;bo\n", "user,item,rating\nann,up,\nbo,it,?"]
+)
+def test_predictions_need_no_ratings(tmp_path, text):
+    keys = hash_strings(["ann", "up", "bo", "it"]).tolist()
+    assert rows_of(saved(tmp_path, text), format=UNRATED) == [(*keys[:2], 0), (*keys[2:], 0)]
+
+
+def test_parquet_gives_the_keys_of_text_for_any_split(tmp_path):
+    path = tmp_path / "ratings.parquet"
+    users, ratings = np.arange(100) + 2**62, np.linspace(0, 5, 100, dtype=np.float32)
+    items = [f'a,"{index % 7}' for index in range(100)]
+    columns = {"rating": ratings, "item_id": pa.array(items).dictionary_encode(), "user": users}
+    pq.write_table(pa.table(columns), path, row_group_size=30)
+    expected = list(
+        zip(users.tolist(), hash_strings(items).tolist(), ratings.tolist(), strict=True)
+    )
+    for n in (1, 7):
+        assert [
+            row for i in range(n) for row in rows_of(path, format=None, part=(i, n))
+        ] == expected
+    assert len(rows_of(path, format=UNRATED)) == 100
+    with pytest.raises(InputError, match="is a Parquet table"):
+        rows_of(path, format="libsvm")
+
+    pq.write_table(pa.table({"user": [1, None], "item": [1, 2], "rating": [1, 2]}), path)
+    with pytest.raises(InputError, match="row 2: the user is missing"):
+        rows_of(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="as a Parquet rating table"):
+        rows_of(path)
