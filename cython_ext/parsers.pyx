@@ -167,6 +167,7 @@ cdef const uint8_t* criteo_line(const uint8_t* line, Output* out) noexcept nogil
     cdef const uint8_t* p = line
     cdef const uint8_t* first
     cdef const uint8_t* last
+    cdef const uint8_t* digits_end
     cdef uint8_t separator = out.separator
     cdef int64_t n = out.offsets[out.rows]
     cdef int column
@@ -189,12 +190,19 @@ cdef const uint8_t* criteo_line(const uint8_t* line, Output* out) noexcept nogil
             continue
         if column >= INTEGER_COLUMNS:
             out.keys[n] = scan_mix(scan_hash(column_states[column], first, last - first))
-        elif scan_unsigned(first, out.end, &whole) == last and whole < TABULATED:
-            out.keys[n] = small_count_keys[column][whole]
-        elif scan_decimal(first, &number) == last and isfinite(number):
-            out.keys[n] = count_key(column, number)
         else:
-            return refuse(first, out, BAD_COUNT)
+            digits_end = scan_unsigned(first + (first[0] == c"-"), out.end, &whole)
+            # pandas writes a column with gaps as floats.
+            if digits_end == last - 2 and digits_end[0] == c"." and digits_end[1] == c"0":
+                digits_end = last
+            if digits_end != last:
+                return refuse(first, out, BAD_COUNT)
+            if first[0] == c"-":
+                out.keys[n] = count_key(column, -<double>whole)
+            elif whole < TABULATED:
+                out.keys[n] = small_count_keys[column][whole]
+            else:
+                out.keys[n] = count_key(column, whole)
         out.values[n] = 1
         n += 1
     while p[0] == separator or p[0] == c" ":

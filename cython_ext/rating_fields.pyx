@@ -36,6 +36,24 @@ cdef inline Field trimmed(const uint8_t* text, Py_ssize_t size) noexcept nogil:
     return Field(text, size)
 
 
+cdef inline bint read_grouped(Field field, uint64_t* key) noexcept nogil:
+    """Read a number that a spreadsheet has cut into thousands, such as 1,234,567."""
+    cdef Py_ssize_t i, size = field.size
+    if not 5 <= size <= 23 or size % 4 == 0 or field.text[0] == c"0":
+        return False
+    cdef uint8_t mark = field.text[size - 4]
+    key[0] = 0
+    for i in range(size):
+        if (size - i) % 4 == 0:
+            if field.text[i] != mark or mark not in b",. '":
+                return False
+        elif scan_is_digit(field.text[i]):
+            key[0] = key[0] * 10 + (field.text[i] - c"0")
+        else:
+            return False
+    return True
+
+
 cdef inline State read_id(Field field, uint64_t* key) noexcept nogil:
     cdef uint8_t copy[LONGEST_NUMBER + 1]
     cdef const uint8_t* p = field.text
@@ -52,6 +70,8 @@ cdef inline State read_id(Field field, uint64_t* key) noexcept nogil:
             key[0] = key[0] * 10 + (p[i] - c"0")
         else:
             return GOOD
+    if read_grouped(field, key):
+        return GOOD
     if size <= LONGEST_NUMBER and (scan_is_digit(p[0]) or p[0] == c"-"):
         memcpy(copy, p, size)
         copy[size] = c"\n"

@@ -25,7 +25,7 @@ _PROBLEMS = {
     "label": "the label {field} is not one finite number",
     "index": "{field} is not INDEX:VALUE with a whole index from 0 to 2^64 - 1",
     "value": "the value in {field} is not a finite 32-bit number with a decimal point",
-    "count": "{field} is in one of the 13 integer columns but is not a number",
+    "count": "{field} is in one of the 13 integer columns but is not a whole number",
     "width": "there are {width} fields, not 40 (a label, 13 integers and 26 categories)",
 }
 
@@ -59,8 +59,8 @@ def _criteo(head: Block) -> tuple[Parser, int]:
             if names[1:40] != _CRITEO_NAMES:
                 raise head.error(index, "the columns must be in the order label, I1-I13, C1-C26")
             return parse, index + 1
-        if len(names) > 1 and names[0][-1:].isdigit():
-            break
+        if names[0].lstrip("+-")[:1].isdigit() or sum(map(bool, names)) > 3:
+            return parse, index  # what lies above the first row is a title
     return parse, 0
 
 
@@ -110,14 +110,12 @@ def detect_format(head: Block) -> str:
     lines = [line.partition(b"#")[0][:4096] for line in head.text.split(b"\n", 200)[:200]]
     if any(re.match(rb"\s*[-+.\deE]+\s+(qid|\d+):[^\s:]+(\s|$)", line) for line in lines):
         return "libsvm"
-    if any(line.count(separator) in (38, 39) for line in lines for separator in b"\t,;"):
+    if any(38 <= line.count(separator) <= 40 for line in lines for separator in b"\t,;"):
         return "criteo"
     if all(re.fullmatch(rb"[-+.\deE]*", line.strip()) for line in lines):
         return "libsvm"  # labels with no features
     with suppress(ShapeError):
-        shape = find_shape(head.text, rated=True)
-        # A wide table with no names is more likely one of features.
-        if shape.named or (shape.numbered and shape.width <= 4):
+        if find_shape(head.text, rated=True).convincing:
             return "ratings"
     first = next(line for line in lines if line.strip())
     raise InputError(

@@ -1,6 +1,7 @@
 """Rating tables as batches: the label is the rating, and the two keys are the user and the item."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class RatingParser:
             raise head.error(error.line, str(error)) from None
 
     def __call__(self, block: Block, skip: bool) -> tuple[Batch, int]:
-        text, separator = _with_single_separator(block.text, self.shape.separator)
+        text, separator = _normalized(block.text, self.shape.separator)
         columns, odd_lines = self._split(text, separator)
         fields = [_buffers(column) for column in columns]
         read: list[Any] = [read_ids(*field) for field in fields[:2]]
@@ -124,10 +125,12 @@ class RatingParser:
         return [column.combine_chunks() for column in table.columns], odd_lines
 
 
-def _with_single_separator(text: bytes, separator: str) -> tuple[bytes, str]:
+def _normalized(text: bytes, separator: str) -> tuple[bytes, str]:
+    """Return ``text`` as Arrow can split it, line for line, and its one-character separator."""
     if not text.isascii():
         # Arrow cannot report a line that is not UTF-8. Escapes keep such ids distinct.
-        text = text.decode(errors="backslashreplace").replace("\ufeff", "").encode()
+        decoded = unicodedata.normalize("NFC", text.decode(errors="backslashreplace"))
+        text = re.sub("[\u00a0\u202f]", " ", decoded).replace("\ufeff", "").encode()
     if b"#" in text:
         text = re.sub(rb"(?m)^# .*", b"", text)
     if separator == "::":

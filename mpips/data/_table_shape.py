@@ -32,8 +32,7 @@ class TableShape:
     width: int
     columns: tuple[int, ...]  # of the user, the item and, if wanted, the rating
     lines_above: int
-    named: bool = False
-    numbered: bool = False
+    convincing: bool = True  # as a rating table, where the format was not given
 
 
 def find_shape(text: bytes, rated: bool) -> TableShape:
@@ -49,6 +48,9 @@ def find_shape(text: bytes, rated: bool) -> TableShape:
         (index for index, row in filled.items() if len(row) == width and _has_number(row)), None
     )
     numbered = first_data is not None
+    used = width - (not any(row[-1] for row in rows[first_data:] if len(row) == width))
+    # A wide table with no telling names is more likely one of features.
+    convincing = numbered and used <= 4
     above = {i: row for i, row in filled.items() if first_data is None or i < first_data}
     headers = [index for index, row in above.items() if _names_columns(row)]
     if headers:
@@ -59,10 +61,9 @@ def find_shape(text: bytes, rated: bool) -> TableShape:
         header = unknown[-1] if unknown and numbered else -1
     if header < 0:
         titles = _titles(lines, rows, width)
-        return TableShape(separator, width, tuple(range(needed)), titles, False, numbered)
+        return TableShape(separator, width, tuple(range(needed)), titles, convincing)
 
     names = rows[header]
-    used = width - (not any(row[-1] for row in rows[header + 1 :] if len(row) == width))
     # R writes no name above its row names. With commas, decimal commas would look the same.
     if len(names) == used - 1 and separator != ",":
         names = ["", *names]
@@ -72,7 +73,7 @@ def find_shape(text: bytes, rated: bool) -> TableShape:
         columns = choose_columns(names[:width], rated)
     except ValueError as error:
         raise ShapeError(header, str(error)) from None
-    return TableShape(separator, width, columns, header + 1, bool(headers), numbered)
+    return TableShape(separator, width, columns, header + 1, convincing or bool(headers))
 
 
 def choose_columns(names: list[str], rated: bool) -> tuple[int, ...]:

@@ -18,6 +18,7 @@ FORMS = {
     "aligned": "  1  10 4.5\n  2 816711\t3 \n 3   30  0.5\n",
     "semicolons": "USER;ITEM;RATING\n1;10;4,5\n2;816711;3\n;;\n3;30;0,500\n",
     "quoted": '"user","item","rating"\n"1","10","4,5"\n"2","816711","3"\n"3","30","0.5"\n',
+    "thousands": "1\t10\t4,5\t\n2\t816\u00a0711\t3\t\n3\t30\t0,5\t\n",
     "padded": 'user, item, rating\n1, "10", 4.5\n2, 816711, 3\n3, 30, 0.5\n',
     "reordered": "time,User Rating,Item_ID,user_id\n9,4.5,10,1\n9,3,816711,2\n9,0.5,30,3\n",
     "titled": "Ratings, 2024\n\nuser,item,rating\n1,10,4.5\n2,816711,3\n3,30,0.5\n",
@@ -63,7 +64,7 @@ def test_each_file_has_its_own_form(tmp_path):
 
 
 def test_ids_are_numbers_or_hashes(tmp_path):
-    path = saved(tmp_path, f"Zoë,034545104X,1\n{2**64 - 1},{2**64},2\n-1,1e5,3\n")
+    path = saved(tmp_path, f"Zoe\u0308,034545104X,1\n{2**64 - 1},{2**64},2\n-1,1e5,3\n")
     zoe, isbn, huge, hexadecimal = hash_strings(["Zoë", "034545104X", str(2**64), "1e5"]).tolist()
     assert rows_of(path) == [(zoe, isbn, 1), (2**64 - 1, huge, 2), (2**64 - 1, hexadecimal, 3)]
 

@@ -206,7 +206,7 @@ def test_criteo_has_one_hashed_feature_for_each_filled_field(tmp_path, separator
 
     features = [f"I{n}={binned(text)}" for n, text in enumerate(COUNTS, 1) if text]
     features += [f"C{n}={text}" for n, text in enumerate(CATEGORIES, 1) if text]
-    lines = [["Clicks"], CRITEO_NAMES] * header + [["1", *COUNTS, *CATEGORIES], [""] * 40]
+    lines = [["Clicks"], *[CRITEO_NAMES] * header, ["1", *COUNTS, *CATEGORIES], [""] * 40]
     lines.append(["0", *[""] * 39])
     path = saved(tmp_path, "\r\n".join(map(separator.join, lines)).encode(), "day_0")
     expected = [(1, hash_strings(features).tolist(), [1] * len(features)), (0, [], [])]
@@ -221,6 +221,7 @@ def test_criteo_has_one_hashed_feature_for_each_filled_field(tmp_path, separator
         (["1", *COUNTS, *CATEGORIES, "x"], "there are 41 fields"),
         (["", *COUNTS, *CATEGORIES], "the label ''"),
         (["1", "abc", *COUNTS[1:], *CATEGORIES], "'abc' is in one of the 13 integer columns"),
+        (["1", "0.25", *COUNTS[1:], *CATEGORIES], "'0.25' .* not a whole number"),
         (CRITEO_NAMES[::-1], "the columns must be in the order"),
     ],
 )
