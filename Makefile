@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint fuzz clean
 
 demo: $(VENV)/.built
 	$(BIN)/mpips demo
@@ -18,6 +18,11 @@ lint: $(VENV)/.linters
 	$(BIN)/cython-lint cython_ext
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+FUZZ_SECONDS ?= 300
+fuzz: $(VENV)/.built
+	$(BIN)/pip install --quiet atheris "Cython>=3.1" "setuptools>=77"
+	tests/fuzz/run.sh $(FUZZ_SECONDS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info mpips/_kernels/*.so

@@ -101,8 +101,8 @@ cdef const uint8_t* libsvm_line(const uint8_t* p, Output* out) noexcept nogil:
             field[0] | 32 == c"q" and field[1] | 32 == c"i" and field[2] | 32 == c"d"
             and field[3] == c":"
         ):
-            p = field
-            while p[0] != c" " and p[0] != c"\t" and p[0] != c"\n":
+            p = field + 4
+            while p[0] not in b" \t\n#:":
                 p += 1
         else:
             return refuse(field, out, BAD_INDEX)

@@ -1,0 +1,99 @@
+"""What must hold for any bytes given to any reader. The fuzzer and the tests both check it."""
+
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from mpips._kernels import parsers, rating_fields, shuffle
+from mpips._kernels.text import deal_lines
+from mpips.data import read
+from mpips.errors import InputError
+
+_CRITEO_ROW = "\t".join(["1", "5", "", "-1", "260.0", *["1234"] * 9, *["68fd1e64", ""] * 13])
+SAMPLES = {
+    "libsvm": [b"+1 qid:2 7:1 0:-2.5e-1 # x\r\n\n-1\n0.5\t18446744073709551615:.5 12345678:1 "],
+    "criteo": [f"{_CRITEO_ROW}\n{_CRITEO_ROW}\r\n".encode()],
+    "ratings": [
+        b'Title\nuser,item,rating\n1,"a,b",4.5\n1.000e+01,"1,234",3\n,,\n',
+        b"1::02::3::4\n5::6::7::8",
+        b"# x\n 1  2 3,5\n4\t5 6\n",
+        b"item;rating;user\n\xc3\xa9;4,5;-1\n",
+    ],
+    "lines": [b"\xef\xbb\xbfa b\r\n\n\xc3\xa9\r"],
+}
+FORMATS = list(SAMPLES)
+
+_NUMBER = rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def check(format, text, path):
+    """Reading fails only with an InputError, and gives the same rows however it is split."""
+    path.write_bytes(text)
+    check_kernels(text)
+    with suppress(InputError):
+        read(path)
+    try:
+        rows, skipped = _read(path, format, 1, skip_bad_lines=True)
+    except InputError:
+        return  # the whole file is refused
+    assert _read(path, format, 3, skip_bad_lines=True) == (rows, skipped)
+    try:
+        assert _read(path, format, 1, skip_bad_lines=False) == (rows, 0)
+    except InputError as error:
+        assert skipped and re.search(r", line \d+: ", str(error))
+    else:
+        assert not skipped
+
+
+def check_kernels(text):
+    """The kernels alone, which is many times quicker."""
+    # An array has no spare byte at its end, as bytes have, to hide an overrun.
+    exact = np.frombuffer(text + b"\n", np.uint8).copy()
+    libsvm = parsers.parse_libsvm(exact, True)[0]
+    _check_against_python(text, libsvm)
+    for arrays in (libsvm, parsers.parse_criteo(exact, ord("\t"), True)[0]):
+        packed = shuffle.PackedRows()
+        packed.append(*arrays)
+        assert all(map(np.array_equal, packed.take(np.arange(len(packed))), arrays))
+    assert sum(len(deal_lines(exact, hand, 2, 0)[0]) for hand in (0, 1)) == len(exact)
+    fields = re.split(rb"[\n;]", text)
+    offsets = np.cumsum([0, *map(len, fields)], dtype=np.int32)
+    joined = np.frombuffer(b"".join(fields) or b" ", np.uint8).copy()
+    rating_fields.read_ids(offsets, joined)
+    assert np.isfinite(rating_fields.read_ratings(offsets, joined, False)[0]).all()
+
+
+def _read(path, format, shares, **options):
+    rows, skipped = [], 0
+    for share in range(shares):
+        reader = read(path, format=format, batch_size=1, part=(share, shares), **options)
+        for row in reader:
+            if format != "lines":
+                assert np.isfinite(row.labels).all() and np.isfinite(row.values).all()
+                row = row.labels.tolist(), row.keys.tolist(), row.values.tolist()
+            rows.append(row)
+        skipped += reader.skipped_lines
+    return rows, skipped
+
+
+def _check_against_python(text, arrays):
+    labels, keys, values = [], [], []
+    for line in text.split(b"\n"):
+        label, *fields = re.findall(rb"[^ \t]+", line.partition(b"#")[0]) or [b""]
+        features = [
+            re.fullmatch(rb"0*(\d{1,20}):(%b)" % _NUMBER, field)
+            for field in fields
+            if not re.fullmatch(rb"(?i)qid:[^:]*", field)
+        ]
+        if re.fullmatch(_NUMBER, label) and all(features):
+            with np.errstate(over="ignore"):
+                numbers = np.float32([float(label), *(float(found[2]) for found in features)])
+            indices = [int(found[1]) for found in features]
+            if np.isfinite(numbers).all() and max(indices, default=0) < 2**64:
+                labels += [numbers[0]]
+                keys += indices
+                values += list(numbers[1:])
+    assert arrays[2].tolist() == keys
+    found, expected = np.append(arrays[0], arrays[3]), np.float32(labels + values)
+    assert found.shape == expected.shape and np.allclose(found, expected, 2e-7, 2e-45)
