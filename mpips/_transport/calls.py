@@ -45,8 +45,12 @@ class Caller:
     def __init__(self, mailbox: Mailbox, message: Message) -> None:
         self._mailbox, self._message = mailbox, message
 
+    @property
+    def listens(self) -> bool:
+        return bool(self._message.ticket)
+
     def answer(self, value: object = None) -> None:
-        if self._message.ticket:
+        if self.listens:
             self._mailbox.answer(self._message, (), _packed(value))
 
 
@@ -69,6 +73,8 @@ class Calls:
             try:
                 caller.answer(function(*args))
             except (InputError, MemoryError) as error:
+                if not caller.listens:
+                    raise
                 caller.answer(error)
 
         self.receive(name, handler)

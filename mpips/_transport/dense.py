@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mpips._store.spec import ArraySpec
-from mpips._store.steps import Kind, Rows, Stamp
+from mpips._store.steps import NO_KEYS, Kind, Rows, Stamp, Write
 from mpips._store.stored_array import ArrayWindow, StoredArray
 from mpips._transport.limits import chunks
 from mpips._transport.mailbox import Mailbox, Message, Reply, as_bytes
@@ -49,6 +49,10 @@ class DensePath:
             return self._channel.ask(Op.PUSH, [values], stamp, read=self._channel.note_staleness)
         return self._channel.ask(Op.PUSH, [values], stamp)
 
+    def load(self, values: Rows) -> None:
+        """Set the values at once, whatever the consistency model."""
+        self._channel.ask(Op.LOAD, [values]).wait()
+
     def _one_sided(self, operation: Callable[..., None], flat: Rows, writing: bool) -> None:
         # Some libraries grant a lock only while its target is inside MPI. A letter that is
         # announced but not sent keeps a sleeping neighbour polling.
@@ -69,7 +73,11 @@ def serve_array(mailbox: Mailbox, arrays: dict[int, StoredArray], request: Messa
     array = arrays[index]
     if op == Op.PULL:
         mailbox.answer(request, (), [as_bytes(array.pull(stamp))])
+        return
+    values = request.parts[0].view(array.spec.dtype)
+    if op == Op.LOAD:
+        array.apply([Write(Kind.PUT, NO_KEYS, values)])
+        mailbox.answer(request)
     else:
-        values = request.parts[0].view(array.spec.dtype)
         staleness = array.write(Kind.PUSH if op == Op.PUSH else Kind.PUT, values, stamp)
         mailbox.answer(request, [staleness])

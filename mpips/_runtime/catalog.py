@@ -1,0 +1,176 @@
+"""The scheduler's record of tables, arrays and datasets, and its orders to the servers."""
+
+import dataclasses
+import pickle
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from mpips._checkpoint import Snapshot
+from mpips._runtime.job import Job
+from mpips._runtime.work_pool import WorkPool
+from mpips._store.spec import ArraySpec, Spec, TableSpec
+from mpips._store.steps import FOREVER
+from mpips._store.stored_table import Place
+from mpips._transport.calls import outcomes
+from mpips.consistency import BSP, SoftSync
+from mpips.errors import CheckpointError
+from mpips.initializers import Initializer
+from mpips.keys import KeyRange
+
+
+@dataclass(frozen=True)
+class ShardMap:
+    """What a worker needs to reach a table or an array."""
+
+    index: int
+    ranges: list[KeyRange]
+    places: list[Place]
+    seed: int
+    init: Initializer | None
+    restored: bool
+    version: int = 0
+
+
+@dataclass
+class _Entry:
+    spec: Spec
+    map: ShardMap
+    lr: float | None
+
+
+def storage_of(spec: Spec) -> dict[str, Any]:
+    """Return what decides the meaning of the stored bytes, and so may never change."""
+    described = spec.to_json()
+    return {
+        "kind": "array" if isinstance(spec, ArraySpec) else "table",
+        "dim": described.get("dim"),
+        "shape": described.get("shape"),
+        "dtype": described["dtype"],
+        "optimizer": described["optimizer"] and described["optimizer"]["kind"],
+        "optimizer state per row": spec.state_dim,
+    }
+
+
+class Catalog:
+    """``saved`` is the checkpoint that the job resumed from."""
+
+    def __init__(self, job: Job, seed: int) -> None:
+        self.seed = seed
+        self.saved: Snapshot | None = None
+        self.entries: dict[str, _Entry] = {}
+        self.pools: dict[str, WorkPool] = {}
+        self._job = job
+
+    def order(self, name: str, *args: object) -> list[Any]:
+        """Have every server do the same, and wait for all."""
+        return outcomes([self._job.calls.call(r, name, *args) for r in self._job.roles.servers])
+
+    def settle(self, floor: int = FOREVER) -> None:
+        """Apply every staged write, keeping what reads from clock ``floor`` on still need."""
+        if any(isinstance(e.spec.consistency, BSP | SoftSync) for e in self.entries.values()):
+            self.order("settle", FOREVER, floor)
+
+    def _saved_specs(self) -> dict[str, Spec]:
+        return {**self.saved.manifest.tables, **self.saved.manifest.arrays} if self.saved else {}
+
+    def declare(self, spec: Spec) -> ShardMap:
+        """Give each server its range of ``spec`` and return the map."""
+        import cloudpickle
+
+        old, held, lr = self._saved_specs().get(spec.name), self.entries.get(spec.name), spec.lr
+        if old and self.saved:
+            self._require_compatible(spec, old, loaded=held is not None)
+            spec = dataclasses.replace(spec, seed=old.seed, init=old.init)
+            # A rate that was set while running comes back, unless the program now asks for another.
+            lr = self.saved.manifest.learning_rates.get(spec.name, lr) if lr == old.lr else lr
+        index = held.map.index if held else self._open_index(spec)
+        ranges = held.map.ranges if held else self._first_ranges(spec, old)
+        source = self.saved if old and not held else None
+        # Only a rule needs cloudpickle, which sends classes that the servers cannot import.
+        pickled = cloudpickle.dumps(spec, pickle.HIGHEST_PROTOCOL)
+        orders = [
+            self._job.calls.call(rank, "declare", index, pickled, own, lr or 0.0, source)
+            for rank, own in zip(self._job.roles.servers, ranges, strict=True)
+        ]
+        shard_map = ShardMap(index, ranges, outcomes(orders), spec.seed, spec.init, bool(old))
+        self.entries[spec.name] = _Entry(spec, shard_map, lr)
+        return shard_map
+
+    def _open_index(self, spec: Spec) -> int:
+        index = len(self.entries)
+        if isinstance(spec, ArraySpec):
+            # This rank's call goes last: it blocks until the others have had theirs.
+            ranks = reversed(range(self._job.comm.size))
+            outcomes([self._job.calls.call(r, "open window", index, spec.to_json()) for r in ranks])
+        return index
+
+    def _require_compatible(self, spec: Spec, old: Spec, loaded: bool) -> None:
+        assert self.saved
+        new_storage, old_storage = storage_of(spec), storage_of(old)
+        changes = [(k, old_storage[k], v) for k, v in new_storage.items() if v != old_storage[k]]
+        if isinstance(spec, TableSpec) and isinstance(old, TableSpec):
+            narrower = spec.axis.intersection(old.axis) != old.axis
+            if spec.key_range != old.key_range and (narrower or loaded):
+                changes.append(("key_range", old.key_range, spec.key_range))
+            if loaded and (spec.admit_after > 1) > (old.admit_after > 1):
+                changes.append(("admit_after", old.admit_after, spec.admit_after))
+        if changes:
+            setting, before, now = changes[0]
+            raise CheckpointError(
+                f"{spec} has {setting} {now}, but {before} in {self.saved.path}; "
+                "declare it as before, or use another checkpoint folder"
+            )
+
+    def _first_ranges(self, spec: Spec, old: Spec | None) -> list[KeyRange]:
+        servers = len(self._job.roles.servers)
+        if isinstance(spec, ArraySpec):
+            return _even(KeyRange(0, spec.size), servers)
+        assert isinstance(spec, TableSpec)
+        if self.saved and isinstance(old, TableSpec) and old.key_range == spec.key_range:
+            ranges = self.saved.ranges(spec.name)
+            if ranges != _even(spec.axis, len(ranges)):
+                return ranges if len(ranges) == servers else _recut(ranges, servers)
+        return _even(spec.axis, servers)
+
+    def keep_undeclared(self) -> None:
+        """Load what the checkpoint holds and this run has not declared, or a save would drop it."""
+        for name, spec in self._saved_specs().items():
+            if name not in self.entries:
+                self.declare(spec)
+
+    def set_lr(self, name: str, lr: float, clock: int) -> None:
+        self.entries[name].lr = lr
+        self.order("set_lr", self.entries[name].map.index, lr, clock)
+
+    def publish(self, name: str, ranges: list[KeyRange]) -> ShardMap:
+        """Return the next version of a table's map."""
+        entry = self.entries[name]
+        entry.map = dataclasses.replace(entry.map, ranges=ranges, version=entry.map.version + 1)
+        return entry.map
+
+    def open_pool(self, name: str, description: dict[str, Any]) -> WorkPool:
+        saved = self.saved.manifest.datasets.get(name) if self.saved else None
+        workers = len(self._job.roles.workers)
+        self.pools[name] = WorkPool(name, description, workers, self.seed, saved)
+        return self.pools[name]
+
+    def data_positions(self, positions: dict[int, dict[str, Any]]) -> dict[str, Any]:
+        """Return every dataset's snapshot, given each worker's positions by dataset."""
+        carried = self.saved.manifest.datasets if self.saved else {}
+        return carried | {
+            name: pool.snapshot({worker: own.get(name) for worker, own in positions.items()})
+            for name, pool in self.pools.items()
+        }
+
+
+def _even(axis: KeyRange, servers: int) -> list[KeyRange]:
+    return [axis.even_divide(servers, server) for server in range(servers)]
+
+
+def _recut(ranges: list[KeyRange], servers: int) -> list[KeyRange]:
+    """Carry a rebalance over to another number of servers: the old ranges weigh the same."""
+    owned = sorted((each for each in ranges if not each.empty), key=lambda each: each.begin)
+    places = [divmod(server * len(owned), servers) for server in range(servers)]
+    cuts = [owned[old].even_divide(servers, part).begin for old, part in places]
+    return [KeyRange(*pair) for pair in pairwise([*cuts, owned[-1].end])]

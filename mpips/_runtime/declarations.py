@@ -1,0 +1,181 @@
+"""Turns a worker's declarations into its tables, arrays and datasets."""
+
+import dataclasses
+import hashlib
+import json
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpips._runtime.catalog import ShardMap
+from mpips._runtime.dataset import Dataset
+from mpips._runtime.session import Session
+from mpips._store.spec import ArraySpec, Spec, TableSpec, check_name
+from mpips._store.steps import Rows
+from mpips._store.stored_table import StoredTable
+from mpips._tables.access import Access, Path, ShardAccess
+from mpips._tables.array import Array, checked_values
+from mpips._tables.cache import CachedAccess
+from mpips._tables.table import Table
+from mpips._transport.board import SCHEDULER
+from mpips._transport.calls import Answer
+from mpips._transport.dense import DensePath
+from mpips._transport.direct import DirectPath
+from mpips._transport.mailbox import Topic
+from mpips._transport.requests import Channel, RequestPath
+from mpips.consistency import BSP, SSP, slack_of
+from mpips.optim import Rule
+
+S = TypeVar("S", bound=Spec)
+
+
+class _ByValue:
+    """Unpickles as ``value``, even if its class exists only in a function of this process."""
+
+    def __init__(self, value: object) -> None:
+        import cloudpickle
+
+        self._pickled = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
+
+
+class Declarations:
+    """Declaring the same thing again returns it; declaring its name otherwise is an error."""
+
+    def __init__(self, session: Session, barrier: Callable[[], None]) -> None:
+        self.session, self.barrier = session, barrier
+        self.ordered = False
+        self._known: dict[str, tuple[dict[str, Any], Any]] = {}
+        self._known_datasets: dict[str, tuple[dict[str, Any], Any]] = {}
+
+    def table(self, spec: TableSpec, cache_rows: int) -> Table:
+        if cache_rows and not (isinstance(spec.consistency, SSP) and spec.optimizer is None):
+            raise ValueError(f"{spec}: cache_rows needs SSP and no optimizer; leave it out")
+        signature = _signature(spec) | {"cache_rows": cache_rows}
+        if (known := _earlier(self._known, "table", signature)) is not None:
+            return known
+        spec, shard_map, _ = self._declare("table", spec, signature)
+        job, paths = self.session.job, list[Path]()
+        for server, rank in enumerate(job.roles.servers):
+            channel = self._channel(server, Topic.TABLE, shard_map)
+            if arena := job.arena_of(rank):
+                stored = StoredTable(arena, shard_map.places[server], spec)
+                paths.append(DirectPath(stored, channel.traffic))
+            else:
+                paths.append(RequestPath(channel, spec))
+        shards = ShardAccess(spec, self.session.clocks, paths, shard_map.ranges)
+        cached = cache_rows and shards.remote.any()
+        access: Access = CachedAccess(shards, spec, cache_rows) if cached else shards
+        self.session.accesses.append(access)
+        if shards.gate.slack is not None:
+            self.session.clocked.append(access)
+        table = Table(self.session, shards, access)
+        self._known[spec.name] = signature, table
+        return table
+
+    def array(self, spec: ArraySpec, first_values: ArrayLike | None) -> Array:
+        values: Rows | None = None
+        if first_values is not None:
+            values = checked_values(spec, first_values, 1, "init")
+        digest = None if values is None else _digest(values.reshape(-1).view(np.uint8).data)
+        signature = _signature(spec) | {"the checksum of init": digest}
+        if (known := _earlier(self._known, "array", signature)) is not None:
+            return known
+        spec, shard_map, leader = self._declare("array", spec, signature)
+        job = self.session.job
+        window = job.array_windows[shard_map.index]
+        paths = [
+            DensePath(
+                job.mailbox, self._channel(server, Topic.ARRAY, shard_map), window, rank, spec
+            )
+            for server, rank in enumerate(job.roles.servers)
+        ]
+        array = Array(self.session, spec, paths, shard_map.ranges)
+        if values is not None and not shard_map.restored:
+            if leader == self.session.worker:
+                for path, span in zip(paths, shard_map.ranges, strict=True):
+                    path.load(values.reshape(-1)[span.begin : span.end])
+            self.session.meet("filled")
+        self._known[spec.name] = signature, array
+        return array
+
+    def dataset(self, name: str, description: dict[str, Any]) -> Dataset:
+        check_name(name)
+        files = description["files"]
+        listing = f"{len(files)} with checksum {_digest(json.dumps(files).encode())}"
+        signature = {"name": name, **description, "files": listing}
+        if (known := _earlier(self._known_datasets, "dataset", signature)) is not None:
+            return known
+        self.session.meet("dataset", signature, description)
+        dataset = Dataset(name, description, _PoolLink(self, name))
+        self.session.datasets[name] = dataset
+        self._known_datasets[name] = signature, dataset
+        return dataset
+
+    def _declare(self, kind: str, spec: S, signature: dict[str, Any]) -> tuple[S, ShardMap, int]:
+        clocks = self.session.clocks
+        if (slack := slack_of(spec.consistency)) is not None:
+            clocks.shared = True
+            self.session.keep_in_step(slack)
+        self.ordered |= isinstance(spec.consistency, BSP)
+        payload = _ByValue(spec) if isinstance(spec.optimizer, Rule) else spec
+        shard_map, leader = self.session.meet(kind, signature, payload)
+        spec = dataclasses.replace(spec, seed=shard_map.seed, init=shard_map.init)
+        return spec, shard_map, leader
+
+    def _channel(self, server: int, topic: Topic, shard_map: ShardMap) -> Channel:
+        job, traffic = self.session.job, self.session.clocks.stats.servers[server]
+        return Channel(job.mailbox, job.roles.servers[server], topic, shard_map.index, traffic)
+
+
+class _PoolLink:
+    def __init__(self, declarations: Declarations, name: str) -> None:
+        self._declarations, self._name = declarations, name
+        self._job = declarations.session.job
+        self.rank = declarations.session.worker
+        self.memory_budget = self._job.data_memory
+
+    @property
+    def ordered(self) -> bool:
+        return self._declarations.ordered
+
+    def ask(self, method: str, *args: Any) -> Answer:
+        self._declarations.session.require_running()
+        return self._job.calls.call(SCHEDULER, "pool", self._name, method, self.rank, *args)
+
+    def barrier(self) -> None:
+        self._declarations.barrier()
+
+
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()[:12]
+
+
+def _signature(spec: Spec) -> dict[str, Any]:
+    signature = spec.to_json()
+    if isinstance(rule := spec.optimizer, Rule):
+        plain = {k: v for k, v in vars(rule).items() if isinstance(v, int | float | str)}
+        signature["optimizer"] |= {"kind": type(rule).__qualname__, "settings": repr(plain)}
+    return signature
+
+
+def _earlier(
+    known: dict[str, tuple[dict[str, Any], Any]], kind: str, signature: dict[str, Any]
+) -> Any:
+    if (name := signature["name"]) not in known:
+        return None
+    before, declared = known[name]
+    if before.keys() != signature.keys():
+        raise ValueError(f"{kind} {name!r}: that name is taken by {declared}; choose another")
+    for setting, value in signature.items():
+        if value != before[setting]:
+            raise ValueError(
+                f"{kind} {name!r} has {setting} {before[setting]}, and cannot be declared again "
+                f"with {value}; choose another name"
+            )
+    return declared

@@ -1,0 +1,97 @@
+"""Collectives that move data between the workers that have not retired."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from mpips._runtime.session import Session
+from mpips._tables import rebalance
+from mpips._tables.access import ShardAccess
+from mpips._transport.limits import chunks
+from mpips.keys import KeyRange
+
+_OPERATIONS = {"sum": MPI.SUM, "min": MPI.MIN, "max": MPI.MAX}
+
+
+class Group:
+    """The scheduler only says who takes part; the data goes from worker to worker."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._mailbox = session, session.job.mailbox
+        self._everyone = session.job.role_comm
+        self._remaining: MPI.Intracomm | None = None
+
+    def _comm(self, members: list[int] | None) -> MPI.Intracomm:
+        if members is None:
+            return self._everyone
+        # Workers only ever leave, so their number identifies the group.
+        if self._remaining is None or self._remaining.size != len(members):
+            self.free()
+            everyone = self._everyone.Get_group()
+            group = everyone.Incl(members)
+            self._remaining = self._everyone.Create_group(group)
+            group.Free()
+            everyone.Free()
+        return self._remaining
+
+    def free(self) -> None:
+        if self._remaining is not None:
+            self._remaining.Free()
+            self._remaining = None
+
+    def allreduce(self, value: Any, op: str) -> Any:
+        if op not in _OPERATIONS:
+            raise ValueError(f"allreduce: op is {op!r}; use 'sum', 'min' or 'max'")
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"allreduce takes real numbers of up to 64 bits, not {array.dtype}")
+        signature = {"op": op, "shape": array.shape}
+        members, dtypes = self._session.meet("allreduce", signature, array.dtype.str)
+        result = np.array(array, _common_type(dtypes), order="C")
+        comm, flat = self._comm(members), result.reshape(-1)
+        # Some libraries compare unsigned numbers as signed, so those are shifted and sent so.
+        shift = np.uint64(1 << 63) if result.dtype == np.uint64 and op != "sum" else None
+        if shift:
+            flat ^= shift
+        if comm.size > 1:
+            for _, chunk in chunks(flat.view(np.int64) if shift else flat):
+                self._mailbox.finish(comm.Iallreduce(MPI.IN_PLACE, chunk, _OPERATIONS[op]))
+        if shift:
+            flat ^= shift
+        return result if result.ndim or isinstance(value, np.ndarray) else result.item()
+
+    def rebalance(self, access: ShardAccess, ranges: Sequence[KeyRange] | None) -> None:
+        spec, servers = access.spec, len(access.paths)
+        if ranges is not None:
+            ranges = rebalance.checked_ranges(spec, ranges, servers)
+        comm = self._comm(self._session.meet("rebalance", {"name": spec.name, "ranges": ranges}))
+        own_servers = range(comm.rank, servers, comm.size)
+        if ranges is None:
+            samples = rebalance.sample_stored(access, own_servers), rebalance.sample_traffic(access)
+            ranges = self._choose_ranges(comm, spec.axis, servers, samples)
+        for server in own_servers:
+            rebalance.move_rows(access, server, ranges)
+        shard_map = self._session.meet("rebalanced", {"name": spec.name, "ranges": ranges})
+        access.use_ranges(shard_map.ranges)
+
+    def _choose_ranges(
+        self, comm: MPI.Intracomm, axis: KeyRange, servers: int, samples: object
+    ) -> list[KeyRange]:
+        # Blocking calls serve no requests, so they wait until nobody has any left to make.
+        self._mailbox.finish(comm.Ibarrier())
+        gathered, ranges = comm.gather(samples), None
+        if gathered:
+            ranges = rebalance.even_ranges(axis, servers, *zip(*gathered, strict=True))
+        return comm.bcast(ranges)
+
+
+def _common_type(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
+    """Return a type that holds all of ``dtypes``, that MPI reduces, and whose sums seldom wrap."""
+    common = np.result_type(*dtypes)
+    if common.kind == "f" and all(dtype.kind != "f" for dtype in dtypes):
+        raise TypeError("allreduce cannot join signed integers and uint64 exactly; use one type")
+    if common.kind == "f":
+        return np.promote_types(common, np.float32)
+    return np.dtype(np.uint64 if common == np.uint64 else np.int64)

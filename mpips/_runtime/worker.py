@@ -1,0 +1,182 @@
+"""The ``ps`` that a user's function is given."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import DTypeLike, NDArray
+
+from mpips._checkpoint import check_tag
+from mpips._checks import whole
+from mpips._runtime.dataset import Dataset, describe_dataset
+from mpips._runtime.declarations import Declarations
+from mpips._runtime.group import Group
+from mpips._runtime.job import Job
+from mpips._runtime.protocol import Start
+from mpips._runtime.session import Session
+from mpips._runtime.threads import run_threads
+from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.steps import MAX_THREADS
+from mpips._tables.array import Array
+from mpips._tables.table import Table
+from mpips._transport.board import SCHEDULER
+from mpips.consistency import ASP, Consistency
+from mpips.data._files import Paths
+from mpips.initializers import Initializer
+from mpips.keys import KeyRange
+from mpips.optim import Optimizer
+
+Result = TypeVar("Result")
+_ASP = ASP()
+
+
+class Worker:
+    """One worker of a running job. A collective must be called by all that have not returned."""
+
+    rank: int
+    """This worker's number, from 0."""
+    size: int
+    """The number of workers that the job started with."""
+    seed: int
+    state: dict[Any, Any]
+    """Saved in every checkpoint: JSON values, arrays, and objects with a ``state_dict()``."""
+    restored: Sequence[dict[Any, Any]]
+    """The ``state`` of each worker of the checkpoint that the job resumed from; else empty."""
+
+    def __init__(self, job: Job, comm: MPI.Intracomm, start: Start) -> None:
+        self.rank, self.size, self.seed = comm.rank, comm.size, start.seed
+        self.state, self.restored = {}, start.states
+        self._comm, self._saves = comm, start.saves
+        self._session = Session(job, start.clock, lambda: self.state)
+        self._declarations = Declarations(self._session, self.barrier)
+        self._group = Group(self._session)
+        # For mpips.torch: run before a barrier, when the function has returned, and at the end.
+        self._before_barrier: list[Callable[[], object]] = []
+        self._on_return: list[Callable[[], object]] = []
+        self._on_close: list[Callable[[], object]] = [self._group.free]
+
+    @property
+    def comm(self) -> MPI.Intracomm:
+        """A communicator of the workers. Calls on it cannot skip one that has returned."""
+        self._session.keep_in_step(0)
+        return self._comm
+
+    @property
+    def step(self) -> int:
+        """The clock of this worker, or of the calling thread inside ``threads``."""
+        return self._session.clocks.current().now
+
+    def clock(self) -> None:
+        """End a step. A checkpoint that is due is taken here."""
+        self._session.clock()
+
+    def table(
+        self,
+        name: str,
+        dim: int = 1,
+        dtype: DTypeLike = "float32",
+        *,
+        optimizer: Optimizer | None = None,
+        init: Initializer | None = None,
+        consistency: Consistency = _ASP,
+        key_range: KeyRange | None = None,
+        cache_rows: int = 0,
+        admit_after: int = 1,
+    ) -> Table:
+        """Declare a sparse table; it comes back filled if the job resumed. Collective."""
+        spec = TableSpec(
+            name=name,
+            dim=dim,
+            dtype=np.dtype(dtype),
+            optimizer=optimizer,
+            init=init,
+            consistency=consistency,
+            key_range=key_range,
+            admit_after=admit_after,
+            seed=self.seed,
+        )
+        return self._declarations.table(spec, whole(f"{spec}: cache_rows", cache_rows))
+
+    def array(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = "float32",
+        *,
+        optimizer: Optimizer | None = None,
+        init: Initializer | NDArray[Any] | None = None,
+        consistency: Consistency = _ASP,
+    ) -> Array:
+        """Declare a dense array; ``init`` may be its first values, equal on all. Collective."""
+        spec = ArraySpec(
+            name=name,
+            shape=tuple(shape) if isinstance(shape, Sequence) else (shape,),
+            dtype=np.dtype(dtype),
+            optimizer=optimizer,
+            init=None if isinstance(init, np.ndarray) else init,
+            consistency=consistency,
+            seed=self.seed,
+        )
+        return self._declarations.array(spec, init if isinstance(init, np.ndarray) else None)
+
+    def dataset(
+        self,
+        name: str,
+        paths: Paths,
+        *,
+        format: str | None = None,
+        batch_size: int = 1024,
+        shuffle: bool = True,
+        skip_bad_lines: bool = False,
+        cache: bool = True,
+    ) -> Dataset:
+        """Declare input to be shared out among the workers. Collective.
+
+        With ``cache``, later epochs reuse parsed rows as far as memory allows.
+        """
+        description = describe_dataset(
+            paths,
+            format=format,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            skip_bad_lines=skip_bad_lines,
+            cache=cache,
+        )
+        return self._declarations.dataset(name, description)
+
+    def barrier(self) -> None:
+        """Wait for all. Afterwards every clock is the highest, and every write is visible."""
+        for hook in list(self._before_barrier):
+            hook()
+        self._session.meet("barrier")
+
+    def allreduce(self, value: Any, op: str = "sum") -> Any:
+        """Return the ``"sum"``, ``"min"`` or ``"max"`` of a number or an array. Collective."""
+        return self._group.allreduce(value, op)
+
+    def checkpoint(self, tag: str | None = None) -> None:
+        """Take a checkpoint now; a tagged one is kept until the tag moves. Collective."""
+        if not self._saves:
+            raise ValueError("checkpoint() needs a folder; pass checkpoint_dir to mpips.run")
+        if tag is not None:
+            check_tag(tag)
+        self._session.meet("checkpoint", {"tag": tag})
+
+    def rebalance(self, table: Table, ranges: Sequence[KeyRange] | None = None) -> None:
+        """Move rows to ``ranges``, one per server, or to even out keys and traffic. Collective.
+
+        Like ``barrier``, it makes every earlier write visible.
+        """
+        if not isinstance(table, Table):
+            raise TypeError(f"rebalance takes what ps.table returned, not {table!r}")
+        self._group.rebalance(table._shards, ranges)
+
+    def threads(self, fn: Callable[[int], Result], n: int) -> list[Result]:
+        """Return ``fn(0)`` to ``fn(n - 1)``, each run on a thread with its own clock and cache."""
+        return run_threads(self._session, fn, whole("threads: n", n, least=1, most=MAX_THREADS))
+
+    def stats(self) -> dict[str, Any]:
+        """Return this worker's traffic per server, staleness, cache hits and time, as JSON."""
+        session = self._session
+        return session.clocks.stats.report(session.job.mailbox.sent[SCHEDULER])
