@@ -24,6 +24,7 @@ COMMANDS = {
     "linear": "mpips._cli.train_linear:linear",
     "fm": "mpips._cli.train_linear:fm",
     "mf": "mpips._cli.train_mf:mf",
+    "lda": "mpips._cli.train_lda:lda",
 }
 
 

@@ -1,0 +1,248 @@
+"""The Gibbs sweeps, and the likelihood and top words of their result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import InitVar, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpips
+from mpips._apps.application import Application, Metrics
+from mpips._apps.job import Job
+from mpips._apps.lda.corpus import Corpus, TokenOrder
+from mpips._apps.lda.model import TOTALS, WORD_TOPIC, Model
+from mpips._apps.saved import open_model
+from mpips._kernels import gibbs
+from mpips.data import hash_strings
+from mpips.errors import InputError
+
+_LIKELIHOOD = "log_likelihood_per_token"
+_TOP_WORDS = 10
+_SLICE_BYTES = 1 << 20  # of counts pulled at one clock, so that they stay in the processor's cache
+_SWEEPS_BETWEEN_PACKING = 10
+_TOTALS_KEY = np.zeros(1, np.uint64)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What may differ when a run is resumed."""
+
+    vocab: str | None = None
+    clocks: int | None = None
+    document_groups: int = 1
+    cache_rows: int = 0
+    likelihood_every: int = 1
+
+
+@dataclass
+class Settings:
+    topics: int = 20
+    alpha: float = 0.1
+    beta: float = 0.01
+    tuned: InitVar[Tuning | None] = None
+
+    def __post_init__(self, tuned: Tuning | None) -> None:
+        self.tuning = tuned or Tuning()
+
+
+class LDA(Application):
+    """Workers keep the documents and their topics; the servers keep the counts by word.
+
+    A sweep goes through the vocabulary in slices, one a clock, and each worker starts at another
+    slice. So a row travels once a sweep, and is seldom in two workers' hands at once.
+    """
+
+    name = "lda"
+    monitor = _LIKELIHOOD
+    resumes_mid_epoch = False  # documents count once, at a sweep's last step, which is redone
+
+    def __init__(self, ps: mpips.Worker, job: Job, settings: Settings) -> None:
+        super().__init__(ps, job, settings)
+        self._tuning = tuning = settings.tuning
+        self._corpus = corpus = Corpus(job.data, tuning.vocab, ps.rank, ps.size)
+        self._tokens = int(ps.allreduce(corpus.tokens))
+        if not self._tokens:
+            raise InputError(f"there are no words to train on in {', '.join(job.data.paths)}")
+        _require_in_range(corpus, job.key_range)
+
+        options = job.table_options(mpips.SSP(1))
+        consistency = options["consistency"]
+        self._counts = ps.table(
+            WORD_TOPIC, settings.topics, "int32", cache_rows=tuning.cache_rows, **options
+        )
+        self._totals = ps.table(TOTALS, settings.topics, "int64", consistency=consistency)
+        self.tables = [self._counts, self._totals]
+
+        order = TokenOrder(corpus.bags, tuning.document_groups)
+        clocks = tuning.clocks or self._choose_clocks(len(order.words), consistency)
+        self._slices = list(order.slices(clocks))
+        self._rows = np.empty(
+            (max(len(words) for words, _ in self._slices), settings.topics), np.int32
+        )
+        self._steps_done = 0
+        self._counted_by_all = False
+        self._last_likelihood: Metrics | None = None
+        if ps.restored:
+            topics = corpus.restore_topics(ps.restored)
+            self._steps_done = min(int(ps.restored[0]["app"]["swept"] * clocks), clocks - 1)
+        else:
+            random = np.random.default_rng([job.seed, ps.rank])
+            topics = random.integers(settings.topics, size=corpus.tokens, dtype=np.uint16)
+        self._sampler = gibbs.Sampler(
+            order.documents,
+            corpus.documents,
+            topics,
+            settings.topics,
+            settings.alpha,
+            settings.beta,
+            corpus.vocabulary_size,
+        )
+        if ps.restored or not job.init_from:
+            del corpus.bags
+        if not ps.restored and not job.init_from:
+            self._push_counts()
+
+    def _choose_clocks(self, rows: int, consistency: Any) -> int:
+        """Return enough clocks a sweep for a slice's counts to arrive before the next visitor."""
+        workers = self.ps.size
+        delay = _delay_of(consistency)
+        apart = min(2 * workers * (delay + 1), self._tokens // workers // 500, 256)
+        small = math.ceil(rows * self.settings.topics * 4 / _SLICE_BYTES)
+        return int(self.ps.allreduce(max(apart if workers > 1 else 1, small, 4), op="max"))
+
+    def _push_counts(self) -> None:
+        for words, starts in self._slices:
+            rows = self._sampler.count(starts)
+            self._counts.push(words, rows)
+            self._totals.push(_TOTALS_KEY, rows.sum(axis=0, dtype=np.int64)[None])
+
+    def warm_start(self, saved: Any) -> None:
+        """Draw the first assignments from the old topics. The old counts are not kept."""
+        assert self.job.init_from is not None
+        old, corpus = open_model(self.job.init_from), self._corpus
+        if not isinstance(old, Model) or old.topics != self.settings.topics:
+            raise InputError(
+                f"--init-from needs a run of `mpips train lda --topics {self.settings.topics}`, "
+                f"which {self.job.init_from} is not"
+            )
+        by_document = corpus.bags.take(np.argsort(corpus.bags.documents, kind="stable"))
+        random = np.random.default_rng([self.job.seed, self.ps.rank])
+        self._sampler.assign(old.draw_topics(by_document, corpus.format, random))
+        del corpus.bags
+        self._push_counts()
+
+    def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        ps, clocks = self.ps, len(self._slices)
+        if not self._counted_by_all:
+            ps.barrier()
+            self._counted_by_all = True
+        if epoch % _SWEEPS_BETWEEN_PACKING == 0:
+            self._sampler.assign(self._sampler.assignments())
+        entropy = np.random.SeedSequence([self.job.seed, ps.rank, epoch])
+        seeds = entropy.generate_state(clocks, np.uint64).tolist()
+        for step in range(self._steps_done, clocks):
+            words, starts = self._slices[(step + ps.rank * clocks // ps.size) % clocks]
+            if len(words):
+                rows = self._counts.pull(words, out=self._rows[: len(words)])
+                before = self._totals.pull(_TOTALS_KEY)
+                totals = before[0].copy()
+                self._sampler.sample(starts, rows, totals, seeds[step])
+                self._counts.push(words, rows)
+                self._totals.push(_TOTALS_KEY, totals - before)
+            self._steps_done = step + 1
+            yield (self._corpus.documents if step + 1 == clocks else 0), 0.0
+
+    def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        self._steps_done = 0
+        if (epoch + 1) % self._tuning.likelihood_every and epoch + 1 < self.job.epochs:
+            return {}
+        return {_LIKELIHOOD: self._log_likelihood() / self._tokens}
+
+    def _log_likelihood(self) -> float:
+        """Return log p(w, z). Collective."""
+        ps, beta = self.ps, self.settings.beta
+        total = self._sampler.log_prior()
+        for _, rows in self._counts.scan(part=(ps.rank, ps.size)):
+            total += gibbs.sum_log_rises(rows.ravel(), beta)
+        if ps.rank == 0:
+            smoothing = beta * self._corpus.vocabulary_size
+            sizes = self._totals.pull(_TOTALS_KEY)[0] + smoothing
+            total += len(sizes) * math.lgamma(smoothing) - sum(map(math.lgamma, sizes))
+        total = float(ps.allreduce(total))
+        if math.isnan(total):
+            raise InputError(
+                "one word has 2^31 tokens or more in one topic, which is the limit; "
+                "remove the most frequent words from the input"
+            )
+        return total
+
+    def converged(self, previous: Metrics | None, current: Metrics, tol: float) -> bool:
+        if not current:
+            return False
+        previous, self._last_likelihood = previous or self._last_likelihood, current
+        return super().converged(previous, current, tol)
+
+    def summary(self) -> Metrics:
+        ps, corpus = self.ps, self._corpus
+        best, nonzeros = np.empty((0, 3), np.uint64), 0
+        for keys, rows in self._counts.scan(part=(ps.rank, ps.size)):
+            word, topic = np.divmod(np.flatnonzero(rows != 0), rows.shape[1])
+            found = [topic.astype(np.uint64), rows[word, topic].astype(np.uint64), keys[word]]
+            best, nonzeros = _top_words(best, np.column_stack(found)), nonzeros + len(word)
+        results = {
+            "nonzeros": int(ps.allreduce(nonzeros)),
+            "documents": int(ps.allreduce(corpus.documents)),
+            "tokens": self._tokens,
+            "vocabulary_size": corpus.vocabulary_size,
+        }
+        merged = ps.comm.reduce(best, op=_top_words)
+        if merged is None:
+            return results
+        names = corpus.names_of(merged[:, 2].tolist())
+        cuts = np.searchsorted(merged[:, 0], np.arange(self.settings.topics + 1, dtype=np.uint64))
+        skipped = {"skipped_lines": corpus.skipped_lines} if self.job.data.skip_bad_lines else {}
+        top_words = [names[cuts[k] : cuts[k + 1]] for k in range(self.settings.topics)]
+        return {**results, **skipped, "top_words": top_words}
+
+    def state_dict(self) -> dict[str, Any]:
+        corpus = self._corpus
+        state = {
+            "topics": self._sampler.assignments(),
+            "lengths": corpus.lengths,
+            "swept": self._steps_done / len(self._slices),
+            "format": corpus.format,
+            "vocabulary_size": corpus.vocabulary_size,
+        }
+        if corpus.rank == 0 and corpus.vocabulary and corpus.format != "text":
+            state["word_hashes"] = hash_strings(corpus.vocabulary[: corpus.vocabulary_size])
+        return state
+
+
+def _delay_of(consistency: Any) -> int:
+    """Return by how many clocks a read may trail."""
+    if isinstance(consistency, mpips.BSP):
+        return consistency.lag
+    return consistency.s if isinstance(consistency, mpips.SSP) else 3
+
+
+def _require_in_range(corpus: Corpus, keys: mpips.KeyRange | None) -> None:
+    words = corpus.bags.words
+    if keys is not None and len(words):
+        for word in (int(words.min()), int(words.max())):
+            if word not in keys:
+                raise InputError(
+                    f"the word with key {word} is outside [{keys.begin}, {keys.end}); "
+                    "widen --key-start and --key-end, or leave them out"
+                )
+
+
+def _top_words(some: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Merge rows of (topic, count, key), keeping each topic's most frequent words in order."""
+    rows = np.concatenate([some, others])
+    rows = rows[np.lexsort((rows[:, 2], ~rows[:, 1], rows[:, 0]))]
+    topics = np.ascontiguousarray(rows[:, 0])
+    return rows[np.arange(len(rows)) - np.searchsorted(topics, topics) < _TOP_WORDS]
