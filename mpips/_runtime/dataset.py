@@ -3,7 +3,8 @@
 import logging
 import operator
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -48,6 +49,9 @@ class Link(Protocol):
 
     def barrier(self) -> None: ...
 
+    def with_all_threads(self, action: Callable[[], bool]) -> bool:
+        """Wait for the worker's other threads, if any, and give all the result of one call."""
+
 
 def describe_dataset(
     paths: Paths,
@@ -84,8 +88,9 @@ class Dataset:
         self._link = link
         self._rows = _EpochRows(name, description, link)
         self._cursor: _Cursor | None = None
+        self._open: _Cursor | None = None  # the same, until its closing barrier
         self._consumed: Mark | None = None
-        self._owes_barrier = False
+        self._lock = threading.Lock()
 
     @property
     def format(self) -> str | None:
@@ -110,41 +115,54 @@ class Dataset:
 
         After a ``break``, the same ``n`` continues the epoch. Another ``n`` gives up this
         worker's remaining rows, and first waits at the barrier that was left out.
+
+        Inside ``ps.threads`` every thread calls it: they take the worker's batches as they come,
+        and all wait at the barrier.
         """
         n = operator.index(n)
-        if self._cursor and self._owes_barrier and self._cursor.mark.epoch != n:
-            self._on_clock()
-            self._link.ask("leave", self._position(), self._cursor.ordered).wait()
-            while self._meet(self._cursor):
-                pass
-        if not (self._cursor and self._owes_barrier):
-            self._cursor = _Cursor(n, self._rows, self._link)
-            self._consumed, self._owes_barrier = self._cursor.mark, True
-        cursor = self._cursor
+        with self._lock:
+            broken_off = self._open is not None and self._open.mark.epoch != n
+        while broken_off and self._link.with_all_threads(self._meet):
+            pass
+        with self._lock:
+            if self._open is None:
+                self._open = self._cursor = _Cursor(n, self._rows, self._link)
+                self._consumed = self._open.mark
+            cursor = self._open
         while True:
-            while (batch := cursor.next_batch()) is not None:
+            with self._lock:
+                batch = cursor.next_batch()
+            if batch is not None:
                 yield batch
-                if self._cursor is not cursor or not self._owes_barrier:
+                if self._open is not cursor:
                     raise RuntimeError(
                         f"epoch {n} of dataset {self.name!r} was ended by a later call of epoch(); "
                         "to read two epochs at once, declare two datasets"
                     )
-            self._on_clock()
-            if not self._meet(cursor):
+            elif not self._link.with_all_threads(self._meet):
                 return
-            cursor.ask_again()
 
-    def _meet(self, cursor: "_Cursor") -> bool:
+    def _meet(self) -> bool:
         """Wait at the closing barrier; return whether absent workers left rows to be read."""
-        self._link.barrier()
+        cursor, link = self._open, self._link
+        assert cursor is not None
+        self._on_clock()
+        if not (cursor.drained or cursor.left):
+            cursor.left = True
+            link.ask("leave", self._position(), cursor.ordered).wait()
+        link.barrier()
         cursor.barriers += 1
-        answer = self._link.ask("settle", cursor.mark.epoch, cursor.barriers, cursor.ordered)
-        self._owes_barrier = answer.wait()
-        return self._owes_barrier
+        if link.ask("settle", cursor.mark.epoch, cursor.barriers, cursor.ordered).wait():
+            cursor.ask_again()
+            return True
+        self._open = None
+        return False
 
     def _on_clock(self) -> None:
-        if self._cursor:
-            self._consumed = self._cursor.mark
+        # A checkpoint finds every thread in clock(), so none then holds a batch that is not done.
+        with self._lock:
+            if self._cursor:
+                self._consumed = self._cursor.mark
 
     def _position(self) -> list[int] | None:
         return list(self._consumed) if self._consumed else None
@@ -204,6 +222,7 @@ class _Cursor:
         self.ordered = link.ordered
         self.progress = 0.0
         self.skipped_lines = self.barriers = 0
+        self.drained = self.left = False  # read to its end; given up before that
         self._rows, self._link = rows, link
         self._batch_size: int = rows.description["batch_size"]
         self._pieces = self._row = self._stop = 0
@@ -214,7 +233,7 @@ class _Cursor:
         self._exhausted = False
 
     def ask_again(self) -> None:
-        self._exhausted = False
+        self._exhausted = self.drained = False
 
     def next_batch(self) -> Rows | None:
         parts, missing = [], self._batch_size
@@ -234,6 +253,7 @@ class _Cursor:
             self.mark = Mark(self.mark.epoch, self._pieces - 1, point)
         if self._stop - self._row < _BATCHES_AHEAD * self._batch_size:
             self._ask()
+        self.drained = not parts
         return join_rows(parts) if parts else None
 
     def _ask(self) -> None:

@@ -151,6 +151,10 @@ class _PoolLink:
     def barrier(self) -> None:
         self._declarations.barrier()
 
+    def with_all_threads(self, action: Callable[[], bool]) -> bool:
+        gather = self._declarations.session.gather_threads
+        return gather(action) if gather else action()
+
 
 def _digest(data: bytes | memoryview) -> str:
     return hashlib.sha1(data, usedforsecurity=False).hexdigest()[:12]

@@ -30,6 +30,8 @@ class Session:
         self.clocked: list[Access] = []
         """Those whose writes other workers' reads wait for."""
         self.datasets: dict[str, Dataset] = {}
+        self.gather_threads: Callable[[Callable[[], Any]], Any] | None = None
+        """Inside ``threads``: waits for all of them, and gives each the result of one call."""
         self.lead: int | None = None
         self.ended = self.preempted = False
         self._state = state

@@ -1,17 +1,29 @@
 """Runs a function on several threads of one worker, each with a clock of its own."""
 
+import logging
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple, TypeVar
 
 from mpi4py import MPI
 
 from mpips._runtime.session import Session
-from mpips._tables.clocks import ThreadClock
+from mpips._tables.clocks import STALL_SECONDS, ThreadClock
 from mpips._transport.board import SCHEDULER
 from mpips.errors import InputError, Preempted
 
+log = logging.getLogger("mpips")
 Result = TypeVar("Result")
+
+
+class _Gathered(NamedTuple):
+    """A thread that waits for the worker itself to call ``action``."""
+
+    clock: ThreadClock
+    action: Callable[[], Any]
+    outcome: Future[Any]
 
 
 def run_threads(session: Session, fn: Callable[[int], Result], count: int) -> list[Result]:
@@ -23,9 +35,59 @@ def run_threads(session: Session, fn: Callable[[int], Result], count: int) -> li
         raise InputError("threads() needs MPI_THREAD_MULTIPLE; launch more workers instead")
     session.deliver(clocks.main)
     results: dict[int, Result] = {}
+    # A note for each thread that has gathered, and None for each that has ended.
+    stepped_aside, aside, running = SimpleQueue[_Gathered | None](), list[_Gathered | None](), count
 
     def count_threads() -> None:
         job.calls.tell(SCHEDULER, "threads", session.worker, max(1, len(clocks.threads)))
+
+    def step_aside(clock: ThreadClock, note: _Gathered | None) -> None:
+        with job.mailbox.lock:
+            clocks.leave(clock)
+            count_threads()
+        stepped_aside.put(note)
+
+    def gather(action: Callable[[], Any]) -> Any:
+        note = _Gathered(clocks.current(), action, Future())
+        session.deliver(note.clock)
+        step_aside(note.clock, note)
+        result = note.outcome.result()
+        for access in session.accesses:
+            access.forget()
+        return result
+
+    def act_for(gathered: list[_Gathered]) -> None:
+        result = failure = None
+        try:
+            result = gathered[0].action()
+        except BaseException as error:
+            failure = error
+        for note in gathered:
+            note.clock.now = clocks.main.now
+        clocks.threads = [note.clock for note in gathered]
+        count_threads()
+        for note in gathered:
+            if failure:
+                note.outcome.set_exception(failure)
+            else:
+                note.outcome.set_result(result)
+
+    def oversee() -> None:
+        nonlocal running
+        while running:
+            while len(aside) < running:
+                try:
+                    aside.append(stepped_aside.get(timeout=STALL_SECONDS))
+                except Empty:
+                    if any(aside):
+                        log.warning(
+                            f"on worker {session.worker}, some threads have long been waiting at "
+                            "the end of an epoch for the others; all must read it, or return"
+                        )
+            gathered = [note for note in aside if note]
+            aside.clear()
+            if running := len(gathered):
+                act_for(gathered)
 
     def work(index: int, clock: ThreadClock) -> None:
         clocks.enter(clock)
@@ -37,25 +99,25 @@ def run_threads(session: Session, fn: Callable[[int], Result], count: int) -> li
             if not isinstance(error, Preempted) and clocks.failure is None:
                 job.failure.end_job(error)
                 clocks.failure = error
-        with job.mailbox.lock:
-            clocks.leave(clock)
-            count_threads()
+        step_aside(clock, None)
 
     threads = [
         threading.Thread(target=work, args=pair, name=f"mpips thread {pair[0]}", daemon=True)
         for pair in enumerate(clocks.fork(count))
     ]
     count_threads()
+    session.gather_threads = gather
     for thread in threads:
         thread.start()
     try:
-        for thread in threads:
-            thread.join()
+        oversee()
     except BaseException as error:
         job.failure.end_job(error)
         clocks.failure = error
-        for thread in threads:
-            thread.join()
+        oversee()
+    session.gather_threads = None
+    for thread in threads:
+        thread.join()
     failure, clocks.failure = clocks.failure, None
     if failure:
         raise failure

@@ -60,6 +60,9 @@ class Worker:
         answer.wait = answer.result
         return answer
 
+    def with_all_threads(self, action):
+        return action()
+
     def barrier(self):
         job = self.job
         with job.changed:
