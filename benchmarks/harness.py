@@ -21,9 +21,10 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "tests"))
 
-from launcher import Job, mpi_name, run, run_mpips, run_python  # noqa: E402
+from launcher import Job, end_jobs_on_sigterm, mpi_name, run, run_mpips, run_python  # noqa: E402
 
 __all__ = [
+    "PEER_PYTHON",
     "RESULTS",
     "ROOT",
     "Job",
@@ -38,6 +39,8 @@ __all__ = [
 ]
 
 RESULTS = Path(os.environ.get("MPIPS_RESULTS", ROOT / "build" / "benchmarks"))
+PEER_PYTHON = os.environ.get("MPIPS_PEER_PYTHON", str(ROOT / ".venv-peers" / "bin" / "python"))
+"""The interpreter of the environment that holds what peers.txt lists."""
 _ANSWER = "benchmark-answer "
 
 
@@ -84,6 +87,7 @@ class Report:
     """Prints figures beside their targets, and saves them as ``RESULTS/NAME.json``."""
 
     def __init__(self, name: str) -> None:
+        end_jobs_on_sigterm()
         self.name = name
         self.figures: list[dict[str, Any]] = []
 
