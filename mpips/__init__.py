@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpips import data, errors, initializers, metrics, optim
+    from mpips import data, errors, filters, initializers, metrics, optim
     from mpips._checkpoint import load
     from mpips._runtime.launch import run
     from mpips._runtime.worker import Worker
@@ -26,6 +26,7 @@ __all__ = [
     "Worker",
     "data",
     "errors",
+    "filters",
     "initializers",
     "load",
     "metrics",
@@ -44,7 +45,7 @@ _HOMES = {
     "load": "_checkpoint",
     "run": "_runtime.launch",
 }
-_OPTIONAL_MODULES = ("collectives", "filters", "torch")
+_OPTIONAL_MODULES = ("collectives", "torch")
 
 if not TYPE_CHECKING:
 

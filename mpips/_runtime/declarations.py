@@ -56,7 +56,10 @@ class Declarations:
     def table(self, spec: TableSpec, cache_rows: int) -> Table:
         if cache_rows and not (isinstance(spec.consistency, SSP) and spec.optimizer is None):
             raise ValueError(f"{spec}: cache_rows needs SSP and no optimizer; leave it out")
-        signature = _signature(spec) | {"cache_rows": cache_rows}
+        signature = _signature(spec) | {
+            "cache_rows": cache_rows,
+            "filters": sorted(map(repr, spec.filters)),
+        }
         if (known := _earlier(self._known, "table", signature)) is not None:
             return known
         spec, shard_map, _ = self._declare("table", spec, signature)
@@ -67,7 +70,7 @@ class Declarations:
                 stored = StoredTable(arena, shard_map.places[server], spec)
                 paths.append(DirectPath(stored, channel.traffic))
             else:
-                paths.append(RequestPath(channel, spec))
+                paths.append(RequestPath(channel, spec, len(job.roles.servers)))
         shards = ShardAccess(spec, self.session.clocks, paths, shard_map.ranges)
         cached = cache_rows and shards.remote.any()
         access: Access = CachedAccess(shards, spec, cache_rows) if cached else shards

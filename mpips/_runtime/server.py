@@ -18,7 +18,7 @@ from mpips._store.stored_array import ArrayWindow, StoredArray
 from mpips._store.stored_table import SCAN_END, Place, StoredTable, create_table
 from mpips._transport.dense import serve_array
 from mpips._transport.mailbox import Topic
-from mpips._transport.requests import serve_table
+from mpips._transport.requests import TableService
 from mpips.keys import KeyRange
 
 
@@ -41,7 +41,7 @@ class Server:
         self._tables: dict[int, StoredTable] = {}
         self._arrays: dict[int, StoredArray] = {}
         self._places: dict[int, Place] = {}
-        job.mailbox.handlers[Topic.TABLE] = partial(serve_table, job.mailbox, self._tables)
+        job.mailbox.handlers[Topic.TABLE] = TableService(job.mailbox, self._tables)
         job.mailbox.handlers[Topic.ARRAY] = partial(serve_array, job.mailbox, self._arrays)
         for order in self.declare, self.settle, self.set_lr, self.save, self.verify:
             job.calls.serve(order.__name__, order)

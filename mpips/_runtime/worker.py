@@ -1,6 +1,6 @@
 """The ``ps`` that a user's function is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ from mpips._tables.table import Table
 from mpips._transport.board import SCHEDULER
 from mpips.consistency import ASP, Consistency
 from mpips.data._files import Paths
+from mpips.filters import Filter
 from mpips.initializers import Initializer
 from mpips.keys import KeyRange
 from mpips.optim import Optimizer
@@ -83,6 +84,7 @@ class Worker:
         key_range: KeyRange | None = None,
         cache_rows: int = 0,
         admit_after: int = 1,
+        filters: Iterable[Filter] = (),
     ) -> Table:
         """Declare a sparse table; it comes back filled if the job resumed. Collective."""
         spec = TableSpec(
@@ -94,6 +96,7 @@ class Worker:
             consistency=consistency,
             key_range=key_range,
             admit_after=admit_after,
+            filters=tuple(filters) if isinstance(filters, Iterable) else (filters,),
             seed=self.seed,
         )
         return self._declarations.table(spec, whole(f"{spec}: cache_rows", cache_rows))

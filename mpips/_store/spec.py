@@ -16,6 +16,7 @@ from mpips._checks import whole
 from mpips._kernels.rows import RowLayout
 from mpips._kernels.slicing import mix
 from mpips.consistency import ASP, Consistency, SoftSync
+from mpips.filters import Filter
 from mpips.initializers import Constant, Initializer
 from mpips.keys import ALL_KEYS, KeyRange, Keys
 from mpips.optim import Optimizer, Rule
@@ -157,6 +158,8 @@ class TableSpec(Spec):
     dim: int = 1
     key_range: KeyRange | None = None
     admit_after: int = 1
+    filters: tuple[Filter, ...] = ()
+    """A matter of this job's traffic, and so not saved."""
 
     def __post_init__(self) -> None:
         for setting, most in ("dim", MAX_DIM), ("admit_after", MAX_ADMIT_AFTER):
@@ -167,6 +170,18 @@ class TableSpec(Spec):
         if self.axis.empty:
             raise ValueError(f"{self}: key_range {self.key_range} holds no key; raise its end")
         super().__post_init__()
+        self._check_filters()
+
+    def _check_filters(self) -> None:
+        if not all(isinstance(each, Filter) for each in self.filters):
+            raise TypeError(
+                f"{self}: filters is {list(self.filters)}; "
+                "pass a list such as [mpips.filters.KeyCache(), mpips.filters.Compress()]"
+            )
+        if len(set(map(type, self.filters))) < len(self.filters):
+            raise ValueError(f"{self}: filters has two of one kind, {self.filters}; keep one")
+        if self.dtype.kind == "i" and any(each._lossy for each in self.filters):
+            raise ValueError(f"{self}: Quantize needs float32 or float64, not {self.dtype}")
 
     @property
     def row_dim(self) -> int:

@@ -11,6 +11,7 @@ from mpips._kernels.aggregate import gather, scatter
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
 from mpips._store.stored_table import StoredTable
+from mpips._transport.codec import Filtered, Plain, codec_for
 from mpips._transport.mailbox import Bytes, Mailbox, Message, Reply, Topic, as_bytes
 from mpips._transport.traffic import Traffic
 from mpips.keys import Keys
@@ -38,7 +39,7 @@ class Channel:
     def __init__(
         self, mailbox: Mailbox, rank: int, topic: Topic, index: int, traffic: Traffic
     ) -> None:
-        self._mailbox, self._rank, self._topic, self._index = mailbox, rank, topic, index
+        self.mailbox, self.rank, self._topic, self._index = mailbox, rank, topic, index
         self.traffic = traffic
 
     def ask(
@@ -51,14 +52,14 @@ class Channel:
         into: Bytes | None = None,
     ) -> Reply:
         def counted(message: Message) -> Any:
-            if self._rank != self._mailbox.rank:
+            if self.rank != self.mailbox.rank:
                 self.traffic.add_received(sum(map(len, message.parts)))
             return read(message)
 
-        ticket, reply = self._mailbox.expect(counted, into)
+        ticket, reply = self.mailbox.expect(counted, into)
         head = (self._index, op, *stamp, *numbers)
         parts = [as_bytes(array) for array in arrays]
-        if size := self._mailbox.send(self._rank, self._topic, head, parts, ticket):
+        if size := self.mailbox.send(self.rank, self._topic, head, parts, ticket):
             self.traffic.add_message(size)
         return reply
 
@@ -75,35 +76,57 @@ def opened(request: Message) -> tuple[int, int, Stamp, Sequence[int]]:
 class RequestPath:
     """Reads and writes return at once; the caller may then reuse its arrays, except ``out``."""
 
-    def __init__(self, channel: Channel, spec: TableSpec) -> None:
-        self._channel, self._spec = channel, spec
+    def __init__(self, channel: Channel, spec: TableSpec, servers: int) -> None:
+        self._channel, self._spec, self._servers = channel, spec, servers
+        self._codec = codec_for(spec, servers, (channel.mailbox.rank, channel.rank))
 
     def pull(
         self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp
     ) -> Reply:
-        into = as_bytes(out) if sources is None else None
+        traffic, count = self._channel.traffic, len(keys)
+        into = as_bytes(out) if sources is None and not self._spec.filters else None
 
         def read(message: Message) -> None:
-            if message.parts[0] is not into:
-                scatter(message.parts[0].view(out.dtype).reshape(-1, out.shape[1]), sources, out)
+            if (packed := message.parts[0]) is not into:
+                rows = self._codec.unpack_rows(packed, count, out.shape[1])
+                traffic.raw_bytes_received += rows.nbytes - len(packed)
+                scatter(rows, sources, out)
 
-        self._channel.traffic.keys_pulled += len(keys)
-        arrays = [keys.copy()] if fill is None else [keys.copy(), fill]
-        return self._channel.ask(Op.PULL, arrays, stamp, read=read, into=into)
+        traffic.keys_pulled += count
+        return self._ask(Op.PULL, keys, fill, stamp, read, into)
 
     def push(
         self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp
     ) -> Reply:
         self._channel.traffic.keys_pushed += len(keys)
-        arrays = keys.copy(), gather(values, sources, sums)
-        return self._channel.ask(Op.PUSH, arrays, stamp, read=self._channel.note_staleness)
+        rows = gather(values, sources, sums)
+        return self._ask(Op.PUSH, keys, rows, stamp, self._channel.note_staleness)
 
     def put(self, keys: Keys, values: Rows, sources: Sources, stamp: Stamp) -> Reply:
         self._channel.traffic.keys_pushed += len(keys)
-        return self._channel.ask(Op.PUT, (keys.copy(), gather(values, sources)), stamp)
+        return self._ask(Op.PUT, keys, gather(values, sources), stamp)
 
     def delete(self, keys: Keys, stamp: Stamp) -> Reply:
-        return self._channel.ask(Op.DELETE, [keys.copy()], stamp)
+        return self._ask(Op.DELETE, keys, None, stamp)
+
+    def _ask(
+        self,
+        op: Op,
+        keys: Keys,
+        rows: Rows | None,
+        stamp: Stamp,
+        read: Callable[[Message], Any] = len,
+        into: Bytes | None = None,
+    ) -> Reply:
+        channel, codec = self._channel, self._codec
+        # The server must meet key lists in the order in which they were packed.
+        with channel.mailbox.lock:
+            parts = [codec.pack_keys(keys.copy())]
+            channel.traffic.raw_bytes_sent += keys.nbytes - len(parts[0])
+            if rows is not None:
+                parts.append(codec.pack_rows(rows, op != Op.PUSH))
+                channel.traffic.raw_bytes_sent += rows.nbytes - len(parts[1])
+            return channel.ask(op, parts, stamp, (self._servers,), read, into)
 
     def count(self, stamp: Stamp) -> int:
         return self._channel.ask(Op.COUNT, stamp=stamp).wait().numbers[0]
@@ -127,42 +150,62 @@ class RequestPath:
         self._channel.ask(Op.MERGE_SKETCH, [sketch]).wait()
 
 
-def serve_table(mailbox: Mailbox, tables: dict[int, StoredTable], request: Message) -> None:
-    """Carry out a ``RequestPath``'s request and answer it."""
-    index, op, stamp, numbers = opened(request)
-    table, parts = tables[index], request.parts
-    dtype = table.spec.dtype
-    results: list[int] = []
-    arrays: list[NDArray[Any]] = []
+class TableService:
+    """Carries out the requests of ``RequestPath`` and answers them."""
 
-    def keys() -> Keys:
-        return parts[0].view(np.uint64)
+    def __init__(self, mailbox: Mailbox, tables: dict[int, StoredTable]) -> None:
+        self._mailbox, self._tables = mailbox, tables
+        self._codecs: dict[tuple[int, int], Plain | Filtered] = {}
 
-    def rows() -> Rows:
-        return parts[1].view(dtype).reshape(len(parts[0]) // 8, -1)
+    def __call__(self, request: Message) -> None:
+        index, op, stamp, numbers = opened(request)
+        table = self._tables[index]
+        if op > Op.DELETE:
+            results, arrays = _maintain(table, op, stamp, numbers, request.parts)
+            self._mailbox.answer(request, results, [as_bytes(array) for array in arrays])
+            return
+        if not (codec := self._codecs.get((index, request.source))):
+            ends = self._mailbox.rank, request.source
+            codec = self._codecs[index, request.source] = codec_for(table.spec, numbers[0], ends)
+        self._mailbox.answer(request, *_access(table, codec, op, stamp, request.parts))
 
+
+def _access(
+    table: StoredTable, codec: Plain | Filtered, op: int, stamp: Stamp, parts: Sequence[Bytes]
+) -> tuple[Sequence[int], Sequence[Bytes]]:
+    spec, keys = table.spec, codec.unpack_keys(parts[0])
+    if op == Op.PULL:
+        rows = np.empty((len(keys), spec.dim), spec.dtype)
+        fill = codec.unpack_rows(parts[1], 1, spec.dim) if len(parts) > 1 else None
+        table.pull(keys, rows, None, fill, stamp)
+        # A default must come back as it was given, and only 0 and NaN survive rounding.
+        return (), [codec.pack_rows(rows, fill is not None and bool((abs(fill) > 0).any()))]
+    if op == Op.PUSH:
+        rows = codec.unpack_rows(parts[1], len(keys), spec.push_dim)
+        return [table.push(keys, rows, None, None, stamp)], ()
+    if op == Op.PUT:
+        table.put(keys, codec.unpack_rows(parts[1], len(keys), spec.dim), None, stamp)
+    else:
+        table.delete(keys, stamp)
+    return (), ()
+
+
+def _maintain(
+    table: StoredTable, op: int, stamp: Stamp, numbers: Sequence[int], parts: Sequence[Bytes]
+) -> tuple[Sequence[int], Sequence[NDArray[Any]]]:
     match op:
-        case Op.PULL:
-            arrays = [np.empty((len(keys()), table.spec.dim), dtype)]
-            fill = parts[1].view(dtype) if len(parts) > 1 else None
-            table.pull(keys(), arrays[0], None, fill, stamp)
-        case Op.PUSH:
-            results = [table.push(keys(), rows(), None, None, stamp)]
-        case Op.PUT:
-            table.put(keys(), rows(), None, stamp)
-        case Op.DELETE:
-            table.delete(keys(), stamp)
         case Op.COUNT:
-            results = [table.count(stamp)]
+            return [table.count(stamp)], ()
         case Op.SCAN:
             cursor, *arrays = table.scan(numbers[0], numbers[1], bool(numbers[2]))
-            results = [cursor]
-        case Op.LOAD:
-            table.load(keys(), rows())
-        case Op.EVICT:
-            table.evict(keys())
+            return [cursor], arrays
         case Op.SKETCH:
-            arrays = [table.sketch().copy()]
+            return (), [table.sketch().copy()]
+        case Op.LOAD:
+            keys = parts[0].view(np.uint64)
+            table.load(keys, parts[1].view(table.spec.dtype).reshape(len(keys), -1))
+        case Op.EVICT:
+            table.evict(parts[0].view(np.uint64))
         case Op.MERGE_SKETCH:
             table.merge_sketch(parts[0].view(np.uint16))
-    mailbox.answer(request, results, [as_bytes(array) for array in arrays])
+    return (), ()
