@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import mpips
 from mpips._apps.job import Job
 from mpips._cli import values
 from mpips._cli.options import Command, job_options
@@ -12,6 +13,7 @@ from mpips._cli.train import run_training
 
 ONLINE_SOLVERS = ["ftrl", "adagrad", "sgd"]
 ONLINE_EPOCHS = 5
+DARLIN_EPOCHS, DARLIN_TOL = 1000, 1e-3
 MAX_RANK = 1024
 
 
@@ -50,23 +52,55 @@ def linear_options(command: Command) -> Command:
 )
 @click.option(
     "--solver",
-    type=click.Choice([*ONLINE_SOLVERS], case_sensitive=False),
+    type=click.Choice([*ONLINE_SOLVERS, "darlin"], case_sensitive=False),
     default="ftrl",
-    help="ftrl, adagrad and sgd stream the data.",
+    help="ftrl, adagrad and sgd stream the data; darlin holds it, and finds the optimum.",
+)
+@click.option(
+    "--schedule",
+    type=click.Choice(["cyclic", "random", "dynamic"], case_sensitive=False),
+    help="How darlin puts coordinates into blocks.  [default: cyclic]",
+)
+@click.option(
+    "--kkt-filter/--no-kkt-filter",
+    default=True,
+    help="Let darlin skip the features that stay at zero, between its full checks.",
 )
 @linear_options
 @job_options(epochs=None)
-def linear(job: Job, **settings: Any) -> None:
+def linear(job: Job, schedule: str | None, kkt_filter: bool, **settings: Any) -> None:
     """Train logistic or linear regression on LIBSVM or Criteo files.
 
-    It minimises the summed loss + l1 * sum |w| + l2 * sum w^2 / 2, for 5 epochs by default.
+    It minimises the summed loss + l1 * sum |w| + l2 * sum w^2 / 2, for 5 epochs by default;
+    darlin goes on to --tol 0.001, for at most 1000.
     DATA are files, folders or globs, compressed or not.
     """
+    if settings["solver"] == "darlin":
+        return _darlin(job, schedule=schedule or "cyclic", kkt_filter=kkt_filter, **settings)
+    if schedule or not kkt_filter:
+        raise click.UsageError("--schedule and --no-kkt-filter need --solver darlin.")
+
     from mpips._apps.linear import LinearSettings
     from mpips._apps.online import OnlineLinear
 
     job = replace(job, epochs=job.epochs or ONLINE_EPOCHS)
     run_training(job, OnlineLinear, LinearSettings(**settings))
+
+
+def _darlin(job: Job, **settings: Any) -> None:
+    from mpips._apps.darlin import Darlin, Settings
+
+    if not isinstance(job.consistency, mpips.BSP | None):
+        raise click.UsageError("darlin sums over all workers at each step; use bsp or bsp:LAG.")
+    if settings["lr"] or settings["batch_size"]:
+        raise click.UsageError("darlin has no --lr and no --batch-size; leave them out.")
+    if job.admit_after > 1 or any(chosen._lossy for chosen in job.filters):
+        raise click.UsageError(
+            "darlin needs exact sums; leave out --admit-after and --filter fp16 or int8."
+        )
+    tol = DARLIN_TOL if job.tol is None else job.tol
+    job = replace(job, epochs=job.epochs or DARLIN_EPOCHS, tol=tol)
+    run_training(job, Darlin, Settings(**settings))
 
 
 @click.command(

@@ -1,0 +1,66 @@
+"""A worker's rows, and its view of the weights that they use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.columns import Columns
+
+Doubles = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+class Share:
+    """Arrays over columns are indexed as ``matrix.keys``.
+
+    Several workers hold a feature, and all of them have its weight. Once it has been awake, one
+    of them is its owner, which alone counts it in sums over features.
+    """
+
+    def __init__(
+        self, batches: Iterable[Any], targets_of: Callable[[Any], NDArray[Any]], logistic: bool
+    ) -> None:
+        targets = [np.empty(0)]
+
+        def rows() -> Iterator[Any]:
+            for batch in batches:
+                targets.append(targets_of(batch))
+                yield batch.offsets, batch.keys, batch.values
+
+        self.matrix = Columns(rows())
+        self.keys = self.matrix.keys
+        self.targets = np.concatenate(targets)
+        self.logistic = logistic
+        self.everything = np.arange(len(self.keys))
+        self.weights = np.zeros(len(self.keys))
+        self.bias = 0.0
+        self.margins = np.zeros(self.matrix.rows)
+        self.awake = np.zeros(len(self.keys), bool)
+        self.owned = np.zeros(len(self.keys), bool)
+        self.claimed = np.zeros(len(self.keys), bool)
+
+    def recompute_margins(self) -> None:
+        self.margins.fill(self.bias)
+        self.matrix.add_to(self.margins, self.everything, self.weights)
+
+    def fit(self, margins: Doubles) -> tuple[float, Doubles]:
+        """Return the summed loss at ``margins``, and each row's slope and curvature there."""
+        terms = np.empty((len(margins), 2))
+        if not self.logistic:
+            errors = margins - self.targets
+            terms[:, 0], terms[:, 1] = errors, 1
+            return float(errors @ errors) / 2, terms
+        wrongness = margins * self.targets
+        np.negative(wrongness, out=wrongness)
+        odds = np.exp(wrongness.clip(-60, 60))
+        loss = np.log1p(odds).sum() + (wrongness[wrongness > 60] - 60).sum()
+        right = np.reciprocal(odds + 1)
+        wrong = np.multiply(odds, right, out=odds)
+        # The floor keeps a badly misfitted row from asking for an endless Newton step.
+        np.multiply(wrong, np.maximum(right, 0.25, out=right), out=terms[:, 1])
+        np.multiply(np.negative(wrong, out=wrong), self.targets, out=terms[:, 0])
+        return float(loss), terms
