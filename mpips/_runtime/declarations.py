@@ -27,7 +27,7 @@ from mpips._transport.direct import DirectPath
 from mpips._transport.mailbox import Topic
 from mpips._transport.requests import Channel, RequestPath
 from mpips.consistency import BSP, SSP, slack_of
-from mpips.optim import Rule
+from mpips.optim import Optimizer, Rule
 
 S = TypeVar("S", bound=Spec)
 
@@ -80,6 +80,21 @@ class Declarations:
         table = Table(self.session, shards, access)
         self._known[spec.name] = signature, table
         return table
+
+    def retune(self, table: Table, optimizer: Optimizer) -> None:
+        old = table._spec
+        spec = dataclasses.replace(old, optimizer=optimizer)
+        shapes = {(type(each.optimizer), each.state_dim, each.push_dim) for each in (old, spec)}
+        if len(shapes) > 1:
+            raise ValueError(
+                f"{old} keeps the state of {old.optimizer}, which {optimizer} cannot use; "
+                "change only its settings"
+            )
+        self.barrier()
+        spec, _, _ = self._declare("table", spec, _signature(spec))
+        for path in table._shards.paths:
+            if isinstance(path, DirectPath):
+                path.redeclare(spec)
 
     def array(self, spec: ArraySpec, first_values: ArrayLike | None) -> Array:
         values: Rows | None = None

@@ -175,6 +175,15 @@ class Worker:
             raise TypeError(f"rebalance takes what ps.table returned, not {table!r}")
         self._group.rebalance(table._shards, ranges)
 
+    def retune(self, table: Table, optimizer: Optimizer) -> None:
+        """Give a table's optimizer new settings; its kind and state stay. Collective.
+
+        It begins with a barrier.
+        """
+        if not isinstance(table, Table):
+            raise TypeError(f"retune takes what ps.table returned, not {table!r}")
+        self._declarations.retune(table, optimizer)
+
     def threads(self, fn: Callable[[int], Result], n: int) -> list[Result]:
         """Return ``fn(0)`` to ``fn(n - 1)``, each run on a thread with its own clock and cache."""
         return run_threads(self._session, fn, whole("threads: n", n, least=1, most=MAX_THREADS))

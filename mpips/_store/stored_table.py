@@ -64,7 +64,7 @@ class StoredTable:
     """Key ``i`` of a call goes with row ``sources[i]`` of its arrays, or row ``i`` if None."""
 
     def __init__(self, arena: Arena, place: Place, spec: TableSpec) -> None:
-        self.spec = spec
+        self.arena, self.place, self.spec = arena, place, spec
         self.ledger = ledger.Ledger(arena, place.ledger, str(spec))
         self._shard = shard.Shard(arena, place.shard, spec.layout(), str(spec))
         self._rule = spec.optimizer if isinstance(spec.optimizer, Rule) else None

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
 from mpips._store.stored_table import StoredTable
 from mpips._transport.traffic import Traffic
@@ -14,6 +15,9 @@ class DirectPath:
 
     def __init__(self, stored: StoredTable, traffic: Traffic) -> None:
         self._stored, self._traffic = stored, traffic
+
+    def redeclare(self, spec: TableSpec) -> None:
+        self._stored = StoredTable(self._stored.arena, self._stored.place, spec)
 
     def pull(
         self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp
