@@ -78,7 +78,7 @@ class MatrixFactorization(Application):
             ps.table(name, dim=1 + settings.rank, init=init, **options)
             for name in ("users", "items")
         ]
-        options["filters"] = ()
+        options.pop("filters", None)
         self.counts = [ps.table(name, **options) for name in ("user_counts", "item_counts")]
         self.tables = [*self.factors, *self.counts]
         batch_size = settings.batch_size or _batch_size(data, ps.size)
