@@ -8,29 +8,38 @@
 
 /* Lists each distinct key with its first row. Each later row goes in `repeats`, followed by the
  * number of its key. Returns how many keys are distinct, or -1 without memory. */
-static int64_t find_repeats(const uint64_t *keys, int64_t n, uint64_t *restrict distinct,
-                            uint32_t *restrict firsts, uint32_t *restrict repeats) {
-    /* A sparse table makes a collision, and so a mispredicted branch, rare. */
-    int bits = 64 - __builtin_clzll(n * (n <= 16384 ? 4 : 2));
-    uint32_t *restrict numbers = calloc(1ULL << bits, sizeof *numbers);
-    if (!numbers) return -1;
-    uint64_t mask = (1ULL << bits) - 1;
-    int64_t count = 0;
-    for (int64_t i = 0; i < n; i++) {
-        if (bits > 17 && i + 16 < n) __builtin_prefetch(numbers + (mix_key(keys[i + 16]) & mask));
-        uint64_t key = keys[i], at = mix_key(key) & mask;
-        while (numbers[at] && distinct[numbers[at] - 1] != key) at = (at + 1) & mask;
-        if (numbers[at]) {
-            *repeats++ = i;
-            *repeats++ = numbers[at] - 1;
-        } else {
-            distinct[count] = key;
-            firsts[count] = i;
-            numbers[at] = ++count;
-        }
+#define DEFINE_FIND_REPEATS(name, NUMBER, SLOTS_A_KEY)                                            \
+    static int64_t name(const uint64_t *keys, int64_t n, uint64_t *restrict distinct,             \
+                        uint32_t *restrict firsts, uint32_t *restrict repeats) {                  \
+        int bits = 64 - __builtin_clzll(n * SLOTS_A_KEY);                                         \
+        NUMBER *restrict numbers = calloc(1ULL << bits, sizeof *numbers);                         \
+        if (!numbers) return -1;                                                                  \
+        uint64_t mask = (1ULL << bits) - 1;                                                       \
+        int64_t count = 0;                                                                        \
+        for (int64_t i = 0; i < n; i++) {                                                         \
+            if (sizeof(NUMBER) > 2 && i + 16 < n)                                                 \
+                __builtin_prefetch(numbers + (mix_key(keys[i + 16]) & mask));                     \
+            uint64_t key = keys[i], at = mix_key(key) & mask;                                     \
+            while (numbers[at] && distinct[numbers[at] - 1] != key) at = (at + 1) & mask;         \
+            if (numbers[at]) {                                                                    \
+                *repeats++ = i;                                                                   \
+                *repeats++ = numbers[at] - 1;                                                     \
+            } else {                                                                              \
+                distinct[count] = key;                                                            \
+                firsts[count] = i;                                                                \
+                numbers[at] = ++count;                                                            \
+            }                                                                                     \
+        }                                                                                         \
+        free(numbers);                                                                            \
+        return count;                                                                             \
     }
-    free(numbers);
-    return count;
+/* While it fits the cache, a sparse table makes a collision, and so a mispredicted branch, rare. */
+DEFINE_FIND_REPEATS(find_repeats_in_few, uint16_t, 7)
+DEFINE_FIND_REPEATS(find_repeats_in_many, uint32_t, 2)
+
+static int64_t find_repeats(const uint64_t *keys, int64_t n, uint64_t *distinct, uint32_t *firsts,
+                            uint32_t *repeats) {
+    return (n <= 32768 ? find_repeats_in_few : find_repeats_in_many)(keys, n, distinct, firsts, repeats);
 }
 
 /* Adds the repeats up in `sums`, in order, and points their keys' sources past the n rows given.

@@ -25,9 +25,9 @@ typedef struct {
 } batch_t;
 
 #define SORTED_AT_ONCE 16384
-#define RUN 512       /* keys located before their rows are visited */
-#define LOCKED_KEYS 96 /* segments are locked together until they hold this many, to prefetch across */
-#define SLOTS_AHEAD 16
+#define RUN 1024        /* keys located before their rows are visited */
+#define LOCKED_KEYS 400 /* segments are locked together until they hold this many keys */
+#define FEW_SEARCHING 8 /* too few keys for another round of probes */
 #define SKETCH_LINE 32
 
 #define SEGMENT_OF(view, mixed) (&(view)->shard->segments[(mixed) % SEGMENTS])
@@ -56,21 +56,41 @@ static uint64_t shard_create(arena_t *arena, const layout_t *layout, uint64_t sa
     return offset;
 }
 
-MPIPS_INLINE void prefetch_home(const shard_view *view, uint64_t mixed) {
-    const char *slot = home_of(view, SEGMENT_OF(view, mixed), hash_of(view, mixed | 1)).slot;
-    __builtin_prefetch(slot);
-    __builtin_prefetch(slot + 63);
-}
-
-/* Finds each key's row; a missing one is NULL. */
+/* Finds each key's row; a missing one is NULL. All keys take their first probe, then those still
+ * searching their second, and so on. No branch then depends on a slot, so the cache misses of a
+ * round overlap, and only lines that are needed are fetched. */
 static void locate(const shard_view *shared, const uint64_t *mixed, int n, char **rows) {
     const shard_view view = *shared; /* a copy, which stores through `rows` cannot change */
-    for (int i = 0; i < n && i < SLOTS_AHEAD; i++) prefetch_home(&view, mixed[i]);
+    const char *page_ends[RUN];
+    uint16_t searching[RUN];
     for (int i = 0; i < n; i++) {
-        if (i + SLOTS_AHEAD < n) prefetch_home(&view, mixed[i + SLOTS_AHEAD]);
-        char *slot = find(&view, SEGMENT_OF(&view, mixed[i]), mixed[i] | 1).slot;
-        rows[i] = tag_at(slot) ? row_of(&view, slot) : NULL;
+        const segment_t *segment = SEGMENT_OF(&view, mixed[i]);
+        probe_t home = home_of(&view, segment, hash_of(&view, mixed[i] | 1));
+        __builtin_prefetch(rows[i] = home.slot);
+        __builtin_prefetch(home.slot + view.slot_bytes - 1);
+        page_ends[i] = home.slot + (segment->slots_per_page - home.index) * view.slot_bytes;
+        searching[i] = i;
     }
+    int count = n;
+    for (int kept; count > FEW_SEARCHING; count = kept) {
+        kept = 0;
+        for (int k = 0; k < count; k++) {
+            int i = searching[k];
+            uint64_t met = tag_at(rows[i]), goes_on = (met != (mixed[i] | 1)) & (met != 0);
+            char *slot = rows[i] + (view.slot_bytes & -goes_on);
+            if (__builtin_expect(slot == page_ends[i], 0))
+                slot = find(&view, SEGMENT_OF(&view, mixed[i]), mixed[i] | 1).slot;
+            __builtin_prefetch(slot + view.slot_bytes - 1);
+            rows[i] = slot;
+            searching[kept] = i;
+            kept += goes_on;
+        }
+    }
+    while (count--) {
+        int i = searching[count];
+        rows[i] = find(&view, SEGMENT_OF(&view, mixed[i]), mixed[i] | 1).slot;
+    }
+    for (int i = 0; i < n; i++) rows[i] = tag_at(rows[i]) ? row_of(&view, rows[i]) : NULL;
 }
 
 /* Creates the rows that `locate` did not find. */

@@ -13,6 +13,7 @@ from mpips._store.stored_table import require_finite, summed
 from mpips._tables.access import Access, ShardAccess
 from mpips._tables.clocks import Pending
 from mpips._tables.shared import Handle, Owner, Parameters, cast, checked_out, require_running
+from mpips.errors import InputError
 from mpips.keys import KeyRange, Keys, as_keys
 
 MAX_BATCH_KEYS = 1 << 31
@@ -147,7 +148,7 @@ class Table(Parameters):
         if (bounds := spec.key_range) is not None:
             outside = first_outside(flat, bounds.begin, bounds.end - 1)
             if outside >= 0:
-                raise ValueError(
+                raise InputError(
                     f"{spec}: key {flat[outside]} is outside its key range {bounds}; "
                     "widen key_range (--key-start, --key-end), or leave it out"
                 )
