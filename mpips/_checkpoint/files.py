@@ -30,6 +30,10 @@ class DamagedError(CheckpointError):
     """A file of a checkpoint is missing, or is not as it was written."""
 
 
+class WriteError(CheckpointError):
+    """The filesystem refused a write; a later try may succeed."""
+
+
 class DatasetRecord(TypedDict):
     offset: int
     dtype: str
@@ -58,7 +62,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "free some space" if full else "use a writable folder that all nodes share"
-        raise CheckpointError(
+        raise WriteError(
             f"cannot write {path}: {error.strerror or error}; {fix} (earlier saves are intact)"
         ) from error
 

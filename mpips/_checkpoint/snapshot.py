@@ -39,16 +39,6 @@ class Snapshot:
         """Return the range that each server held."""
         return [_range(shard, table) for shard in self.manifest.shards if table in shard["tables"]]
 
-    def estimate_rows(self, spec: TableSpec, wanted: KeyRange) -> int:
-        """Return about how many rows lie in ``wanted``, were each shard's rows spread evenly."""
-        if spec.key_range != self.manifest.tables[spec.name].key_range:
-            return 0
-        return sum(
-            shard["tables"][spec.name]["rows"] * held.intersection(wanted).size // held.size
-            for shard in self._overlapping(spec, wanted)
-            if (held := _range(shard, spec.name)).size
-        )
-
     def rows(
         self, spec: TableSpec, wanted: KeyRange, chunk_bytes: int = CHUNK_BYTES
     ) -> Iterator[Rows]:

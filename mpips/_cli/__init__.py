@@ -20,6 +20,7 @@ COMMANDS = {
     "demo": "mpips._cli.demo:demo",
     "inspect": "mpips._cli.inspect:inspect",
     "export": "mpips._cli.export:export",
+    "doctor": "mpips._cli.doctor:doctor",
 }
 
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from mpips.errors import InputError
 
 logger = logging.getLogger("mpips")
 _SQUEUE_SECONDS = 10
+_RECENT_SAVES = 5
 
 
 class StopSignals:
@@ -26,7 +28,6 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: str | None = None  # the first signal's name
-        self.terminating = False  # SIGTERM came, so a kill is near
         self._replaced: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -46,13 +47,12 @@ class StopSignals:
 
     def _note(self, number: int, frame: object) -> None:
         self.received = self.received or signal.Signals(number).name
-        self.terminating |= number == signal.SIGTERM
 
 
 class SaveSchedule:
     """Says when the periodic save and the last one before the time limit fall due.
 
-    ``time_limit`` counts from now. ``save_seconds`` is how long an earlier job took to save.
+    ``time_limit`` counts from now.
     """
 
     def __init__(
@@ -60,7 +60,6 @@ class SaveSchedule:
         checkpoint_every: float | str | None = None,
         time_limit: float | str | None = None,
         time_margin: float | str | None = None,
-        save_seconds: float = 0.0,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self._now = now
@@ -72,7 +71,7 @@ class SaveSchedule:
             self._limit = slurm_seconds_left()
         self._end = start + self._limit
         self._periodic = start + self._every
-        self._slowest_save = save_seconds
+        self._save_seconds = deque([0.0], _RECENT_SAVES)
 
     def due(self) -> str | None:
         """Return ``"time limit"`` (save, then stop), ``"periodic"`` (save) or ``None``."""
@@ -83,7 +82,7 @@ class SaveSchedule:
 
     def saved(self, seconds: float) -> None:
         """Note a save that has just ended, ``seconds`` after it fell due."""
-        self._slowest_save = max(self._slowest_save, seconds)
+        self._save_seconds.append(seconds)
         self._periodic = self._now() + self._every
 
     @property
@@ -95,7 +94,7 @@ class SaveSchedule:
             return 0.0
         # The fixed part covers a model that has grown or was never saved. Half the time is
         # always left for work, so that a short job cannot requeue for ever without progress.
-        return min(3 * self._slowest_save + min(self._limit / 10, 120), self._limit / 2)
+        return min(3 * max(self._save_seconds) + min(self._limit / 10, 120), self._limit / 2)
 
 
 def _seconds(value: float | str | None, setting: str) -> float:
@@ -108,10 +107,12 @@ def slurm_seconds_left() -> float:
         return math.inf
     # squeue comes first: unlike the variable, it knows of a limit changed since the job began.
     command = ["squeue", "--noheader", "--jobs", job, "--Format", "JobID:40,TimeLeft:40"]
+    # A user's own defaults could filter the job out, or change the columns.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
-        listing = subprocess.run(
-            command, capture_output=True, text=True, timeout=_SQUEUE_SECONDS, check=True
-        ).stdout
+        listing = subprocess.check_output(
+            command, stderr=subprocess.DEVNULL, env=plain, text=True, timeout=_SQUEUE_SECONDS
+        )
         # The id of an array's last task lists the whole array.
         left = {row[0]: row[-1] for row in map(str.split, listing.splitlines()) if row}[job]
         if left == "UNLIMITED":

@@ -3,7 +3,7 @@
 import dataclasses
 import pickle
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 from mpips._checkpoint import Snapshot
@@ -61,6 +61,8 @@ class Catalog:
         self.entries: dict[str, _Entry] = {}
         self.pools: dict[str, WorkPool] = {}
         self._job = job
+        # Never used twice: a declaration that failed may have left shards behind.
+        self._indices = count()
 
     def order(self, name: str, *args: object) -> list[Any]:
         """Have every server do the same, and wait for all."""
@@ -98,7 +100,7 @@ class Catalog:
         return shard_map
 
     def _open_index(self, spec: Spec) -> int:
-        index = len(self.entries)
+        index = next(self._indices)
         if isinstance(spec, ArraySpec):
             # This rank's call goes last: it blocks until the others have had theirs.
             ranks = reversed(range(self._job.comm.size))

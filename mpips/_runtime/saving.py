@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mpips._checkpoint import Folder, Manifest, States
+from mpips._checkpoint import Folder, Manifest, Snapshot, States
 from mpips._runtime.alarms import SaveSchedule
 from mpips._runtime.catalog import Catalog
 from mpips._runtime.job import Job
@@ -36,6 +36,7 @@ class Saver:
         self._schedule = SaveSchedule(*times)
         self._folder = Folder(path, keep)
         cleanup.callback(self._folder.close)
+        self._require_shared()
         saved = self._folder.resume(self._verify)
         self._folder.mark_running()
         if saved is None:
@@ -45,7 +46,13 @@ class Saver:
         self._catalog.saved, self._catalog.seed = saved, saved.manifest.seed
         return saved.manifest.clock, self._folder.hold_states(saved)
 
-    def _verify(self, snapshot: object) -> None:
+    def _require_shared(self) -> None:
+        """Fail now, and not at the first save, hours into the job."""
+        staging = self._folder.begin()
+        self._catalog.order("probe", staging)
+        self._folder.abandon(staging)
+
+    def _verify(self, snapshot: Snapshot) -> None:
         self._catalog.order("verify", snapshot)
 
     def watch_time(self) -> None:
@@ -70,6 +77,8 @@ class Saver:
     def save(self, clock: int, floor: int, reason: str, tag: str | None = None) -> None:
         """Take a checkpoint. Reads from clock ``floor`` on are still to come."""
         start = time.monotonic()
+        # The wait for the workers to stand counts, since the last save will have it too.
+        since = self._due_since if self.due else start
         try:
             self._catalog.keep_undeclared()
             self._catalog.settle(floor)
@@ -79,14 +88,15 @@ class Saver:
             except BaseException:
                 self._folder.abandon(staging)
                 raise
-            seconds = time.monotonic() - (self._due_since if self.due else start)
+            seconds = time.monotonic() - since
             manifest = Manifest(clock=clock, save_seconds=seconds, tag=tag, reason=reason, **parts)
             path = self._folder.commit(staging, manifest)
             log.info("saved %s (%s) in %.2f s", path, reason, time.monotonic() - start)
         finally:
-            self._schedule.saved(time.monotonic() - (self._due_since if self.due else start))
-            # A signal that came during the save is served by it.
+            self._schedule.saved(time.monotonic() - since)
+            # A signal or a time limit that came during the save is served by it.
             self._job.mailbox.poll()
+            self.watch_time()
             if self.due == PERIODIC:
                 self.due = None
                 self._tell_workers(False)
@@ -96,7 +106,7 @@ class Saver:
         # States come first: an object's state_dict() may still read a table.
         reports = outcomes([job.calls.call(r, "save state", staging) for r in job.roles.workers])
         orders = [
-            self._job.calls.call(
+            job.calls.call(
                 rank, "save", staging, {e.map.index: e.map.ranges[s] for e in entries.values()}
             )
             for s, rank in enumerate(self._job.roles.servers)

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from mpips._checkpoint import WriteError
 from mpips._kernels.signals import AWAY
 from mpips._runtime.catalog import Catalog
 from mpips._runtime.job import Job
@@ -63,9 +64,9 @@ class Scheduler:
         self._stops.add(caller, stop)
         self._changed = True
 
-    def _count_threads(self, caller: Caller, worker: int, count: int) -> None:
+    def _count_threads(self, caller: Caller, worker: int, count: int, clock: int) -> None:
         self._stops.set_threads(worker, count)
-        self._changed = True
+        self._highest, self._changed = max(self._highest, clock), True
 
     def _ask_pool(self, name: str, method: str, *args: object) -> object:
         return getattr(self._catalog.pools[name], method)(*args)
@@ -104,9 +105,11 @@ class Scheduler:
         elif any(arrival.kind != "barrier" for arrival in arrivals):
             stops.release_for_one_clock()
         else:
-            stops.release_laggards(arrival.clock for arrival in arrivals)
+            stops.release_laggards(self._highest)
             if stops.standing_workers() + len(arrivals) == running:
                 self._save_at_stops()
+            else:
+                stops.release_if_running_on()
 
     def _save_at_stops(self) -> None:
         stopped = list(self._stops.waiters.values())
@@ -121,7 +124,7 @@ class Scheduler:
             return
         try:
             self._saver.save(self._highest, floor, reason)
-        except InputError as error:
+        except WriteError as error:
             if reason != PERIODIC:
                 raise
             log.error("the periodic checkpoint failed, and the earlier ones stand: %s", error)
@@ -153,6 +156,8 @@ class Scheduler:
                 shard_map = self._catalog.declare(payload)
                 quorum = model.n if isinstance(model, SoftSync) else 0
                 self._relay.follow(slack_of(model) is not None, quorum)
+                if slack_of(model) is not None:
+                    self._stops.note_clocked_table()
                 return shard_map, arrivals[0].worker
             case "dataset":
                 pool = self._catalog.open_pool(signature["name"], payload)
@@ -163,6 +168,7 @@ class Scheduler:
             case "set_lr":
                 self._catalog.set_lr(signature["name"], signature["lr"], self._highest)
             case "checkpoint" if self._saver:
+                self._stops.finish(0)
                 self._saver.save(self._highest, self._highest, "requested", signature["tag"])
             case "rebalance":
                 self._catalog.settle()

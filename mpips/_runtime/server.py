@@ -19,6 +19,7 @@ from mpips._store.stored_table import SCAN_END, Place, StoredTable, create_table
 from mpips._transport.dense import serve_array
 from mpips._transport.mailbox import Topic
 from mpips._transport.requests import TableService
+from mpips.errors import CheckpointError
 from mpips.keys import KeyRange
 
 
@@ -43,7 +44,7 @@ class Server:
         self._places: dict[int, Place] = {}
         job.mailbox.handlers[Topic.TABLE] = TableService(job.mailbox, self._tables)
         job.mailbox.handlers[Topic.ARRAY] = partial(serve_array, job.mailbox, self._arrays)
-        for order in self.declare, self.settle, self.set_lr, self.save, self.verify:
+        for order in self.declare, self.settle, self.set_lr, self.probe, self.verify, self.save:
             job.calls.serve(order.__name__, order)
 
     def declare(
@@ -95,6 +96,16 @@ class Server:
             stored.steps.settle(clock, clock)
         stored.ledger.lr = lr
 
+    def probe(self, folder: Path) -> None:
+        """Raise unless this node can write in ``folder``, which the scheduler has just made."""
+        try:
+            (folder / str(self._index)).touch()
+        except OSError as error:
+            raise CheckpointError(
+                f"{folder.parent} cannot be written from rank {self._job.rank} on "
+                f"{self._job.host}: {error.strerror}; use a folder that all nodes share"
+            ) from error
+
     def verify(self, saved: Snapshot) -> None:
         saved.verify(self._index, len(self._job.roles.servers))
 
@@ -108,10 +119,11 @@ class Server:
                 table.sketch() if table.spec.admit_after > 1 else None,
             )
             for index, table in self._tables.items()
+            if index in held
         ]
         arrays = []
         with ExitStack() as locks:
-            for array in self._arrays.values():
+            for array in (self._arrays[index] for index in held if index in self._arrays):
                 locks.enter_context(array.locked(False))
                 span, steps = array.span, int(array.step_count[0])
                 arrays.append(

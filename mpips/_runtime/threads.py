@@ -39,7 +39,8 @@ def run_threads(session: Session, fn: Callable[[int], Result], count: int) -> li
     stepped_aside, aside, running = SimpleQueue[_Gathered | None](), list[_Gathered | None](), count
 
     def count_threads() -> None:
-        job.calls.tell(SCHEDULER, "threads", session.worker, max(1, len(clocks.threads)))
+        running = max(1, len(clocks.threads))
+        job.calls.tell(SCHEDULER, "threads", session.worker, running, clocks.main.now)
 
     def step_aside(clock: ThreadClock, note: _Gathered | None) -> None:
         with job.mailbox.lock:

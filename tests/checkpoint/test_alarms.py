@@ -23,9 +23,9 @@ def test_signals_are_noted_and_the_old_handlers_return():
         with StopSignals() as signals:
             assert signals.received is None
             signal.raise_signal(signal.SIGUSR1)
-            assert (signals.received, signals.terminating) == ("SIGUSR1", False)
+            assert signals.received == "SIGUSR1"
             signal.raise_signal(signal.SIGTERM)
-            assert (signals.received, signals.terminating) == ("SIGUSR1", True)
+            assert signals.received == "SIGUSR1"
         assert signal.getsignal(signal.SIGTERM) is mine
     finally:
         for number, handler in old.items():
@@ -68,11 +68,12 @@ def test_the_period_counts_from_the_end_of_a_save_and_the_limit_wins():
 
 
 def test_the_default_margin_follows_the_save_time_but_leaves_time_to_work():
-    schedule = SaveSchedule(time_limit="10h", save_seconds=100)
-    assert schedule.margin == 420
-    schedule.saved(200)
-    assert schedule.margin == 720
-    assert SaveSchedule(time_limit=10, save_seconds=100).margin == 5
+    schedule = SaveSchedule(time_limit="10h")
+    margins = []
+    for seconds in 100, 200, 10, 10, 10, 10, 10, 10**6:
+        schedule.saved(seconds)
+        margins.append(schedule.margin)
+    assert margins == [420, 720, 720, 720, 720, 720, 150, 5 * 3600]
     assert SaveSchedule().due() is None
 
 

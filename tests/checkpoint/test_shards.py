@@ -50,7 +50,6 @@ def test_only_overlapping_shards_are_opened(tmp_path):
     (step / "shard-00000.h5").unlink()
     snapshot, wanted = Snapshot.open(step), KeyRange(10, 25)
     assert sum(len(keys) for keys, _, _ in snapshot.rows(spec, wanted)) == 15
-    assert snapshot.estimate_rows(spec, wanted) == 15
     np.testing.assert_equal(list(snapshot.sketches(spec, wanted)), list(np.eye(100)[1:3]))
 
 

@@ -1,0 +1,14 @@
+#!/bin/bash
+# A sparse linear model. The arguments are those of `mpips train linear`:
+#   sbatch --nodes=2 --ntasks=32 jobs/linear.sbatch train.svm --test test.svm --l1 1 --out run1
+# It saves itself before the time limit. Submit it again, at any size, to resume.
+#SBATCH --job-name=mpips-linear
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=B:USR1@120
+set -euo pipefail
+
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
+# With exec the warning goes to the launcher, which passes it to the ranks.
+exec "${launch[@]}" mpips train linear --checkpoint-every 10m "$@"

@@ -1,0 +1,14 @@
+#!/bin/bash
+# Matrix factorization. The arguments are those of `mpips train mf`:
+#   sbatch --nodes=2 --ntasks=32 jobs/mf.sbatch ratings.csv --rank 32 --out run1
+# It saves itself before the time limit. Submit it again, at any size, to resume.
+#SBATCH --job-name=mpips-mf
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=B:USR1@120
+set -euo pipefail
+
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
+# With exec the warning goes to the launcher, which passes it to the ranks.
+exec "${launch[@]}" mpips train mf --checkpoint-every 10m "$@"

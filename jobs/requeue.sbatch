@@ -1,0 +1,48 @@
+#!/bin/bash
+# Runs any mpips job to its end, over as many time slots as it needs. The first argument is the
+# job's checkpoint folder, and the rest is its command:
+#   sbatch jobs/requeue.sbatch run1 mpips train linear train.svm --out run1 --checkpoint-every 10m
+#   sbatch jobs/requeue.sbatch run2 python my_job.py
+# It gives up, with status 75, after MAX_REQUEUES (20) requeues.
+#SBATCH --job-name=mpips
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -uo pipefail
+
+if (($# < 2)); then
+    echo "usage: sbatch requeue.sbatch CHECKPOINT_FOLDER COMMAND..." >&2
+    exit 2
+fi
+folder=$1
+shift
+requeues=${SLURM_RESTART_COUNT:-0}
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
+
+# Left in place, the last slot's file would requeue a job that fails as it starts.
+rm -f -- "$folder/resume"
+"${launch[@]}" "$@" &
+launcher=$!
+# SIGTERM is not trapped, so that scancel ends the job for good.
+trap 'kill -USR1 $launcher; interrupted=1' USR1
+interrupted=1
+while ((interrupted)); do
+    interrupted=0
+    wait $launcher
+    status=$?
+done
+
+# The file decides, because launchers can mask the ranks' status.
+if [[ ! -e $folder/resume ]]; then
+    ((status != 75)) || echo "the job stopped early, but $folder is not its checkpoint folder" >&2
+    exit $status
+fi
+if ((requeues >= ${MAX_REQUEUES:-20})); then
+    echo "not finished after $requeues requeues; submit the job again to go on" >&2
+    exit 75
+fi
+echo "saved in $folder; requeue $((requeues + 1)) of at most ${MAX_REQUEUES:-20}"
+scontrol requeue "$SLURM_JOB_ID"
