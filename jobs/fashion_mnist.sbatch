@@ -1,0 +1,14 @@
+#!/bin/bash
+# A data-parallel classifier. The arguments are those of jobs/fashion_mnist.py:
+#   sbatch --nodes=2 --ntasks=16 jobs/fashion_mnist.sbatch --strategy ring --out run1
+# It saves itself before the time limit. Submit it again, at any size, to resume.
+#SBATCH --job-name=mpips-fashion-mnist
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=B:USR1@120
+set -euo pipefail
+
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
+# With exec the warning goes to the launcher, which passes it to the ranks.
+exec "${launch[@]}" python jobs/fashion_mnist.py "$@"

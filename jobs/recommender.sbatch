@@ -1,0 +1,14 @@
+#!/bin/bash
+# A neural recommender. The arguments are those of jobs/recommender.py:
+#   sbatch --nodes=2 --ntasks=16 jobs/recommender.sbatch train.csv --test test.csv --out run1
+# It saves itself before the time limit. Submit it again, at any size, to resume.
+#SBATCH --job-name=mpips-recommender
+#SBATCH --ntasks=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=B:USR1@120
+set -euo pipefail
+
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
+# With exec the warning goes to the launcher, which passes it to the ranks.
+exec "${launch[@]}" python jobs/recommender.py "$@"

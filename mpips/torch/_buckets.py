@@ -1,0 +1,181 @@
+"""Gradient averaging in buckets, which start to travel while backward still runs.
+
+A gradient is weighted by its worker's share of the rows, which is known only at ``step``. So the
+buckets that leave early assume the shares and the used parameters of the step before. When that
+proves wrong, or a gradient changed after it left, they are simply summed again.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from mpips.collectives import _gather, _sum, _Transfers, _wait
+from mpips.torch._exchange import Exchange
+from mpips.torch._gradients import checksum
+from mpips.torch._messages import duplicate
+from mpips.torch._replica import Replica, wire_type
+from mpips.torch._roll_call import Answers
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_BUCKET_BYTES = 4 << 20
+# Gradients that are clipped or accumulated once will be again, so early sending rests for a while.
+_RESTING_STEPS = 100
+
+
+@dataclass
+class _Bucket:
+    flat: torch.Tensor
+    slots: dict[torch.Tensor, torch.Tensor]
+
+    @classmethod
+    def of(cls, parameters: list[torch.Tensor]) -> _Bucket:
+        sizes = [parameter.numel() for parameter in parameters]
+        flat = torch.empty(sum(sizes), dtype=wire_type(parameters[0].dtype))
+        parts = zip(parameters, flat.split(sizes), strict=True)
+        return cls(flat, {parameter: part.view(parameter.shape) for parameter, part in parts})
+
+    def fill(self, share: float) -> None:
+        for parameter, slot in self.slots.items():
+            if parameter.grad is None or not share:
+                slot.zero_()
+            else:
+                torch.mul(parameter.grad.detach().to_dense().to(slot.dtype), share, out=slot)
+
+
+def _pack(parameters: list[torch.Tensor]) -> list[_Bucket]:
+    """Group parameters in the order in which backward is likely to reach them."""
+    groups: list[list[torch.Tensor]] = []
+    unfilled: dict[torch.dtype, list[torch.Tensor]] = {}
+    for parameter in reversed(parameters):
+        group = unfilled.setdefault(parameter.dtype, [])
+        group.append(parameter)
+        if sum(each.nbytes for each in group) >= _BUCKET_BYTES:
+            groups.append(unfilled.pop(parameter.dtype))
+    return [_Bucket.of(group) for group in [*groups, *unfilled.values()]]
+
+
+class AllReduceExchange(Exchange):
+    def __init__(self, replica: Replica, algorithm: str) -> None:
+        super().__init__(replica)
+        self._algorithm = algorithm
+        self._comm = duplicate(replica.comm)
+        self._buckets: list[_Bucket] = []
+        self._hooks: list[RemovableHandle] = []
+        self._used = replica.used.copy()
+        self._shares = np.zeros(self._comm.size)
+        self._rest = 0
+
+        self._ready: set[torch.Tensor] = set()
+        self._sent = 0
+        self._as_sent: dict[torch.Tensor, tuple[int, float]] = {}
+        self._transfers: deque[_Transfers] = deque()
+        self._requests: list[MPI.Request] = []
+
+    def answer(self, answer: Answers, checksums: dict[torch.Tensor, float]) -> None:
+        answer["buckets_sent"] = self._sent
+        # The checksum is for changes made through .data, which the version does not count.
+        answer["buckets_outdated"] = any(
+            parameter.grad is None or (parameter.grad._version, checksums[parameter]) != sent
+            for parameter, sent in self._as_sent.items()
+        )
+
+    def apply(self, rows: float, answers: Answers) -> None:
+        shares = answers["rows"] / (answers["rows"].sum() or 1)
+        same_usage = np.array_equal(self.replica.used, self._used)
+        as_assumed = same_usage and np.array_equal(shares, self._shares)
+        outdated = answers["buckets_outdated"].any()
+        if outdated or not as_assumed:
+            # A collective cannot be cancelled: what any worker began, all must complete.
+            self._finish(answers["buckets_sent"].max())
+        self._rest = _RESTING_STEPS if outdated else max(self._rest - 1, not as_assumed)
+        if not same_usage:
+            self._lay_out()
+        self._shares = shares
+        self._finish(len(self._buckets))
+        for bucket in self._buckets:
+            for parameter, slot in bucket.slots.items():
+                parameter.grad = slot.to(parameter.dtype)
+        if shares.any():
+            self.replica.step_optimizer()
+        self.replica.agree()
+
+    def settle(self) -> None:
+        self._discard_unmatched()
+        super().settle()
+
+    def close(self) -> None:
+        self._discard_unmatched()
+        self._remove_hooks()
+        self._comm.Free()
+
+    def _lay_out(self) -> None:
+        self._used = self.replica.used.copy()
+        self._buckets = _pack(list(compress(self.replica.parameters.values(), self._used)))
+        self._remove_hooks()
+        overlaps = self._comm.size > 1 and len(self._buckets) > 1
+        self._hooks = [
+            parameter.register_post_accumulate_grad_hook(self._on_gradient)
+            for bucket in (self._buckets if overlaps else [])
+            for parameter in bucket.slots
+            if parameter.requires_grad
+        ]
+
+    def _remove_hooks(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _on_gradient(self, parameter: torch.Tensor) -> None:
+        if self._rest:
+            return
+        self._ready.add(parameter)
+        # The last bucket is ready only when backward ends, so it gains nothing by leaving early.
+        while self._sent < len(self._buckets) - 1:
+            if not self._ready.issuperset(slots := self._buckets[self._sent].slots):
+                break
+            for each in slots:
+                if each.grad is not None:
+                    self._as_sent[each] = each.grad._version, checksum(each.grad)
+            self._send_next()
+        self._advance(wait=False)
+
+    def _send_next(self) -> None:
+        bucket = self._buckets[self._sent]
+        bucket.fill(self._shares[self._comm.rank])
+        self._transfers.append(_sum(self._comm, bucket.flat.numpy(), self._algorithm))
+        self._sent += 1
+
+    def _advance(self, wait: bool) -> None:
+        from mpi4py import MPI
+
+        while self._transfers:
+            if wait:
+                _wait(self._requests)
+            elif not MPI.Request.Testall(self._requests):
+                return
+            self._requests = next(self._transfers[0], [])
+            if not self._requests:
+                self._transfers.popleft()
+
+    def _finish(self, buckets: int) -> None:
+        """Complete the sums of the first so many buckets, and begin a new round."""
+        while self._sent < buckets:
+            self._send_next()
+            self._advance(wait=False)
+        self._advance(wait=True)
+        self._sent = 0
+        self._ready.clear()
+        self._as_sent.clear()
+
+    def _discard_unmatched(self) -> None:
+        """Complete what a backward pass began that no step followed."""
+        if len(self._buckets) > 1:
+            self._finish(_gather(self.replica.comm, np.array(self._sent)).max())

@@ -1,0 +1,138 @@
+"""Tensors, and Python values that hold tensors, between workers."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mpips._waiting import wait_until
+from mpips.collectives import _wait
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+_MESSAGE_BYTES = 1 << 26
+_OUTLINE_TAG, _TENSOR_TAG = 0, 1
+
+
+def duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
+    """Return a private copy of ``comm``. Collective."""
+    copy, request = comm.Idup()
+    _wait([request])
+    return copy
+
+
+def broadcast_tensor(comm: MPI.Intracomm, tensor: torch.Tensor, root: int) -> None:
+    """Overwrite ``tensor`` with the root's. Collective."""
+    work = tensor.detach().contiguous()
+    for piece in _pieces(work):
+        _wait([comm.Ibcast(piece, root)])
+    tensor.detach().copy_(work)
+
+
+def broadcast(comm: MPI.Intracomm, value: Any, root: int) -> Any:
+    """Return the root's small ``value``. Collective."""
+    payload = bytearray(pickle.dumps(value))
+    length = np.array(len(payload))
+    _wait([comm.Ibcast(length, root)])
+    if comm.rank != root:
+        payload = bytearray(int(length))
+    _wait([comm.Ibcast(payload, root)])
+    return pickle.loads(payload)
+
+
+def _pieces(contiguous: torch.Tensor) -> list[NDArray[np.uint8]]:
+    raw = contiguous.as_strided([contiguous.numel()], [1]).view(torch.uint8).numpy()
+    return [raw[at : at + _MESSAGE_BYTES] for at in range(0, raw.size, _MESSAGE_BYTES)]
+
+
+class _Outliner(pickle.Pickler):
+    """Pickles a value without its tensors, which it lists."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: list[torch.Tensor] = []
+
+    def persistent_id(self, value: object) -> object:
+        if not isinstance(value, torch.Tensor):
+            return None
+        self.tensors.append(value)
+        return tuple(value.shape), value.dtype, value.requires_grad
+
+
+class _Allocator(pickle.Unpickler):
+    """Rebuilds an outline around empty tensors, which it lists."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: list[torch.Tensor] = []
+
+    def persistent_load(self, description: Any) -> torch.Tensor:
+        shape, dtype, requires_grad = description
+        tensor = torch.empty(shape, dtype=dtype, requires_grad=requires_grad)
+        self.tensors.append(tensor)
+        return _Received.apply(tensor) if requires_grad else tensor
+
+
+class _Received(torch.autograd.Function):
+    """The same memory as a leaf tensor, but open to in-place operations."""
+
+    @staticmethod
+    def forward(context: Any, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.detach()
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        return gradients[0]
+
+
+class Mailbox:
+    """Ordered messages on a private communicator. Sending never waits for the receiver."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = duplicate(comm)
+        self._sending: deque[MPI.Request] = deque()
+
+    def send(self, value: object, to: int) -> list[torch.Tensor]:
+        """Send a copy of ``value``; return its tensors that await a gradient."""
+        outline = io.BytesIO()
+        outliner = _Outliner(outline)
+        outliner.dump(value)
+        self._sending.append(self._comm.Isend(outline.getvalue(), to, _OUTLINE_TAG))
+        for tensor in outliner.tensors:
+            copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+            self._sending.extend(self._comm.Isend(p, to, _TENSOR_TAG) for p in _pieces(copy))
+        self._sent()
+        return [tensor for tensor in outliner.tensors if tensor.requires_grad]
+
+    def receive(self, source: int) -> tuple[Any, list[torch.Tensor]]:
+        """Return the next value from ``source``, and leaves that collect its gradients."""
+        from mpi4py import MPI
+
+        status = MPI.Status()
+        wait_until(lambda: self._comm.Iprobe(source, _OUTLINE_TAG, status))
+        outline = bytearray(status.Get_count())
+        _wait([self._comm.Irecv(outline, source, _OUTLINE_TAG)])
+        allocator = _Allocator(io.BytesIO(outline))
+        value = allocator.load()
+        pieces = [piece for tensor in allocator.tensors for piece in _pieces(tensor.detach())]
+        _wait([self._comm.Irecv(piece, source, _TENSOR_TAG) for piece in pieces])
+        return value, [tensor for tensor in allocator.tensors if tensor.requires_grad]
+
+    def wait_until_sent(self) -> None:
+        wait_until(self._sent)
+
+    def free(self) -> None:
+        self.wait_until_sent()
+        self._comm.Free()
+
+    def _sent(self) -> bool:
+        while self._sending and self._sending[0].Test():
+            self._sending.popleft()
+        return not self._sending

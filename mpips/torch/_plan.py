@@ -1,0 +1,139 @@
+"""A model cut into stages: what each computes, receives and sends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import fx, nn
+
+from mpips.collectives import _require_same
+from mpips.errors import InputError
+from mpips.torch import _cutting
+from mpips.torch._messages import broadcast
+from mpips.torch._tracing import Outputs, evaluating, trace
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One worker's piece of a graph.
+
+    ``module`` takes the model's inputs on stage 0, and elsewhere the values from ``sources`` in
+    turn. It returns a list of values for each stage that it feeds, and the model's output if it
+    is the last. Neighbours always share an edge, if only an empty one, and come first.
+    """
+
+    module: fx.GraphModule
+    sources: list[int]
+
+
+class Plan:
+    """The same cut of a model for training and for prediction. Making one is collective."""
+
+    def __init__(
+        self,
+        comm: MPI.Intracomm,
+        model: nn.Module,
+        example: Sequence[Any],
+        outputs: Outputs,
+        cuts: Sequence[str] | None,
+    ) -> None:
+        self._model, self._size = model, comm.size
+        training = trace(model, len(example), outputs)
+        with evaluating(model):
+            predicting = trace(model, len(example), outputs)
+            _require_faithful(model, example)
+        nodes = _cutting.operations(training)
+        _require_same(comm, f"a model that computes {', '.join(node.name for node in nodes)}")
+        rehearsal = _cutting.Rehearsal(model, training)
+        rehearsal.play(example)
+        if cuts is None:
+            starts = _cutting.balanced_starts(model, nodes, rehearsal.costs, comm.size)
+        else:
+            starts = _cutting.named_starts(nodes, cuts, comm.size)
+        placement = _cutting.Placement(model, comm.size)
+        # Examples of different shapes may have led the workers to different cuts.
+        stages = placement.assign(training, broadcast(comm, starts, root=0))
+        self.training = self._extract(stages, comm.rank)
+        self.predicting = self._extract(placement.assign(predicting), comm.rank)
+        self.text = "\n".join(self._describe(stages, rehearsal.costs, s) for s in range(comm.size))
+
+    def _edges(self, stages: dict[fx.Node, int]) -> dict[tuple[int, int], list[fx.Node]]:
+        edges: dict[tuple[int, int], list[fx.Node]] = {
+            (stage, stage + 1): [] for stage in range(self._size - 1)
+        }
+        for node, stage in stages.items():
+            for reader in sorted({stages[user] for user in node.users} - {stage}):
+                edges.setdefault((stage, reader), []).append(node)
+        return edges
+
+    def _extract(self, stages: dict[fx.Node, int], stage: int) -> Stage:
+        edges, graph, result = self._edges(stages), fx.Graph(), None
+        incoming = {source: nodes for (source, to), nodes in edges.items() if to == stage}
+        copies = {n: graph.placeholder(n.name) for nodes in incoming.values() for n in nodes}
+
+        def copy_of(node: fx.Node) -> fx.Node:
+            if node not in copies:
+                copies[node] = graph.node_copy(node, copy_of)
+            return copies[node]
+
+        for node in (node for node in stages if stages[node] == stage):
+            if node.op == "output":
+                result = fx.map_arg(node.args[0], copy_of)
+            else:
+                copy_of(node)
+        sends = {to: [copies[n] for n in nodes] for (at, to), nodes in edges.items() if at == stage}
+        returned: Any = sends, result
+        graph.output(returned)
+        return Stage(fx.GraphModule(self._model, graph), list(incoming))
+
+    def _describe(self, stages: dict[fx.Node, int], costs: dict[fx.Node, float], stage: int) -> str:
+        nodes = [node for node in stages if stages[node] == stage]
+        held = {t for node in nodes for t in _cutting.holdings(self._model, node).values()}
+        parameters = sum(tensor.numel() for tensor in held if isinstance(tensor, nn.Parameter))
+        share = sum(costs[node] for node in nodes) / max(1, sum(costs[node] for node in stages))
+        layers = dict.fromkeys(str(node.target) for node in nodes if node.op == "call_module")
+        lines = [
+            f"stage {stage}: {parameters:,} parameters, {share:.0%} of the cost",
+            f"  layers: {', '.join(layers) or 'none'}",
+        ]
+        for (source, to), values in self._edges(stages).items():
+            if source == stage and values:
+                lines.append(f"  sends to stage {to}: {', '.join(node.name for node in values)}")
+        return "\n".join(lines)
+
+
+def _require_faithful(model: nn.Module, example: Sequence[Any]) -> None:
+    """Check the graph against the model: a trace may take a branch that real tensors do not."""
+    if any(parameter.is_meta for parameter in model.parameters()):
+        return
+    traced = _cutting.Rehearsal(model, trace(model, len(example), None)).play(example)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in example]
+        direct = _cutting.rehearse(model, copies, {})
+    for ours, theirs in zip(_tensors(traced), _tensors(direct), strict=False):
+        if ours.shape != theirs.shape or not _close(ours.double(), theirs.double(), ours.dtype):
+            raise InputError(
+                f"the traced {type(model).__name__} gives another result than the model on the "
+                "example; look in forward for isinstance tests, aliased += and other Python "
+                "that a graph cannot record"
+            )
+
+
+def _close(ours: torch.Tensor, theirs: torch.Tensor, dtype: torch.dtype) -> bool:
+    # The two runs may use different kernels, so half of the digits must agree.
+    tolerance = torch.finfo(dtype).eps ** 0.5 if dtype.is_floating_point else 0.0
+    return not (ours - theirs).norm() > tolerance * theirs.norm()
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in _tensors(each)]
+    return [value] if isinstance(value, torch.Tensor) else []

@@ -1,0 +1,57 @@
+"""Giving a worker the memory of its own stage, and of no other."""
+
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+
+import torch
+from torch import nn
+
+from mpips.errors import InputError
+
+
+def keep_only(model: nn.Module, pieces: list[nn.Module], seed: int) -> None:
+    """Leave in memory those tensors of ``model`` that ``pieces`` use; the rest become meta.
+
+    Tensors that were meta and are needed are allocated, and initialised by their modules.
+    """
+    needed = {tensor for piece in pieces for _, _, tensor in _slots(piece)}
+    replacements: dict[torch.Tensor, torch.Tensor] = {}
+    for root in [model, *pieces]:
+        for module, name, tensor in list(_slots(root)):
+            if tensor in replacements:
+                setattr(module, name, replacements[tensor])
+            elif root is model and (tensor in needed) == tensor.is_meta:
+                replacements[tensor] = _blank(tensor, "cpu" if tensor.is_meta else "meta")
+                setattr(module, name, replacements[tensor])
+    _initialise(model, {new for new in replacements.values() if not new.is_meta}, seed)
+
+
+def _slots(root: nn.Module) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
+    for module in root.modules():
+        for name, tensor in chain(module._parameters.items(), module._buffers.items()):
+            if tensor is not None:
+                yield module, name, tensor
+
+
+def _blank(like: torch.Tensor, device: str) -> torch.Tensor:
+    # NaN shows up a tensor that no module initialises.
+    blank = torch.full_like(like, torch.nan if like.is_floating_point() else 0, device=device)
+    return nn.Parameter(blank, like.requires_grad) if isinstance(like, nn.Parameter) else blank
+
+
+def _initialise(model: nn.Module, blanks: set[torch.Tensor], seed: int) -> None:
+    # Children first, as in construction; seeded by name, so that the cut does not matter.
+    for path, module in reversed(list(model.named_modules())):
+        own = chain(module.parameters(recurse=False), module.buffers(recurse=False))
+        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+        if reset and not blanks.isdisjoint(own):
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                torch.manual_seed(zlib.crc32(f"{seed} {path}".encode()))
+                reset()
+    for name, tensor in chain(model.named_parameters(), model.named_buffers()):
+        if tensor in blanks and tensor.isnan().any():
+            raise InputError(
+                f"{name} is on the meta device and nothing initialises it; give its module a "
+                "reset_parameters method"
+            )

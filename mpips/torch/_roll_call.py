@@ -1,0 +1,135 @@
+"""The meeting before each lock-step update, which lets a worker without data keep pace.
+
+Every worker says what it is about to do. One that is out of data, or about to enter a barrier,
+attends in place of stepping, and takes an empty step for as long as any other takes a real one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips.collectives import _wait
+from mpips.errors import InputError
+from mpips.torch._messages import duplicate
+
+if TYPE_CHECKING:
+    from mpips import Worker
+
+ANSWER = np.dtype(
+    [
+        ("intent", np.int32),
+        ("model", np.int32),
+        ("rows", np.float64),
+        ("settings", np.uint32),  # a digest of the optimizer's
+        ("buckets_sent", np.int32),  # during backward
+        ("buckets_outdated", np.bool_),  # their gradients changed afterwards
+        ("usage_changed", np.bool_),  # other parameters have gradients than at the last step
+    ],
+    align=True,
+)
+Answers = NDArray[Any]
+
+
+class Intent(IntEnum):
+    STEP = 0
+    SYNCHRONIZE = 1
+    BARRIER = 2
+    RETURN = 3
+
+
+@dataclass(frozen=True)
+class Member:
+    """How one model takes part."""
+
+    step: Callable[[Answers], None]
+    settle: Callable[[], None]
+
+
+class RollCall:
+    """One for all the models of a worker, so that an idle worker can follow any of them."""
+
+    def __init__(self, ps: Worker) -> None:
+        self._ps = ps
+        self._comm = duplicate(ps.comm)
+        self._members: list[Member] = []
+        self._returned: int | None = None
+        self._farewell: list[Any] = []
+        ps._before_barrier.append(lambda: self.keep_pace(Intent.BARRIER))
+        ps._on_return.append(self._leave)
+        ps._on_close.append(self._close)
+
+    @classmethod
+    def of(cls, ps: Worker) -> RollCall:
+        """Return the worker's roll call. Collective."""
+        if id(ps) not in _ROLL_CALLS:
+            _ROLL_CALLS[id(ps)] = cls(ps)
+        return _ROLL_CALLS[id(ps)]
+
+    def join(self, member: Member) -> int:
+        self._members.append(member)
+        return len(self._members) - 1
+
+    def step(self, answer: Answers) -> None:
+        """Take a step of the model that ``answer`` names, with all workers."""
+        self._follow(self._meet(answer) if self._returned is None else None)
+
+    def keep_pace(self, intent: Intent) -> None:
+        """Take empty steps until no worker takes real ones, then make the replicas equal."""
+        while self._returned is None:
+            answer = np.zeros((), ANSWER)
+            answer["intent"] = intent
+            answers = self._meet(answer)
+            if (earliest := answers["intent"].min()) == Intent.STEP:
+                self._follow(answers)
+            elif self._returned is None:
+                for member in self._members:
+                    member.settle()
+                # The others have not reached the barrier yet, and may step again before they do.
+                if earliest == intent:
+                    return
+
+    def _follow(self, answers: Answers | None) -> None:
+        if answers is None or self._returned is not None:
+            raise InputError(
+                f"worker {self._returned} returned while others still step; loop over "
+                "DataParallel.batches(...) to its end on every worker, which keeps them in step"
+            )
+        models = answers["model"][answers["intent"] == Intent.STEP]
+        if (models != models[0]).any():
+            raise InputError("the workers step different models; step them in one order on all")
+        self._members[models[0]].step(answers)
+
+    def _call(self, answer: Answers) -> tuple[Answers, Any]:
+        answers = np.empty(self._comm.size, ANSWER)
+        raw = answer.reshape(1).view(np.uint8), answers.view(np.uint8)
+        return answers, self._comm.Iallgather(*raw)
+
+    def _meet(self, answer: Answers) -> Answers:
+        answers, request = self._call(answer)
+        _wait([request])
+        if answers["intent"].max() == Intent.RETURN:
+            self._returned = int(answers["intent"].argmax())
+        return answers
+
+    def _leave(self) -> None:
+        """Answer the next roll call in advance, without waiting for it."""
+        if self._returned is None:
+            self._returned = self._comm.rank
+            answer = np.zeros((), ANSWER)
+            answer["intent"] = Intent.RETURN
+            self._farewell.append(self._call(answer)[1])
+
+    def _close(self) -> None:
+        self._leave()
+        _wait(self._farewell)
+        self._comm.Free()
+        del _ROLL_CALLS[id(self._ps)]
+
+
+_ROLL_CALLS: dict[int, RollCall] = {}

@@ -1,0 +1,195 @@
+"""Models and optimizers in ``ps.state``, keyed by parameter name so that any worker can resume."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+import mpips
+from mpips.errors import CheckpointError, InputError
+
+if TYPE_CHECKING:
+    from mpips import Worker
+
+_FORMAT_KEY, _FORMAT = "mpips.torch", 1
+
+Entry = dict[str, Any]
+
+
+def load_state_dict(
+    dir: str | os.PathLike[str], tag: str | None = None, *, name: str | None = None
+) -> dict[str, Any]:
+    """Return the dense weights that a ``DataParallel`` or ``Pipeline`` saved. Needs no MPI.
+
+    The result suits the plain model's ``load_state_dict``. Stages are joined, and replicas that
+    were between two averagings are averaged. ``name`` chooses among several models.
+    """
+    saved = mpips.load(dir, tag)
+    first = saved.states[0] if saved.states else {}
+    names = [
+        key for key, entry in first.items() if isinstance(entry, dict) and _FORMAT_KEY in entry
+    ]
+    if name is None and len(names) == 1:
+        (name,) = names
+    if name is None or name not in names:
+        found = f"the models {names}; pass one as name" if names else "no DataParallel or Pipeline"
+        raise CheckpointError(f"{dir} holds {found}")
+    weights = merge(_entry(state, name) for state in saved.states)
+    weights |= {key: saved[array].pull() for key, array in first[name].get("arrays", {}).items()}
+    return _as_tensors(weights)
+
+
+@dataclass
+class Source:
+    """A value for ``ps.state`` that has every checkpoint call ``capture``."""
+
+    capture: Callable[[], Entry]
+
+    def state_dict(self) -> Entry:
+        return {_FORMAT_KEY: _FORMAT, "random": torch.get_rng_state(), **self.capture()}
+
+
+def free_name(ps: Worker, name: str | None) -> str:
+    """Return the key in ``ps.state`` for a new model; unnamed ones are numbered as they come."""
+    if name is None:
+        defaults = ("torch" if number == 1 else f"torch-{number}" for number in count(1))
+        name = next(default for default in defaults if default not in ps.state)
+    if name in ps.state:
+        raise InputError(f"ps.state already has {name!r}; give the model another name")
+    return name
+
+
+def restored(ps: Worker, name: str, worker: int) -> Entry:
+    """Return what an old worker saved; it is empty on a fresh start."""
+    return _entry(ps.restored[worker % len(ps.restored)], name) if ps.restored else {}
+
+
+def _entry(state: dict[str, Any], name: str) -> Entry:
+    entry = state.get(name, {})
+    if entry and entry.get(_FORMAT_KEY) != _FORMAT:
+        raise CheckpointError(f"the saved {name!r} was not written by this version of mpips.torch")
+    return entry
+
+
+def capture(
+    model: nn.Module, optimizer: torch.optim.Optimizer | None, without: Collection[str] = ()
+) -> Entry:
+    """Return the weights that this worker holds, and its optimizer's state."""
+    weights = {key: value for key, value in _held(model).items() if key not in without}
+    if optimizer is None:
+        return {"weights": weights}
+    names = _names(model)
+    groups = [{**g, "params": [names[p] for p in g["params"]]} for g in optimizer.param_groups]
+    state = {names[parameter]: values for parameter, values in optimizer.state.items()}
+    kind = type(optimizer).__name__
+    return {"weights": weights, "optimizer": {"kind": kind, "groups": groups, "state": state}}
+
+
+def merge(entries: Iterable[Entry]) -> dict[str, Any]:
+    """Join the workers' weights. Floats that several hold are averaged by their recent rows."""
+    weights: dict[str, Any] = {}
+    total = 0.0
+    for entry in entries:
+        rows = entry.get("rows", 0)
+        total += rows
+        for key, value in entry.get("weights", {}).items():
+            mean = weights.setdefault(key, value)
+            if rows and isinstance(value, np.ndarray) and value.dtype.kind in "fc":
+                differs = mean != value
+                mean[differs] += rows / total * (value[differs] - mean[differs])
+    return weights
+
+
+def restore_weights(model: nn.Module, weights: dict[str, Any], without: Collection[str]) -> None:
+    """Load ``weights`` into the part of ``model`` that is in memory."""
+    held = {key: value for key, value in _held(model).items() if key not in without}
+    for key, value in held.items():
+        if key not in weights:
+            raise CheckpointError(f"the model has {key}, but the checkpoint has not; {_ADVICE}")
+        if torch.is_tensor(value) and value.shape != weights[key].shape:
+            raise CheckpointError(
+                f"{key} has shape {tuple(value.shape)}, but was saved with "
+                f"{weights[key].shape}; {_ADVICE}"
+            )
+    current = model.state_dict()
+    if unknown := [key for key in weights if key not in current]:
+        raise CheckpointError(f"the checkpoint has {unknown[0]}, but the model has not; {_ADVICE}")
+    current.update({key: _as_tensors(weights[key]) for key in held})
+    model.load_state_dict(current)
+
+
+def restore_optimizer(
+    model: nn.Module, optimizer: torch.optim.Optimizer | None, saved: Sequence[Entry]
+) -> None:
+    """Give each parameter the state and settings that it has in any of the ``saved`` optimizers."""
+    if optimizer is None:
+        return
+    for other in (each["kind"] for each in saved if each["kind"] != type(optimizer).__name__):
+        raise CheckpointError(
+            f"the optimizer is {type(optimizer).__name__}, but {other} was saved; {_ADVICE}"
+        )
+    states = {name: state for each in saved for name, state in each["state"].items()}
+    settings = {name: g for each in saved for g in each["groups"] for name in g["params"]}
+    names, packed = _names(model), optimizer.state_dict()
+    for group, live in zip(packed["param_groups"], optimizer.param_groups, strict=True):
+        indices = group["params"]
+        for index, parameter in zip(indices, live["params"], strict=True):
+            group.update(_as_tensors(settings.get(names[parameter], {})), params=indices)
+            if names[parameter] in states:
+                packed["state"][index] = _as_tensors(states[names[parameter]])
+    optimizer.load_state_dict(packed)
+
+
+def restore_random_state(ps: Worker, own: Entry) -> None:
+    """Continue PyTorch's random numbers, as for dropout, if each worker has a predecessor."""
+    if len(ps.restored) == ps.size:
+        torch.set_rng_state(_as_tensors(own["random"]))
+
+
+def resume_stage(
+    ps: Worker, name: str, model: nn.Module, optimizer: torch.optim.Optimizer | None
+) -> None:
+    """Fill a pipeline's stage from whichever old stages held its weights, reading one at a time."""
+    wanted, optimizers = _held(model).keys(), []
+    weights: dict[str, Any] = {}
+    for offset in range(len(ps.restored)):
+        if not (entry := restored(ps, name, ps.rank + offset)):
+            return
+        if offset == 0:
+            restore_random_state(ps, entry)
+        weights |= {key: value for key, value in entry["weights"].items() if key in wanted}
+        if saved := entry.get("optimizer"):
+            state = {key: value for key, value in saved["state"].items() if key in wanted}
+            optimizers.append(saved | {"state": state})
+        if len(weights) == len(wanted):
+            break
+    if ps.restored:
+        restore_weights(model, weights, without=())
+        restore_optimizer(model, optimizer, optimizers)
+
+
+_ADVICE = "resume with what was saved, or use another checkpoint folder"
+
+
+def _held(model: nn.Module) -> dict[str, Any]:
+    weights = model.state_dict().items()
+    return {key: value for key, value in weights if not getattr(value, "is_meta", False)}
+
+
+def _names(model: nn.Module) -> dict[torch.Tensor, str]:
+    return {parameter: name for name, parameter in model.named_parameters()}
+
+
+def _as_tensors(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_tensors(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_as_tensors, value))
+    return torch.tensor(value) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,173 @@
+"""Dense parameters as arrays on the servers, stepped by the twin of a PyTorch optimizer."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from mpips import optim
+from mpips.consistency import BSP, Consistency
+from mpips.errors import InputError
+from mpips.torch._exchange import Exchange
+from mpips.torch._replica import Replica, wire_type
+from mpips.torch._roll_call import Answers
+
+if TYPE_CHECKING:
+    from mpips import Worker
+
+_Twin = optim.SGD | optim.Adagrad | optim.Adam
+_TWINS: dict[type, type[_Twin]] = {
+    torch.optim.SGD: optim.SGD,
+    torch.optim.Adagrad: optim.Adagrad,
+    torch.optim.Adam: optim.Adam,
+}
+_UNSUPPORTED = (
+    "amsgrad",
+    "dampening",
+    "decoupled_weight_decay",
+    "initial_accumulator_value",
+    "lr_decay",
+    "maximize",
+    "nesterov",
+)
+
+
+def _twin(optimizer: torch.optim.Optimizer | None, group: dict[str, Any]) -> _Twin:
+    kind = _TWINS.get(type(optimizer))
+    unsupported = [f" with {name}" for name in _UNSUPPORTED if kind and group.get(name)]
+    if kind is None or unsupported:
+        raise InputError(
+            f"the servers cannot run {type(optimizer).__name__}{''.join(unsupported[:1])}; use "
+            "plain SGD, Adagrad or Adam, or the AllReduce strategy, which takes any optimizer"
+        )
+    settings = {field.name: group[field.name] for field in dataclasses.fields(kind)}
+    settings["lr"] = float(settings["lr"])
+    return kind(**settings)
+
+
+def names_on_servers(replica: Replica) -> dict[str, str]:
+    """Map each name of an optimised parameter to its first, which differs if it is tied."""
+    optimised = {parameter for group in replica.groups for parameter in group["params"]}
+    first = {parameter: name for name, parameter in replica.parameters.items()}
+    named = replica.model.named_parameters(remove_duplicate=False)
+    return {name: first[parameter] for name, parameter in named if parameter in optimised}
+
+
+@dataclass
+class _Weight:
+    parameter: torch.Tensor
+    index: int
+    group: int
+    array: Any
+
+    def pull(self) -> None:
+        values = self.parameter.detach()
+        if values.is_contiguous() and values.dtype == wire_type(values.dtype):
+            self.array.pull(out=values.numpy())
+        else:
+            values.copy_(torch.from_numpy(self.array.pull()))
+
+    def push(self, share: float, decay: float) -> None:
+        values, gradient = self.parameter.detach(), self.parameter.grad
+        dtype = wire_type(values.dtype)
+        pushed = torch.zeros_like(values) if gradient is None else gradient.detach().to_dense()
+        pushed = pushed.to(dtype) * share
+        if decay:
+            pushed.add_(values, alpha=decay * share)
+        self.array.push(pushed.numpy())
+
+
+class ServerExchange(Exchange):
+    def __init__(self, ps: Worker, replica: Replica, consistency: Consistency, name: str) -> None:
+        super().__init__(replica)
+        self._ps = ps
+        self.keeps_replicas_equal = consistency == BSP()
+        self._twins = [_twin(replica.optimizer, group) for group in replica.groups]
+        self.array_names = {k: f"{name}.{first}" for k, first in names_on_servers(replica).items()}
+        self.progress = {"steps": 0, "rows": 0.0}
+        group_of = {p: index for index, group in enumerate(replica.groups) for p in group["params"]}
+        self._weights = []
+        for index, (key, parameter) in enumerate(replica.parameters.items()):
+            if (group := group_of.get(parameter)) is not None:
+                start = parameter.detach().to(wire_type(parameter.dtype)).numpy()
+                array = ps.array(
+                    self.array_names[key],
+                    start.shape,
+                    start.dtype,
+                    optimizer=self._twins[group],
+                    init=start,
+                    consistency=consistency,
+                )
+                self._weights.append(_Weight(parameter, index, group, array))
+        for weight in self._weights:
+            weight.pull()
+
+    def apply(self, rows: float, answers: Answers) -> None:
+        self._set_rates([twin.lr for twin in self._wanted_twins()])
+        if rows:
+            self._push(rows / answers["rows"].sum())
+        self.replica.agree()
+
+    def apply_alone(self, rows: float) -> float:
+        """Push without meeting the others, who are taken to have batches of the usual size.
+
+        Return this worker's share of the rows.
+        """
+        if self._wanted_twins() != self._twins:
+            warnings.warn(
+                "workers that run freely take a new learning rate only when batches() begins",
+                stacklevel=3,
+            )
+        if not rows:
+            return 0.0
+        self.progress["steps"] += 1
+        self.progress["rows"] += rows
+        usual = self.progress["rows"] / self.progress["steps"]
+        share = rows / (rows + (self._ps.size - 1) * usual)
+        self._push(share)
+        return share
+
+    def refresh(self) -> None:
+        for weight in self._weights:
+            if weight.parameter.requires_grad:
+                weight.pull()
+
+    def agree_on_rates(self) -> None:
+        """Adopt the lowest learning rates that the workers' schedulers have reached. Collective."""
+        if rates := [twin.lr for twin in self._wanted_twins()]:
+            rates = self._ps.allreduce(np.array(rates), op="min").tolist()
+            self._set_rates(rates)
+            for group, rate in zip(self.replica.groups, rates, strict=True):
+                group["lr"] = rate
+
+    def _push(self, share: float) -> None:
+        if self.replica.optimizer is not None:
+            # Schedulers warn if they see no step.
+            vars(self.replica.optimizer)["_opt_called"] = True
+        for weight in self._weights:
+            if self.replica.used[weight.index]:
+                weight.push(share, self.replica.groups[weight.group]["weight_decay"])
+
+    def _wanted_twins(self) -> list[_Twin]:
+        wanted = [_twin(self.replica.optimizer, group) for group in self.replica.groups]
+        if wanted != self._twins and len({_but_lr(wanted), _but_lr(self._twins)}) > 1:
+            raise InputError(
+                f"the servers run {self._twins} and cannot change to {wanted}; only lr may change"
+            )
+        return wanted
+
+    def _set_rates(self, rates: list[float]) -> None:
+        for weight in self._weights:
+            if rates[weight.group] != self._twins[weight.group].lr:
+                weight.array.set_lr(rates[weight.group])
+        pairs = zip(self._twins, rates, strict=True)
+        self._twins = [dataclasses.replace(twin, lr=rate) for twin, rate in pairs]
+
+
+def _but_lr(twins: list[_Twin]) -> tuple[_Twin, ...]:
+    return tuple(dataclasses.replace(twin, lr=0) for twin in twins)

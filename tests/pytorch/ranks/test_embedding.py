@@ -1,0 +1,176 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import mse_loss
+from torch_cases import OPTIMIZERS, TOLERANCE, assert_same_weights, batch, build, on, share
+
+import mpips
+from mpips.errors import InputError
+from mpips.torch import (
+    AllReduce,
+    Averaging,
+    DataParallel,
+    Embedding,
+    EmbeddingBag,
+    ParameterServer,
+    Pipeline,
+    load_state_dict,
+)
+
+pytestmark = pytest.mark.mpi(min_size=3)
+IDS = torch.tensor([0, 1, -1, 2**63 - 1, -(2**63), 2**62 + 1, 2**62 + 2, *range(100, 113)])
+ON_SERVERS = {"sgd": mpips.optim.SGD(0.05), "adagrad": mpips.optim.Adagrad(0.05)}
+
+
+def declare(ps, optimizer="sgd", name="rows", **options):
+    normal = mpips.initializers.Normal(1)
+    return ps.table(name, 4, "float64", optimizer=ON_SERVERS[optimizer], init=normal, **options)
+
+
+def rows_of(table):
+    return torch.from_numpy(table.pull(IDS.numpy()))
+
+
+def picks(step, *shape):
+    return torch.randint(len(IDS), shape, generator=torch.Generator().manual_seed(step))
+
+
+def counted(ps, what):
+    return sum(server[what] for server in ps.stats()["servers"])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant")
+@pytest.mark.parametrize("optimizer", ON_SERVERS)
+def test_matches_torch_when_called_several_times_a_step(optimizer):
+    def work(ps):
+        for mode in "sum", "mean":
+            table = declare(ps, optimizer, mode)
+            bag, single = EmbeddingBag(table, mode=mode), Embedding(table)
+            twin = nn.EmbeddingBag.from_pretrained(rows_of(table), False, mode=mode, sparse=True)
+            twin_optimizer = OPTIMIZERS[optimizer](twin.parameters())
+            for i in range(20):
+                flat, square, offsets = picks(i, 9), picks(i + 50, 4, 3), torch.tensor([0, 2, 2, 7])
+                weights = torch.rand(9).double() if mode == "sum" else None
+                ours = bag(IDS[flat], offsets, weights) * bag(IDS[square]) + single(IDS[flat[:4]])
+                theirs = twin(flat, offsets, weights) * twin(square) + twin(flat[:4, None])
+                for output in ours, theirs:
+                    output.tanh().square().mean().backward()
+                ps.clock()
+                twin_optimizer.step()
+                twin_optimizer.zero_grad()
+            torch.testing.assert_close(rows_of(table), twin.weight, rtol=0, atol=TOLERANCE)
+
+    on(1, work)
+
+
+def test_padding_maxima_empty_batches_and_numpy_keys():
+    def work(ps):
+        table = declare(ps)
+        start, ids = rows_of(table), torch.tensor([[0, 1, -1], [0, 0, 1]])
+        bag = EmbeddingBag(table, "max", padding_idx=0)
+        torch.testing.assert_close(bag(ids), torch.stack([start[1:3].amax(0), start[1]]))
+        padded = Embedding(table, padding_idx=0)(ids)
+        assert padded.shape == (2, 3, 4) and not padded[:, 0].any()
+        padded.sum().backward()
+        assert len(table) == 2
+        Embedding(table)(torch.zeros(0, 5, dtype=torch.int64)).sum().backward()
+        keys = np.array([2**64 - 1, 1], np.uint64)
+        summed = EmbeddingBag(table, include_last_offset=True)(keys, np.array([0, 2]))
+        torch.testing.assert_close(summed[0], rows_of(table)[1:3].sum(0))
+        with pytest.raises(TypeError):
+            bag(ids.float())
+        with pytest.raises(InputError, match="'plain' has no optimizer"):
+            Embedding(ps.table("plain"))(ids)
+
+    on(1, work)
+
+
+def test_distinct_rows_travel_once_and_scoring_stores_nothing():
+    def work(ps):
+        table = declare(ps)
+        module, ids = Embedding(table), IDS[:5].repeat(10)
+        with torch.no_grad():
+            module(ids)
+        assert not module.eval()(ids).requires_grad
+        assert (len(table), counted(ps, "keys_pulled"), counted(ps, "keys_pushed")) == (0, 10, 0)
+        module.train()(ids).sum().backward()
+        assert (len(table), counted(ps, "keys_pushed")) == (5, 5)
+
+    on(1, work)
+
+
+class Recommender(nn.Module):
+    def __init__(self, embedding):
+        super().__init__()
+        self.hidden, self.out, self.embedding = nn.Linear(4, 4), nn.Linear(4, 2), embedding
+
+    def forward(self, ids):
+        return self.out(self.hidden(self.embedding(ids)).tanh() + self.embedding(ids[:, :1]))
+
+
+def reference_for(table, optimizer, steps):
+    twin = nn.EmbeddingBag.from_pretrained(rows_of(table), False, mode="sum")
+    model = build(lambda: Recommender(twin))
+    dense = [*model.hidden.parameters(), *model.out.parameters()]
+    optimizers = OPTIMIZERS["sgd"](dense), OPTIMIZERS[optimizer](twin.parameters())
+    for i in range(steps):
+        mse_loss(model(picks(i, 12, 3)), batch(i)[1]).backward()
+        for each in optimizers:
+            each.step()
+            each.zero_grad()
+    return model
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.parametrize("strategy", [AllReduce(), Averaging(1), ParameterServer()], ids=repr)
+def test_joined_with_dense_layers_and_scored_from_the_checkpoint(strategy, workers, mpi_tmp_path):
+    def work(ps):
+        table = declare(ps, "adagrad", consistency=mpips.BSP())
+        reference = reference_for(table, "adagrad", 20)
+        model = build(lambda: Recommender(EmbeddingBag(table)))
+        trainer = DataParallel(ps, model, OPTIMIZERS["sgd"](model.parameters()), strategy)
+        for i in range(20):
+            ids, y = share(ps, IDS[picks(i, 12, 3)], batch(i)[1])
+            model.embedding.prefetch(*share(ps, IDS[picks(i + 1, 12, 3)]))
+            mse_loss(model(ids), y).backward()
+            trainer.step(len(y))
+        return reference
+
+    if reference := on(workers, work, checkpoint_dir=mpi_tmp_path):
+        saved = mpips.load(mpi_tmp_path)["rows"]
+        model = Recommender(EmbeddingBag(saved)).double()
+        model.load_state_dict(load_state_dict(mpi_tmp_path))
+        assert_same_weights(model.out, reference.out)
+        for ours, theirs in [
+            (rows_of(saved), reference.embedding.weight),
+            (model(IDS[picks(99, 5, 3)]), reference(picks(99, 5, 3))),
+        ]:
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=TOLERANCE)
+
+
+def test_prefetched_rows_are_used_and_show_own_pushes():
+    def work(ps):
+        module = Embedding(declare(ps))
+        module.prefetch(IDS[:10])
+        module(IDS[8:12]).sum().backward()
+        before = counted(ps, "keys_pulled")
+        fetched = module(IDS[:10])
+        assert counted(ps, "keys_pulled") - before == 2
+        torch.testing.assert_close(fetched, rows_of(module.table)[:10], rtol=0, atol=0)
+
+    on(1, work)
+
+
+def test_inside_a_pipeline():
+    def work(ps):
+        table = declare(ps, "adagrad", consistency=mpips.BSP())
+        reference = reference_for(table, "adagrad", 5)
+        model = build(lambda: Recommender(EmbeddingBag(table)))
+        options = {"loss": mse_loss, "optimizer": OPTIMIZERS["sgd"]}
+        stages = Pipeline(ps, model, IDS[picks(0, 12, 3)], **options)
+        for i in range(5):
+            stages.step(IDS[picks(i, 12, 3)], batch(i)[1])
+        torch.testing.assert_close(rows_of(table), reference.embedding.weight)
+
+    on(2, work)
