@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz clean
+.PHONY: demo test test-huge lint fuzz clean
 
 demo: $(VENV)/.built
 	$(BIN)/mpips demo
 
 test: $(VENV)/.built
 	$(BIN)/python -m pytest -m "not slow and not slurm" $(PYTEST_ARGS)
+
+test-huge: $(VENV)/.built
+	PYTHONPATH=tests $(BIN)/python tests/core/huge_messages.py
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check

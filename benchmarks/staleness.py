@@ -1,0 +1,187 @@
+"""Quality against time under each consistency model, with a straggler that moves.
+
+    MPIPS_DATA=... python benchmarks/staleness.py [--plot docs/staleness.png]
+
+Four workers on two nodes train LDA on KOS, and logistic regression on a generated click log. One
+worker at a time sleeps at each clock, and the role passes on every few clocks. It also counts the
+bytes that LDA pulls over TCP with and without the row cache.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from harness import RESULTS, Report, run_python
+
+WORKERS, NODES = 4, 2
+CLOCKS_AS_STRAGGLER = 4
+SSP = [f"ssp:{s}" for s in (1, 2, 4, 8, 16)]
+RUNS = RESULTS / "staleness"
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    models: list[str]
+    epochs: int
+    target_epoch: int  # BSP's quality after this epoch is what every model has to reach
+    quality: str
+    sign: int  # 1 if higher is better
+
+    def curve(self, run: Path) -> np.ndarray:
+        """Return a row of seconds and quality for each epoch."""
+        epochs = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+        return np.array([(e["seconds"], e.get("test", e)[self.quality]) for e in epochs])
+
+    def seconds_to(self, target: float, curve: np.ndarray) -> float:
+        reached = curve[self.sign * (curve[:, 1] - target) >= 0]
+        return float(reached[0, 0]) if len(reached) else math.inf
+
+
+TASKS = {
+    "lda": Task("LDA on KOS", ["bsp", *SSP, "asp"], 24, 16, "log_likelihood_per_token", 1),
+    "linear": Task(
+        "Logistic regression on a click log",
+        ["bsp", *SSP, "softsync:2", "asp"],
+        12,
+        8,
+        "logloss",
+        -1,
+    ),
+}
+
+
+def kos() -> Path:
+    return Path(os.environ["MPIPS_DATA"], "lda", "docword.kos.txt.gz").resolve()
+
+
+def train_on_this_rank(spec: dict) -> None:
+    from mpips._apps.job import Job, Source
+    from mpips._apps.lda import LDA, Settings, Tuning
+    from mpips._apps.linear import LinearSettings
+    from mpips._apps.online import OnlineLinear
+    from mpips._cli.train import run_training
+    from mpips._cli.values import CONSISTENCY
+
+    if spec["task"] == "lda":
+        application, settings = LDA, Settings(tuned=Tuning(clocks=32, **spec["tuning"]))
+        train, test = Source((str(kos()),)), Source(())
+    else:
+        application = OnlineLinear
+        settings = LinearSettings("logistic", "adagrad", 0, 0, bias=True, lr=0.01, batch_size=512)
+        train, test = (Source((str(RUNS / name),)) for name in ("train.svm", "test.svm"))
+
+    class Straggling(application):
+        def steps(self, epoch):
+            for step in super().steps(epoch):
+                if self.ps.step // CLOCKS_AS_STRAGGLER % self.ps.size == self.ps.rank:
+                    time.sleep(spec["delay"])
+                yield step
+
+    consistency = CONSISTENCY.convert(spec["model"], None, None)
+    job = Job(
+        train, Path(spec["out"]), spec["epochs"], test, seed=spec["seed"], consistency=consistency
+    )
+    run_training(job, Straggling, settings)
+
+
+def train(task: str, model: str, seed: int, delay: float, **tuning: int) -> Path:
+    """Return the folder of a finished run, making it unless it is there."""
+    out = RUNS / "-".join(map(str, [task, model, seed, delay, *tuning.values()])).replace(":", "")
+    if not (out / "summary.json").exists():
+        shutil.rmtree(out, ignore_errors=True)  # a resumed run's time would not be comparable
+        spec = {"task": task, "model": model, "seed": seed, "delay": delay, "tuning": tuning}
+        spec |= {"out": str(out), "epochs": TASKS[task].epochs}
+        run_python(__file__, "--rank-of", json.dumps(spec), ranks=WORKERS, nodes=NODES)
+    return out
+
+
+def compare_models(report: Report, name: str, repeats: int, delay: float) -> tuple[dict, float]:
+    """Report each model's time to BSP's quality; return the median curves and that quality."""
+    task = TASKS[name]
+    curves = {model: [] for model in task.models}
+    for seed in range(repeats):
+        for model in task.models:
+            curves[model].append(task.curve(train(name, model, seed, delay)))
+    medians = {model: np.median(runs, axis=0) for model, runs in curves.items()}
+    target = medians["bsp"][task.target_epoch - 1, 1]
+    seconds = {
+        model: statistics.median(task.seconds_to(target, curve) for curve in runs)
+        for model, runs in curves.items()
+    }
+    for model, curve in medians.items():
+        quality = round(curve[task.target_epoch - 1, 1], 4)
+        label = f"{name}, {model}: time to BSP's quality"
+        report.figure(label, seconds[model], "s", quality_at_equal_epochs=quality)
+    best = min(SSP, key=seconds.get)
+    report.ratio(
+        f"{name}: BSP's time over {best}'s", seconds["bsp"], seconds[best], "s", at_least=1.5
+    )
+    return medians, target
+
+
+def compare_caches(report: Report) -> None:
+    def pulled(groups: int, cache_rows: int) -> tuple[float, float]:
+        run = train("lda", "ssp:8", 0, 0, document_groups=groups, cache_rows=cache_rows)
+        summary = json.loads((run / "summary.json").read_text())
+        received = sum(server["bytes_received"] for server in summary["stats"]["servers"])
+        return received / 1e6, round(summary["log_likelihood_per_token"], 3)
+
+    # By document, common words are read at every clock. By word, a row is read once a sweep.
+    for order, groups, target in ("document", 32, {"at_least": 3}), ("word", 1, {}):
+        (plain, plain_quality), (cached, cached_quality) = pulled(groups, 0), pulled(groups, 10**4)
+        label = f"lda by {order}, ssp:8: bytes pulled, uncached over cached"
+        report.ratio(label, plain, cached, "MB", quality=[plain_quality, cached_quality], **target)
+
+
+def draw(results: dict, path: Path) -> None:
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    colors = {"bsp": "black", "asp": "tab:red", "softsync:2": "tab:orange"}
+    colors |= zip(SSP, colormaps["Blues"](np.linspace(0.4, 1, len(SSP))), strict=True)
+    figure = Figure((11, 4), layout="constrained")
+    for axes, (name, (curves, target)) in zip(figure.subplots(1, 2), results.items(), strict=True):
+        for model, curve in curves.items():
+            axes.plot(*curve.T, label=model, color=colors[model])
+        axes.axhline(target, color="grey", linestyle=":", label="quality to reach")
+        quality = TASKS[name].quality.replace("_", " ").replace("logloss", "test log loss")
+        axes.set(title=TASKS[name].title, xlabel="seconds", ylabel=quality, xlim=0)
+        axes.legend(ncols=2, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    from mpips._apps.click_log import ClickLog
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--delay", type=float, default=0.005, help="seconds lost at each clock")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--plot", type=Path, default=RESULTS / "staleness.png")
+    parser.add_argument("--resume", action="store_true", help="keep the runs already finished")
+    options = parser.parse_args()
+
+    if not options.resume:
+        shutil.rmtree(RUNS, ignore_errors=True)
+    RUNS.mkdir(parents=True, exist_ok=True)
+    clicks = ClickLog(fields=16)
+    clicks.write(RUNS / "train.svm", 65_536)
+    clicks.write(RUNS / "test.svm", 8192)
+
+    report = Report("staleness")
+    results = {name: compare_models(report, name, options.repeats, options.delay) for name in TASKS}
+    compare_caches(report)
+    draw(results, options.plot)
+    report.finish()
+
+
+if __name__ == "__main__":
+    train_on_this_rank(json.loads(sys.argv[2])) if sys.argv[1:2] == ["--rank-of"] else main()
