@@ -83,4 +83,5 @@ class Job:
             "consistency": self.consistency or default_consistency,
             "key_range": self.key_range,
             "admit_after": self.admit_after,
-        } | ({"filters": self.filters} if self.filters else {})
+            "filters": self.filters,
+        }

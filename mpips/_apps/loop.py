@@ -70,6 +70,7 @@ def _work(
     position: Position,
     progress: Progress,
 ) -> Metrics | None:
+    position.start_timer()
     if ps.restored:
         position = _resumed(ps, job, kind, position)
     ps.state["run"] = position

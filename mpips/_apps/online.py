@@ -70,6 +70,11 @@ class OnlineLinear(LinearApplication):
             log.warning("features differ widely in scale, so sgd will be slow; try --solver ftrl")
 
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        l1, l2 = self.settings.l1, self.settings.l2
+        if epoch and (l1 or l2):
+            # FTRL weighs its penalty against the losses of all passes so far.
+            passes = epoch + 1
+            self.ps.retune(self.weights, self.step_sizes.optimizer(l1 * passes, l2 * passes))
         for batch in self.dataset.epoch(epoch):
             yield len(batch.labels), self.learn(rows_of(batch), self.targets(batch), epoch)
 

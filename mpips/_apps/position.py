@@ -82,6 +82,10 @@ class Position:
     def finished(self, epochs: int) -> bool:
         return self.converged or self.epochs_done >= epochs
 
+    def start_timer(self) -> None:
+        """Count from now: the rank that made this record may run on another host's clock."""
+        self._counted_until = time.monotonic()
+
     def elapsed(self) -> float:
         """Return the seconds of work so far, over all restarts."""
         now = time.monotonic()

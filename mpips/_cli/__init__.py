@@ -1,6 +1,5 @@
 """The ``mpips`` command."""
 
-import os
 import signal
 import sys
 import traceback
@@ -8,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from mpips import __version__
 from mpips._cli import launch
 from mpips._cli.registry import LazyGroup
 from mpips.errors import InputError, ServerMemoryError
@@ -40,32 +40,29 @@ Example:
 \b
 Exit status: 0 success, 2 bad usage or input, 75 saved and stopped (run it again to resume).""",
 )
-@click.version_option(package_name="mpips", message="mpips %(version)s")
+@click.version_option(__version__, message="mpips %(version)s")
 def cli() -> None:
     """A parameter server for HPC clusters. Run it alone, or under mpiexec or srun."""
 
 
 def main() -> NoReturn:
     """Run the command in ``sys.argv`` and exit with its status."""
+    fault = None
     try:
         status = cli.main(prog_name="mpips", standalone_mode=False)
-        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
-        launch.fail(error.format_message())
+        fault = error.format_message()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "mpips"
-        launch.fail(f"mpips: {error.format_message()}\nSee `{command} --help`.")
+        fault = f"mpips: {error.format_message()}\nSee `{command} --help`."
     except (InputError, ServerMemoryError, click.ClickException) as error:
-        launch.fail(f"mpips: {error}")
-    except BrokenPipeError:
-        # The reader has seen enough. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        launch.abort_others(status := 0)
+        fault = f"mpips: {error}"
     except click.Abort:
         if launch.is_first():
             click.echo("mpips: interrupted", err=True)
-        launch.abort_others(status := 128 + signal.SIGINT)
+        launch.end_all(128 + signal.SIGINT)
     except Exception:
         traceback.print_exc()
-        launch.abort_others(status := 1)
+        launch.end_all(1)
+    launch.agree(fault)
     sys.exit(status if isinstance(status, int) else 0)

@@ -32,13 +32,12 @@ def demo(rows: int, out: Path | None) -> None:
 
     launch.start_logging()
     with ExitStack() as scratch:
-        folder, best = launch.on_first(lambda: _generate(out, rows, scratch), last=False)
+        folder, best = launch.on_first(lambda: _generate(out, rows, scratch))
         train, test = (Source((str(folder / name),)) for name in ("train.svm", "test.svm"))
         job = Job(train, folder / "run", _EPOCHS, test)
         settings = LinearSettings("logistic", "ftrl", l1=0.5, l2=0, bias=True)
         summary = run_training(job, OnlineLinear, settings)
-        if comm := launch.world():
-            comm.Barrier()  # the rank that writes the summary may not be the one that cleans up
+        launch.agree()  # the rank that writes the summary may not be the one that cleans up
     if summary is not None:
         click.echo(f"test AUC {summary['test']['auc']:.4f}; the best possible is {best:.4f}")
 

@@ -1,10 +1,10 @@
-"""Keeps the ranks of one launch speaking with one voice before the job starts."""
+"""Keeps the ranks of one launch speaking with one voice outside the job."""
 
 import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar, cast
 
 import click
 
@@ -15,7 +15,6 @@ T = TypeVar("T")
 
 BAD_INPUT = 2
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-_ranks_agreed = False
 
 
 def world() -> "MPI.Intracomm | None":
@@ -32,44 +31,41 @@ def is_first() -> bool:
     return comm is None or comm.rank == 0
 
 
-def on_first(check: Callable[[], T], last: bool = True) -> T:
-    """Return on every rank what ``check`` returns on the first. Collective.
+def refuse_copies() -> None:
+    """Raise if a launcher started this command several times over, and not as one job."""
+    if world() or "SLURM_STEP_NUM_TASKS" in os.environ:
+        from mpips._runtime.job import refuse_separate_jobs
 
-    A rank that fails before it gets here calls ``fail``, which ends the ranks that wait here.
-    ``last`` says that no such meeting follows.
+        refuse_separate_jobs()
+
+
+def on_first(work: Callable[[], T]) -> T:
+    """Return on every rank what ``work`` returns on the first. Collective."""
+    result = work() if is_first() else None
+    agree()
+    return cast(T, comm.bcast(result) if (comm := world()) else result)
+
+
+def agree(fault: str | None = None) -> None:
+    """End with status 2 if any rank brings a ``fault``, which is printed once. Collective.
+
+    Every command ends here, so a rank that fails early meets the others at their next call.
     """
-    global _ranks_agreed
-    result = _agree(None, check() if is_first() else None)
-    _ranks_agreed = last
-    return result
-
-
-def abort_others(status: int) -> None:
-    """End the ranks that would otherwise wait for this one."""
-    if (comm := world()) and comm.size > 1:
-        sys.stderr.flush()
-        comm.Abort(status)
-
-
-def fail(message: str) -> NoReturn:
-    """End with status 2, having printed ``message`` once however many ranks found the fault."""
-    if _ranks_agreed:
-        click.echo(message, err=True)
-    else:
-        _agree(message, None)
-    sys.exit(BAD_INPUT)
-
-
-def _agree(error: str | None, result: Any) -> Any:
     comm = world()
-    reports = comm.allgather(error) if comm else [error]
-    if errors := [report for report in reports if report is not None]:
+    if fault := comm.allreduce(fault, lambda first, second: first or second) if comm else fault:
         if is_first():
-            click.echo(errors[0], err=True)
+            click.echo(fault, err=True)
         if comm:
             comm.Barrier()  # a launcher may kill the rest as soon as one rank exits
         sys.exit(BAD_INPUT)
-    return comm.bcast(result) if comm else result
+
+
+def end_all(status: int) -> NoReturn:
+    """Exit, and end the ranks that would otherwise wait for this one."""
+    if (comm := world()) and comm.size > 1:
+        sys.stderr.flush()
+        comm.Abort(status)
+    sys.exit(status)
 
 
 class _Formatter(logging.Formatter):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("mpips")
 
 _BAR_SECONDS = 0.2
-_LINE_SECONDS = 30.0
+_LINE_SECONDS = 10.0
 _EPOCH_SECONDS = 2.0
 _EPOCHS_ALWAYS_SHOWN = 10
 

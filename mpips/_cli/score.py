@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -37,13 +38,22 @@ def predict(directory: Path, data: Source) -> None:
     from mpips._apps.saved import open_model
 
     launch.start_logging()
-    model = open_model(directory)
+    launch.refuse_copies()
     comm = launch.world()
-    if comm is None or comm.size == 1:
-        _write_predictions(model, data, None, sys.stdout.buffer)
-        _report_skipped(data.skipped_lines)
-    else:
-        _predict_together(model, data, comm)
+    model = open_model(directory)
+    try:
+        if comm is None or comm.size == 1:
+            _write_predictions(model, data, None, sys.stdout.buffer)
+            _report_skipped(data.skipped_lines)
+        else:
+            _predict_together(model, data, comm)
+    except OSError as error:
+        # Python would try again, and complain, when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            launch.end_all(0)  # the reader has seen enough
+        click.echo(f"mpips: cannot write the predictions: {error.strerror}", err=True)
+        launch.end_all(launch.BAD_INPUT)
 
 
 def _predict_together(model: SavedModel, data: Source, comm: MPI.Intracomm) -> None:
@@ -51,7 +61,7 @@ def _predict_together(model: SavedModel, data: Source, comm: MPI.Intracomm) -> N
     with tempfile.TemporaryFile() as kept:
         out = sys.stdout.buffer if comm.rank == 0 else kept
         _write_predictions(model, data, (comm.rank, comm.size), out)
-        launch.on_first(lambda: None)
+        launch.agree()
         if comm.rank == 0:
             for rank in range(1, comm.size):
                 while text := comm.recv(source=rank):

@@ -1,0 +1,114 @@
+"""What default settings reach, on real data and on planted models of other sizes and units."""
+
+import numpy as np
+import pytest
+from commands import run_commands
+from planted import draw_classes, logloss, one_hot, split, summary_of
+
+import mpips
+
+WORKERS = [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow), 4]
+
+# Test log loss and AUC of Vowpal Wabbit 9.11.9 with its defaults, five passes and no bias.
+VOWPAL_WABBIT = {
+    "a9a": (0.3246, 0.9018),
+    "agaricus": (0.0197, 1.0),
+    "reuters-acq": (0.1150, 0.9913),
+    "sms": (0.1218, 0.9603),
+}
+
+
+def train(files, out, *flags, model="linear"):
+    return ["train", model, files[0], "--test", files[1], "--out", out, *flags]
+
+
+def real(data, name):
+    return [next(data.glob(f"*/{name}.{part}.svm*")) for part in ("train", "test")]
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_defaults_match_vowpal_wabbit(data, tmp_path, workers):
+    flags = ["--no-bias", "--epochs", 5]
+    commands = [train(real(data, name), tmp_path / name, *flags) for name in VOWPAL_WABBIT]
+    run_commands(commands, ranks=workers)
+    for name, (loss, auc) in VOWPAL_WABBIT.items():
+        scores = summary_of(tmp_path / name)["test"]
+        assert scores["logloss"] <= loss + 0.03, name
+        assert scores["auc"] >= auc - 0.01, name
+
+
+UNITS = {
+    "tiny": np.full(12, 1e-4),
+    "thousands": np.full(12, 1e3),
+    "mixed": np.geomspace(1e-3, 1e6, 12),
+}
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_defaults_do_not_depend_on_units(tmp_path, workers):
+    random = np.random.default_rng(0)
+    features = random.normal(0.5, 1, (5000, 12))
+    keys = np.tile(np.arange(12), (5000, 1))
+    margins = (features - 0.5) @ random.normal(0, 0.6, 12) - 0.5
+    labels = {
+        "logistic": draw_classes(random, margins),
+        "squared": 5000 + 100 * (margins + random.normal(size=5000)),
+    }
+    runs, commands = [], []
+    for loss in labels:
+        for name, units in UNITS.items():
+            (folder := tmp_path / f"{loss}-{name}").mkdir()
+            files = split(folder, labels[loss], keys, features * units, test_rows=2000)
+            commands.append(train(files, folder / "run", "--loss", loss))
+            runs.append((loss, folder / "run"))
+    run_commands(commands, ranks=workers)
+    best = logloss(labels["logistic"][:2000], margins[:2000])
+    for loss, run in runs:
+        scores = summary_of(run)["test"]
+        assert scores["logloss"] < best + 0.02 if loss == "logistic" else scores["rmse"] < 106, run
+
+
+@pytest.mark.slow
+def test_penalties_weigh_against_one_pass_however_many_are_made(tmp_path):
+    # Each row has one feature, so the optimum is known in closed form.
+    random = np.random.default_rng(0)
+    keys = one_hot(random, 4100, fields=1, values=20)
+    targets = random.normal(0, 1, 20)[keys[:, 0]] + random.normal(0, 0.1, 4100)
+    files = split(tmp_path, targets, keys, np.ones(keys.shape), test_rows=100)
+    flags = ["--loss", "squared", "--no-bias", "--l1", 60, "--l2", 50, "--epochs", 20]
+    solvers = ["ftrl", "adagrad", "sgd"]
+    run_commands([train(files, tmp_path / name, "--solver", name, *flags) for name in solvers])
+    sums, counts = np.bincount(keys[100:, 0], targets[100:]), np.bincount(keys[100:, 0])
+    optimum = np.sign(sums) * np.maximum(np.abs(sums) - 60, 0) / (counts + 50)
+    assert 0 < np.count_nonzero(optimum) < 20
+    for name in solvers:
+        weights = mpips.load(tmp_path / name)["weights"].pull(np.arange(20))[:, 0]
+        # Within an epoch the penalty is ahead of the losses, so the weights swing a little.
+        np.testing.assert_allclose(weights, optimum, atol=0.1, err_msg=name)
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_fm_finds_planted_pairs(tmp_path, workers):
+    random = np.random.default_rng(0)
+    keys = one_hot(random, 10_000, fields=5, values=25)
+    factors = random.normal(0, 0.6, (125, 3))[keys]
+    margins = ((factors.sum(1) ** 2).sum(1) - (factors**2).sum((1, 2))) / 2
+    keys[:, 0] = np.where(np.arange(10_000) % 50, keys[:, 0], 1000 + np.arange(10_000))
+    files = split(tmp_path, draw_classes(random, margins), keys, np.ones(keys.shape), 2000)
+    models = ["linear", "fm"]
+    run_commands([train(files, tmp_path / name, model=name) for name in models], ranks=workers)
+    linear, fm = (summary_of(tmp_path / name)["test"]["auc"] for name in models)
+    assert fm >= linear + 0.05
+    saved = mpips.load(tmp_path / "fm")
+    assert len(saved["weights"]) == 125 + 160
+    assert len(saved["factors"]) == 125  # none for the features that occur once
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_fm_is_no_worse_than_linear_on_a9a(data, tmp_path, workers):
+    models, flags = ["linear", "fm"], ["--no-bias", "--l1", 1]
+    commands = [train(real(data, "a9a"), tmp_path / name, *flags, model=name) for name in models]
+    run_commands(commands, ranks=workers)
+    linear, fm = (summary_of(tmp_path / name)["test"]["auc"] for name in models)
+    assert fm >= linear - 0.003

@@ -1,0 +1,87 @@
+"""The batch kernels and the scaled rule, against plain NumPy."""
+
+import numpy as np
+import pytest
+
+from mpips._apps.step_sizes import ScaledFTRL
+from mpips._kernels.sparse_model import SparseRows, loss_and_slopes
+
+
+def random_rows(seed):
+    """Return rows, some empty, with extreme keys, and the same as a dense matrix."""
+    random = np.random.default_rng(seed)
+    pool = np.array([0, 2**63, 2**64 - 1, *(key << 40 for key in range(1, 40))], np.uint64)
+    chosen = [random.choice(pool, random.integers(0, 9), replace=False) for _ in range(30)]
+    offsets = np.cumsum([0, *map(len, chosen)])
+    keys = np.concatenate(chosen)
+    values = random.standard_normal(len(keys), np.float32)
+    rows = SparseRows(offsets, keys, values)
+    assert rows.keys.tolist() == list(dict.fromkeys(keys.tolist()))
+    dense = np.zeros((30, len(rows.keys)))
+    columns = (keys[:, None] == rows.keys).argmax(axis=1)
+    dense[np.repeat(np.arange(30), np.diff(offsets)), columns] = values
+    return random, rows, dense
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_linear_kernels(seed):
+    random, rows, dense = random_rows(seed)
+    weights = random.standard_normal(dense.shape[1], np.float32)
+    slopes = random.standard_normal(30, np.float32)
+    np.testing.assert_allclose(rows.margins(weights, 0.5), dense @ weights + 0.5, atol=1e-12)
+    np.testing.assert_allclose(rows.gradient(slopes), slopes @ dense, atol=1e-5)
+    moments = [(dense != 0).sum(0), dense.sum(0), (dense**2).sum(0)]
+    np.testing.assert_allclose(rows.moments(), moments, atol=1e-12)
+
+
+@pytest.mark.parametrize("rank", [1, 5, 8, 16, 33])
+def test_factor_kernels(rank):
+    random, rows, dense = random_rows(rank)
+    factors = random.standard_normal((dense.shape[1], rank), np.float32)
+    slopes = random.standard_normal(30, np.float32)
+    margins = np.ones(30)
+    sums = rows.add_pairs(factors, margins)
+    pairs = np.einsum("ri,ij,rj->r", dense, np.triu(factors @ factors.T, 1), dense)
+    np.testing.assert_allclose(margins, 1 + pairs, atol=1e-4)
+    together = (dense.T * slopes) @ dense
+    np.fill_diagonal(together, 0.25 * (dense**2).sum(0))
+    gradient = rows.factor_gradient(factors, sums, slopes, 0.25)
+    np.testing.assert_allclose(gradient, together @ factors, atol=1e-4)
+
+
+def test_losses_stay_finite_at_huge_margins():
+    margins = np.array([1000, -1000, 1000, -1000, 0, 0.3])
+    targets = np.float32([1, 1, -1, -1, 1, -1])
+    loss, slopes, total = loss_and_slopes(margins, targets, True)
+    assert loss == pytest.approx(np.logaddexp(0, -targets * margins).sum())
+    np.testing.assert_allclose(slopes, [0, -1, 1, 0, -0.5, 1 / (1 + np.exp(-0.3))], rtol=1e-6)
+    assert total == pytest.approx(slopes.sum())
+    loss, slopes, _ = loss_and_slopes(margins, targets, False)
+    assert loss == pytest.approx(((margins - targets) ** 2).sum() / 2)
+    np.testing.assert_allclose(slopes, margins - targets, rtol=1e-6)
+
+
+def test_shapes_are_checked_before_memory_is_touched():
+    keys, values = np.uint64([1, 2]), np.float32([1, 1])
+    for offsets in ([0, 3], [2, 0, 2], [-1, 2]):
+        with pytest.raises(ValueError, match="offsets"):
+            SparseRows(np.array(offsets), keys, values)
+    with pytest.raises(ValueError, match="1 parameters for 2 keys"):
+        SparseRows(np.array([0, 2]), keys, values).margins(values[:1], 0)
+    assert SparseRows(np.array([0, 0]), keys[:0], values[:0]).margins(values[:0], 2) == [2]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-4, 1e6])
+def test_scaled_rule_is_ftrl_in_the_features_own_units(unit):
+    lr, beta, l1, l2 = 0.3, 0.5, 0.8, 0.2
+    rule = ScaledFTRL(1, lr, beta, l1 * unit, l2 * unit**2)
+    values, state = np.zeros((20, 1), np.float32), np.zeros((20, rule.state_dim), np.float32)
+    w, z, n = np.zeros((3, 20))
+    for g in np.random.default_rng(0).normal(size=(12, 20)):
+        z += g - (np.sqrt(n + g * g) - np.sqrt(n)) / lr * w
+        n += g * g
+        w = -np.sign(z) * np.maximum(np.abs(z) - l1, 0) / ((beta + np.sqrt(n)) / lr + l2)
+        pushed = np.column_stack([g * unit, np.full(20, 3), np.full(20, 3 * unit**2)])
+        rule.step(values, state, np.float32(pushed))
+        np.testing.assert_allclose(values[:, 0] * unit, w, atol=1e-5)
+    assert 0 < np.count_nonzero(values) < 20
