@@ -14,9 +14,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import ROOT, Job, Report, run
-
 from counting_job import checked_counts, write_rows
+from harness import ROOT, Job, Report, run
 
 import mpips
 

@@ -3,6 +3,7 @@
 Rows carry ``terms[i] = (slope, curvature)``: a quadratic model of their loss in the margin.
 """
 
+cimport cython
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from scan cimport scan_mix
@@ -17,6 +18,7 @@ cdef enum:
     AHEAD = 16
 
 
+@cython.final
 cdef class KeyNumbers:
     """Numbers keys from 0 in the order in which they first appear."""
 
@@ -72,6 +74,7 @@ cdef class KeyNumbers:
         return result[1:]
 
 
+@cython.final
 cdef class Columns:
     """The matrix of some batches of rows. Column j is the feature ``keys[j]``; keys ascend."""
 

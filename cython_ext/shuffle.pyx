@@ -1,6 +1,6 @@
 """Keeping parsed rows compactly, and gathering them in any order."""
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from scan cimport scan_mix
@@ -10,24 +10,21 @@ import numpy as np
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void*) nogil
 
-# A row is one record: this header, its keys, then its values unless all are 1. One record
-# costs one run of cache misses, where four arrays would cost four.
-cdef struct Header:
-    float label
-    uint32_t shape  # the count of keys, shifted left past the two flags
-
+# A row is one record of 32-bit words: its label, its count of keys shifted left past two flags,
+# its keys, then its values unless all are 1. That costs one run of cache misses, not four.
 cdef enum:
+    HEADER = 2
     WIDE_KEYS = 1
     HAS_VALUES = 2
-    AHEAD = 4
+    LINES_AHEAD = 32
 
 
 def permutation(Py_ssize_t n, uint64_t seed):
     """Return 0..n-1 shuffled. Checkpoints refer to this order, so it may never change."""
     if not 0 <= n < (<Py_ssize_t>1 << 32):
         raise ValueError(f"cannot shuffle {n} rows at once")
-    result = np.empty(n, np.int64)
-    cdef int64_t[::1] order = result
+    result = np.empty(n, np.uint32)
+    cdef uint32_t[::1] order = result
     cdef Py_ssize_t i, j
     with nogil:
         seed = scan_mix(seed)
@@ -40,19 +37,34 @@ def permutation(Py_ssize_t n, uint64_t seed):
 
 
 cdef class PackedRows:
-    """Sparse rows, appended in bulk and then taken by index."""
+    """Sparse rows, appended in bulk and then taken by index.
 
-    cdef list pages, address_pages
-    cdef const uintptr_t[::1] addresses
-    cdef Py_ssize_t rows
-    cdef readonly Py_ssize_t nbytes
+    They share one buffer, at first of ``room`` bytes: a large one gets huge pages, without which
+    each row taken would also miss the TLB.
+    """
 
-    def __cinit__(self):
-        self.pages, self.address_pages = [], []
-        self.addresses = np.empty(0, np.uintp)
+    cdef object words, starts
+    cdef Py_ssize_t rows, used
+    cdef Py_ssize_t stride  # the words in a record, while all have as many; else 0
+    cdef Py_ssize_t narrowest  # the fewest words that any record spends on a key
+    cdef bint weighted
+
+    def __cinit__(self, Py_ssize_t room=0):
+        self.words, self.starts = np.empty(room // 4, np.uint32), np.zeros(1, np.uint32)
+        self.narrowest = 3
 
     def __len__(self):
         return self.rows
+
+    @property
+    def nbytes(self):
+        """The size after ``trim``."""
+        return 4 * (self.used + (0 if self.stride else self.rows))
+
+    def trim(self):
+        """Give back the room that was not used."""
+        self.words.resize(self.used, refcheck=False)
+        self.starts.resize(1 if self.stride else self.rows + 1, refcheck=False)
 
     def append(
         self,
@@ -66,11 +78,13 @@ cdef class PackedRows:
             raise ValueError("the arrays' lengths do not match")
         if offsets[0] != 0 or offsets[rows] != n or n >= 1 << 30:
             raise ValueError("the offsets must run from 0 to the count of keys, below 2^30")
+        if rows == 0:
+            return
+        cdef bint even = True
         for row in range(rows):
             if offsets[row] > offsets[row + 1]:
                 raise ValueError("the offsets must not decrease")
-        if rows == 0:
-            return
+            even &= offsets[row + 1] - offsets[row] == offsets[1]
         cdef const uint64_t* key = &keys[0] if n else NULL
         cdef const float* value = &values[0] if n else NULL
         cdef uint64_t key_bits = 0
@@ -81,87 +95,104 @@ cdef class PackedRows:
             for i in range(n):
                 weighted |= value[i] != 1
         cdef uint32_t flags = (WIDE_KEYS if key_bits >> 32 else 0) | (HAS_VALUES if weighted else 0)
-        cdef Py_ssize_t width = (8 if flags & WIDE_KEYS else 4) + (4 if weighted else 0)
+        cdef Py_ssize_t width = (2 if flags & WIDE_KEYS else 1) + (weighted != 0)
+        cdef Py_ssize_t at = self.used, after = at + HEADER * rows + width * n
+        if after >= <Py_ssize_t>1 << 32:
+            raise ValueError("packed rows must stay below 16 GiB")
 
-        page = np.empty(rows * sizeof(Header) + n * width, np.uint8)
-        addresses = np.empty(rows, np.uintp)
-        cdef uint8_t[::1] page_view = page
-        cdef uintptr_t[::1] address = addresses
-        cdef uint8_t* p = &page_view[0]
+        cdef Py_ssize_t stride = HEADER + width * offsets[1] if even else 0
+        if self.rows and self.stride and stride != self.stride:
+            self.starts = np.arange(self.rows + 1, dtype=np.uint32) * np.uint32(self.stride)
+        if self.rows and stride != self.stride:
+            stride = 0
+        if not stride:
+            self.starts = grown(self.starts, self.rows + 1, self.rows + rows + 1)
+        self.words = grown(self.words, at, after)
+        cdef uint32_t[::1] words = self.words, starts = self.starts
+        cdef uint32_t* p = &words[at]
         with nogil:
             for row in range(rows):
                 count = offsets[row + 1] - offsets[row]
-                address[row] = <uintptr_t>p
-                (<Header*>p)[0] = Header(labels[row], <uint32_t>count << 2 | flags)
-                p += sizeof(Header)
+                memcpy(p, &labels[row], 4)
+                p[1] = <uint32_t>count << 2 | flags
+                p += HEADER
                 if flags & WIDE_KEYS:
                     memcpy(p, key, 8 * count)
-                    p += 8 * count
+                    p += 2 * count
                 else:
                     for i in range(count):
-                        (<uint32_t*>p)[i] = <uint32_t>key[i]
-                    p += 4 * count
+                        p[i] = <uint32_t>key[i]
+                    p += count
                 if weighted:
                     memcpy(p, value, 4 * count)
-                    p += 4 * count
+                    p += count
                 key += count
                 value += count
-        self.pages.append(page)
-        self.address_pages.append(addresses)
-        self.rows += rows
-        self.nbytes += page.nbytes + addresses.nbytes
+                if not stride:
+                    starts[self.rows + row + 1] = p - &words[0]
+        self.rows, self.used, self.stride = self.rows + rows, after, stride
+        self.narrowest, self.weighted = min(self.narrowest, width), self.weighted or weighted
 
-    def take(self, const int64_t[::1] order not None):
+    def take(self, const uint32_t[::1] order not None):
         """Return the labels, offsets, keys and values of the rows ``order``."""
-        if self.addresses.shape[0] != self.rows:
-            self.address_pages = [np.concatenate(self.address_pages)]
-            self.addresses = self.address_pages[0]
-        cdef const uintptr_t[::1] address = self.addresses
-        cdef Py_ssize_t rows = order.shape[0], row, i, count
+        cdef const uint32_t[::1] words = self.words, starts = self.starts
+        cdef Py_ssize_t rows = order.shape[0], stride = self.stride, size = 0, row, i, count
         for row in range(rows):
-            if not 0 <= order[row] < self.rows:
+            if order[row] >= self.rows:
                 raise IndexError(f"row {order[row]} is outside [0, {self.rows})")
-
         labels, offsets = np.empty(rows, np.float32), np.empty(rows + 1, np.int64)
         cdef float[::1] label = labels
         cdef int64_t[::1] offset = offsets
-        cdef const Header* header
+        # Until a row is copied, its end offset holds where its record starts.
         with nogil:
             offset[0] = 0
             for row in range(rows):
-                header = <const Header*>address[order[row]]
-                label[row] = header.label
-                offset[row + 1] = offset[row] + (header.shape >> 2)
-        keys, values = np.empty(offset[rows], np.uint64), np.empty(offset[rows], np.float32)
-        if offset[rows] == 0:
-            return labels, offsets, keys, values
+                i = order[row]
+                offset[row + 1] = i * stride if stride else starts[i]
+                size += stride if stride else starts[i + 1] - starts[i]
 
+        cdef Py_ssize_t most = (size - HEADER * rows) // self.narrowest, n = 0
+        keys, values = np.empty(most + 1, np.uint64), np.empty(most + 1, np.float32)
         cdef uint64_t[::1] key_view = keys
         cdef float[::1] value_view = values
         cdef uint64_t* key = &key_view[0]
         cdef float* value = &value_view[0]
-        cdef const uint8_t* p
+        cdef Py_ssize_t length = size // max(rows, 1)
+        cdef Py_ssize_t lines = 1 if length < 8 else min(length // 16 + 2, 8)
+        cdef Py_ssize_t ahead = LINES_AHEAD // lines
+        cdef bint weighted = self.weighted
+        cdef const uint32_t* p
         with nogil:
             for row in range(rows):
-                if row + AHEAD < rows:
-                    p = <const uint8_t*>address[order[row + AHEAD]]
-                    for i in range(1, 5):
-                        prefetch(p + 64 * i)
-                header = <const Header*>address[order[row]]
-                count = header.shape >> 2
-                p = <const uint8_t*>(header + 1)
-                if header.shape & WIDE_KEYS:
-                    memcpy(key, p, 8 * count)
-                    p += 8 * count
+                if row + ahead < rows:
+                    p = &words[offset[row + ahead + 1]]
+                    for i in range(lines):
+                        prefetch(p + 16 * i)
+                p = &words[offset[row + 1]]
+                memcpy(&label[row], p, 4)
+                count = p[1] >> 2
+                if p[1] & WIDE_KEYS:
+                    memcpy(key + n, p + HEADER, 8 * count)
                 else:
                     for i in range(count):
-                        key[i] = (<const uint32_t*>p)[i]
-                    p += 4 * count
-                if header.shape & HAS_VALUES:
-                    memcpy(value, p, 4 * count)
-                else:
+                        key[n + i] = p[HEADER + i]
+                if p[1] & HAS_VALUES:
+                    memcpy(value + n, p + HEADER + (count << (p[1] & WIDE_KEYS)), 4 * count)
+                elif weighted:
                     for i in range(count):
-                        value[i] = 1
-                key += count
-                value += count
-        return labels, offsets, keys, values
+                        value[n + i] = 1
+                n += count
+                offset[row + 1] = n
+            if not weighted:
+                for i in range(n):
+                    value[i] = 1
+        return labels, offsets, keys[:n], values[:n]
+
+
+cdef grown(array, Py_ssize_t used, Py_ssize_t needed):
+    """Return ``array``, or a longer one with the same first ``used`` items."""
+    if needed <= len(array):
+        return array
+    longer = np.empty(max(needed, 2 * len(array)), array.dtype)
+    longer[:used] = array[:used]
+    return longer

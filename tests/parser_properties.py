@@ -52,10 +52,11 @@ def check_kernels(text):
     exact = np.frombuffer(text + b"\n", np.uint8).copy()
     libsvm = parsers.parse_libsvm(exact, True)[0]
     _check_against_python(text, libsvm)
+    packed = shuffle.PackedRows()
     for arrays in (libsvm, parsers.parse_criteo(exact, ord("\t"), True)[0]):
-        packed = shuffle.PackedRows()
         packed.append(*arrays)
-        assert all(map(np.array_equal, packed.take(np.arange(len(packed))), arrays))
+        order = np.arange(len(packed) - len(arrays[0]), len(packed), dtype=np.uint32)
+        assert all(map(np.array_equal, packed.take(order), arrays))
     assert sum(len(deal_lines(exact, hand, 2, 0)[0]) for hand in (0, 1)) == len(exact)
     fields = re.split(rb"[\n;]", text)
     offsets = np.cumsum([0, *map(len, fields)], dtype=np.int32)

@@ -177,10 +177,10 @@ class _EpochRows:
         self._source = Source(description["format"], description["skip_bad_lines"])
         self._layout = 0
         self._lanes: list[Lane] = []
-        self._latest: tuple[tuple[int, ...], Chunk, NDArray[np.int64]] | None = None
+        self._latest: tuple[tuple[int, ...], Chunk, NDArray[np.uint32]] | None = None
         self._warns = link.rank == 0
 
-    def open(self, epoch: int, piece: Piece) -> tuple[Chunk, NDArray[np.int64]]:
+    def open(self, epoch: int, piece: Piece) -> tuple[Chunk, NDArray[np.uint32]]:
         lane_index, index = piece.span.lane, piece.span.begin // CHUNK
         key = (epoch, piece.layout, lane_index, index)
         if self._latest and self._latest[0] == key:
@@ -197,7 +197,9 @@ class _EpochRows:
         chunk = self._loader.load(lane_index, index)
         if shuffle:
             self._warn_if_unmixed(chunk, lane)
-        order = permutation(len(chunk), _combine(seed, index)) if shuffle else np.arange(len(chunk))
+            order = permutation(len(chunk), _combine(seed, index))
+        else:
+            order = np.arange(len(chunk), dtype=np.uint32)
         self._latest = key, chunk, order
         return chunk, order
 
@@ -226,7 +228,7 @@ class _Cursor:
         self._rows, self._link = rows, link
         self._batch_size: int = rows.description["batch_size"]
         self._pieces = self._row = self._stop = 0
-        self._chunk, self._order = Chunk(), np.empty(0, np.int64)
+        self._chunk, self._order = Chunk(), np.empty(0, np.uint32)
         self._piece: Piece | None = None
         self._learned: tuple[int, int, float] | None = None
         self._answer: Answer | None = None

@@ -42,7 +42,7 @@ class Chunk:
             if len(self.labels) < 2:
                 self.labels |= {rows.labels.min(), rows.labels.max()}
 
-    def take(self, order: NDArray[np.int64]) -> Rows:
+    def take(self, order: NDArray[np.uint32]) -> Rows:
         if self.lines:
             return list(map(self.lines.__getitem__, order.tolist()))
         return Batch(*self.packed.take(order))
@@ -62,7 +62,9 @@ class ChunkLoader:
     def load(self, lane_index: int, index: int) -> Chunk:
         if (lane_index, index) in self._kept:
             return self._kept[lane_index, index]
-        lane, chunk = self._lanes[lane_index], Chunk()
+        lane = self._lanes[lane_index]
+        # Room that is never written costs nothing, and rows seldom take twice their text.
+        chunk = Chunk(PackedRows(2 * min(lane.weight, lane.chunk_bytes)))
         if isinstance(lane, StripedLane):
             for span in lane.ranges(index):
                 for block in _unchanged_blocks(self._source, *span):
@@ -76,6 +78,7 @@ class ChunkLoader:
             chunk.lane_read = self._stream.share_read()
         if (size := chunk.packed.nbytes + chunk.line_bytes) <= self._room:
             self._room -= size
+            chunk.packed.trim()
             self._kept[lane_index, index] = chunk
         return chunk
 

@@ -135,7 +135,7 @@ class DocumentReader:
             )
             lines += np.count_nonzero(widths)
             yield Bags(document[inside] + before - 1, word[inside].astype(np.uint64), count[inside])
-        if lines != declared and not (self._skip_bad_lines and 0 < lines - declared):
+        if lines != declared and not (self._skip_bad_lines and lines - declared > 0):
             raise InputError(
                 f"{file.path} has {lines} entries, but its header says {declared}; if the file "
                 "is whole, correct the third number of the header"

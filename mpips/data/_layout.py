@@ -30,13 +30,12 @@ class Lane:
     hand: int
     hands: int
     weight: int  # estimated bytes of text
+    chunk_bytes: int  # of text, at most or about
 
 
 @dataclass(frozen=True)
 class StreamLane(Lane):
     """One line in every ``hands``, read from the start. Only reading tells how many chunks."""
-
-    chunk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,8 @@ def _striped_lanes(group: list[File], hands: int, shuffle: bool) -> list[Striped
     weight = -(-starts[-1] // hands)
     chunks, stripes = -(-weight // STRIPED_CHUNK_BYTES), STRIPES if shuffle else 1
     return [
-        StripedLane(files, hand, hands, weight, starts, chunks, stripes) for hand in range(hands)
+        StripedLane(files, hand, hands, weight, STRIPED_CHUNK_BYTES, starts, chunks, stripes)
+        for hand in range(hands)
     ]
 
 
