@@ -89,7 +89,7 @@ cdef class Columns:
         """Take an iterable of ``(offsets, keys, values)``, compressed sparse rows."""
         numbering, parts = KeyNumbers(), []
         for offsets, keys, values in batches:
-            if len(keys) != len(values) or (offsets[0], offsets[len(offsets) - 1]) != (0, len(keys)):
+            if offsets[0] != 0 or not offsets[len(offsets) - 1] == len(keys) == len(values):
                 raise ValueError("offsets must run from 0 to the count of keys and of values")
             if (np.diff(offsets) < 0).any():
                 raise ValueError("offsets must ascend")

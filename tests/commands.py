@@ -12,6 +12,16 @@ def run_commands(commands, **where):
     return run_python(__file__, listed, **where)
 
 
+def train(files, out, *flags, model="linear"):
+    """Return the command that trains on the first of ``files`` and tests on the second."""
+    return ["train", model, files[0], "--test", files[1], "--out", out, *flags]
+
+
+def real(data, name):
+    """Return the training and the test file of a real data set."""
+    return [next(data.glob(f"*/{name}.{part}.*")) for part in ("train", "test")]
+
+
 if __name__ == "__main__":
     from mpips._cli import cli
 

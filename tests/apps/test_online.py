@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from commands import run_commands
+from commands import real, run_commands, train
 from planted import draw_classes, logloss, one_hot, split, summary_of
 
 import mpips
@@ -16,14 +16,6 @@ VOWPAL_WABBIT = {
     "reuters-acq": (0.1150, 0.9913),
     "sms": (0.1218, 0.9603),
 }
-
-
-def train(files, out, *flags, model="linear"):
-    return ["train", model, files[0], "--test", files[1], "--out", out, *flags]
-
-
-def real(data, name):
-    return [next(data.glob(f"*/{name}.{part}.svm*")) for part in ("train", "test")]
 
 
 @pytest.mark.parametrize("workers", WORKERS)

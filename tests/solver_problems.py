@@ -1,4 +1,4 @@
-"""Generated problems for the Darlin and traffic benchmarks, written as LIBSVM files."""
+"""Generated problems for the tests and benchmarks of the solvers, written as LIBSVM files."""
 
 import numpy as np
 import pyarrow as pa
