@@ -65,14 +65,14 @@ def kos() -> Path:
 
 def train_on_this_rank(spec: dict) -> None:
     from mpips._apps.job import Job, Source
-    from mpips._apps.lda import LDA, Settings, Tuning
+    from mpips._apps.lda import LDA, Settings
     from mpips._apps.linear import LinearSettings
     from mpips._apps.online import OnlineLinear
     from mpips._cli.train import run_training
     from mpips._cli.values import CONSISTENCY
 
     if spec["task"] == "lda":
-        application, settings = LDA, Settings(tuned=Tuning(clocks=32, **spec["tuning"]))
+        application, settings = LDA, Settings(clocks=32, **spec["tuning"])
         train, test = Source((str(kos()),)), Source(())
     else:
         application = OnlineLinear

@@ -89,7 +89,7 @@ def as_keys(keys: ArrayLike) -> Keys:
 
 def _exact_keys(objects: NDArray[np.object_]) -> Keys:
     try:
-        integers = np.frompyfunc(operator.index, 1, 1)(objects.reshape(-1))
+        integers = np.asarray(np.frompyfunc(operator.index, 1, 1)(objects.reshape(-1)))
     except TypeError as error:
         raise TypeError(f"keys must be integers: {error}") from None
     for extreme in integers.min(), integers.max():

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from mpips._apps.job import Job, Source
 
 Metrics = dict[str, Any]
+MAY_CHANGE = {"may_change": True}
+"""The metadata of a setting that does not define the model, so that a resumed run may differ."""
 
 
 class Application(ABC):

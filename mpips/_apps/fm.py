@@ -55,12 +55,13 @@ class FactorizationMachine(OnlineLinear):
             optimizer = ScaledFTRL(settings.rank, settings.factor_lr or step, beta * _SCALED_BETA)
         else:
             optimizer = Adagrad(settings.factor_lr or step / sample.scale, beta * sample.scale)
+        self.table_options["admit_after"] = max(settings.min_count, job.admit_after)
         self.factors = ps.table(
             "factors",
             dim=settings.rank,
             optimizer=optimizer,
             init=Normal(_INITIAL_SIZE * step / sample.scale),
-            **self.table_options | {"admit_after": max(settings.min_count, job.admit_after)},
+            **self.table_options,
         )
         self.tables.append(self.factors)
 

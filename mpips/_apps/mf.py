@@ -165,15 +165,16 @@ class MatrixFactorization(Application):
             )
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
-        if rows:
-            self.agreed_scale = self.agreed_scale.joined(self.own_scale.of_all_workers(self.ps))
-            self.own_scale, self.noise = RatingScale(), math.sqrt(2 * loss / rows)
-            self.age += 1
-        metrics: Metrics = {"loss": loss / max(rows, 1), "rmse": self.noise}
-        if self.test:
-            share = self.test.read(_SCORED_ROWS, (self.ps.rank, self.ps.size))
-            metrics["test"] = _score(self.factors, self.agreed_scale, share, self.test, self.ps)
-        return metrics
+        self.agreed_scale = self.agreed_scale.joined(self.own_scale.of_all_workers(self.ps))
+        self.own_scale, self.noise = RatingScale(), math.sqrt(2 * loss / rows)
+        self.age += 1
+        return {"loss": loss / rows, "rmse": self.noise, **self.test_scores()}
+
+    def test_scores(self) -> Metrics:
+        if not self.test:
+            return {}
+        share = self.test.read(_SCORED_ROWS, (self.ps.rank, self.ps.size))
+        return {"test": _score(self.factors, self.agreed_scale, share, self.test, self.ps)}
 
     def summary(self) -> Metrics:
         scale = self.agreed_scale

@@ -5,16 +5,16 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mpips._apps.application import MAY_CHANGE, Metrics
 from mpips._apps.records import plain
 from mpips.data._files import fingerprints
 from mpips.errors import InputError
 
 if TYPE_CHECKING:
-    from mpips._apps.application import Metrics
     from mpips._apps.job import Job, Source
 
 
@@ -45,7 +45,11 @@ class Position:
     def at_start(cls, job: Job, application: str, settings: Any) -> Position:
         keys = job.key_range
         fixed = {
-            **asdict(settings),
+            **{
+                f.name: getattr(settings, f.name)
+                for f in fields(settings)
+                if f.metadata != MAY_CHANGE
+            },
             "seed": job.seed,
             "admit_after": job.admit_after,
             "key_start": None if keys is None else keys.begin,

@@ -55,8 +55,7 @@ def doctor(out: Path, servers: int | str, timeout: float) -> int:
                         failed |= finding.verdict == "FAILED"
             except MPI.Exception as error:
                 _show("FAILED", subject, str(error), fix)
-                launch.abort_others(launch.BAD_INPUT)
-                return launch.BAD_INPUT
+                launch.end_all(launch.BAD_INPUT)
     return launch.BAD_INPUT if comm.bcast(failed) else 0
 
 

@@ -44,7 +44,7 @@ def lda(job: Job, topics: int, alpha: float, beta: float, **tuning: Any) -> None
 
     An epoch is one Gibbs sweep. Consistency is ssp:1 unless given.
     """
-    from mpips._apps.lda import LDA, Settings, Tuning
+    from mpips._apps.lda import LDA, Settings
 
     for flag, prior in (("--alpha", alpha), ("--beta", beta)):
         if not 1e-9 <= prior <= 1e6:  # or the sampler's floats would overflow or vanish
@@ -55,7 +55,7 @@ def lda(job: Job, topics: int, alpha: float, beta: float, **tuning: Any) -> None
         raise click.UsageError(
             "LDA needs exact counts; leave out --admit-after and --filter fp16 or int8."
         )
-    summary = run_training(job, LDA, Settings(topics, alpha, beta, Tuning(**tuning)))
+    summary = run_training(job, LDA, Settings(topics, alpha, beta, **tuning))
     if summary is not None:
         for topic, words in enumerate(summary["top_words"][:_TOPICS_SHOWN]):
             shown = (word if word.isprintable() else ascii(word) for word in map(str, words))

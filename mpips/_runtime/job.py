@@ -135,11 +135,15 @@ class Job:
         if SCHEDULER in bells:
             self.board = Board(self._window.extra(0), workers, bells.values())
         self.array_windows: dict[int, ArrayWindow] = {}
-        cleanup.callback(lambda: [window.mpi.Free() for window in self.array_windows.values()])
+        cleanup.callback(self._free_array_windows)
         self.mailbox = Mailbox(self.comm, bells, self.failure.end_job)
         cleanup.callback(self.mailbox.close)
         self.calls = Calls(self.mailbox)
         self.failure.connect(self.calls)
+
+    def _free_array_windows(self) -> None:
+        for window in self.array_windows.values():
+            window.mpi.Free()
 
     def _share_node(self, neighbours: list[Neighbour], cleanup: ExitStack) -> None:
         working = set(self.roles.workers)

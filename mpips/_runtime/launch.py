@@ -93,6 +93,9 @@ class _Rank(Generic[Result]):
         self._ended = False
         self._user_comm = job.role_comm.Dup()
         cleanup.callback(self._user_comm.Free)
+        # mpi4py's first reduction of objects duplicates the communicator while it holds the GIL.
+        # Later on that would stop this rank's serving thread, which the others may be waiting for.
+        self._user_comm.allreduce(0)
         if job.server is not None:
             Server(job)
         job.calls.serve("open window", partial(open_array_window, job))

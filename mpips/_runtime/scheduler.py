@@ -37,13 +37,10 @@ class Scheduler:
         self._changed = self._acting = self._preempted = False
         self._next_report = math.inf
         self._quiet_until = 0.0
-        for name, handler in {
-            "arrive": self._arrive,
-            "stop": self._stop,
-            "threads": self._count_threads,
-            "stalled": self._report_stall,
-        }.items():
-            job.calls.receive(name, handler)
+        job.calls.receive("arrive", self._arrive)
+        job.calls.receive("stop", self._stop)
+        job.calls.receive("threads", self._count_threads)
+        job.calls.receive("stalled", self._report_stall)
         job.calls.serve("pool", self._ask_pool)
         job.mailbox.ticks.append(self._tick)
 

@@ -29,7 +29,7 @@ def open_array_window(job: Job, index: int, described: dict[str, object]) -> Non
     span = None if job.server is None else KeyRange(0, spec.size).even_divide(servers, job.server)
     # Making a window spins, so first wait quietly for everyone.
     job.mailbox.finish(job.comm.Ibarrier())
-    job.array_windows[index] = ArrayWindow(job.comm, spec, span and span.size)
+    job.array_windows[index] = ArrayWindow(job.comm, spec, None if span is None else span.size)
 
 
 class Server:

@@ -73,7 +73,7 @@ class NodeWindow:
         self._window = MPI.Win.Allocate_shared(mmap.PAGESIZE + control + arena_bytes, 1, comm=node)
         # Loads and stores are only defined inside an epoch, between calls of Sync.
         self._window.Lock_all(MPI.MODE_NOCHECK)
-        np.frombuffer(MPI.buffer.fromaddress(self.bell(node.rank), control), np.uint8).fill(0)
+        np.asarray(MPI.buffer.fromaddress(self.bell(node.rank), control)).fill(0)
         if arena_bytes:
             self.arena(node.rank).format()
         self._window.Sync()

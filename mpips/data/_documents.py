@@ -33,8 +33,8 @@ class Bags(NamedTuple):
     words: NDArray[np.uint64]  # the file's own ids, or the hashes of a text's words
     counts: NDArray[np.int64]
 
-    def take(self, which: NDArray[np.generic] | slice) -> "Bags":
-        return Bags(*(column[which] for column in self))  # type: ignore[index, misc]
+    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> "Bags":
+        return Bags(self.documents[which], self.words[which], self.counts[which])
 
     @staticmethod
     def join(parts: "list[Bags]") -> "Bags":
@@ -133,7 +133,7 @@ class DocumentReader:
                 f"{documents} and the word from 1 to {word_ids} as the header says, and the count "
                 "below 2^31",
             )
-            lines += np.count_nonzero(widths)
+            lines += int(np.count_nonzero(widths))
             yield Bags(document[inside] + before - 1, word[inside].astype(np.uint64), count[inside])
         if lines != declared and not (self._skip_bad_lines and lines - declared > 0):
             raise InputError(

@@ -117,7 +117,7 @@ class Search:
         mix, slope, curvature = self._best_mix(weights, terms)
         step, margin_step = mix @ self._weight_steps, mix @ self._margin_steps
         bias_step = float(mix @ self._bias_steps)
-        rounding = np.abs(mix) @ self._rounding
+        rounding = float(np.abs(mix) @ self._rounding)
         # Mixes of mixes magnify their rounding errors, until the margins are not the weights'.
         if rounding > _MOST_ROUNDING:
             rounding = 0

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import InitVar, astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
 
 import mpips
-from mpips._apps.application import Metrics
+from mpips._apps.application import MAY_CHANGE, Metrics
 from mpips._apps.darlin.schedules import SCHEDULES, Block
 from mpips._apps.darlin.search import Search
 from mpips._apps.darlin.share import Doubles, Share
@@ -30,13 +30,8 @@ _FEWEST_PASSES_JUDGED = 4
 
 @dataclass(frozen=True)
 class Settings(LinearSettings):
-    """``schedule`` and ``kkt_filter`` do not change the optimum, so a resumed run may differ."""
-
-    schedule: InitVar[str] = "cyclic"
-    kkt_filter: InitVar[bool] = True
-
-    def __post_init__(self, schedule: str, kkt_filter: bool) -> None:
-        vars(self).update(schedule=schedule, kkt_filter=kkt_filter)
+    schedule: str = field(default="cyclic", metadata=MAY_CHANGE)
+    kkt_filter: bool = field(default=True, metadata=MAY_CHANGE)
 
 
 @dataclass
@@ -204,7 +199,7 @@ class Darlin(LinearApplication):
         overshot = search.finish_pass(self._before, margin_step)
         self._publish(served)
         owned = search.columns[share.owned[search.columns]]
-        self._tally.nonzeros = np.count_nonzero(share.weights[owned])
+        self._tally.nonzeros = int(np.count_nonzero(share.weights[owned]))
         total = _Tally(*self.ps.allreduce(np.array(astuple(self._tally), float)).tolist())
         needed = 2 * total.overlap_met / total.overlap_possible if total.overlap_possible else 0
         self._caution *= 4 if overshot else 1 / 2

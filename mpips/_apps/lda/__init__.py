@@ -1,6 +1,6 @@
 """Latent Dirichlet allocation by collapsed Gibbs sampling."""
 
 from mpips._apps.lda.model import Model
-from mpips._apps.lda.training import LDA, Settings, Tuning
+from mpips._apps.lda.training import LDA, Settings
 
-__all__ = ["LDA", "Model", "Settings", "Tuning"]
+__all__ = ["LDA", "Model", "Settings"]

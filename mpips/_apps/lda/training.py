@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._apps.application import Application, Metrics
+from mpips._apps.application import MAY_CHANGE, Application, Metrics
 from mpips._apps.job import Job
 from mpips._apps.lda.corpus import Corpus, TokenOrder
 from mpips._apps.lda.model import TOTALS, WORD_TOPIC, Model
@@ -28,25 +28,16 @@ _TOTALS_KEY = np.zeros(1, np.uint64)
 
 
 @dataclass(frozen=True)
-class Tuning:
-    """What may differ when a run is resumed."""
-
-    vocab: str | None = None
-    clocks: int | None = None
-    document_groups: int = 1
-    cache_rows: int = 0
-    likelihood_every: int = 1
-
-
-@dataclass
 class Settings:
     topics: int = 20
     alpha: float = 0.1
     beta: float = 0.01
-    tuned: InitVar[Tuning | None] = None
-
-    def __post_init__(self, tuned: Tuning | None) -> None:
-        self.tuning = tuned or Tuning()
+    vocab: str | None = field(default=None, metadata=MAY_CHANGE)
+    clocks: int | None = field(default=None, metadata=MAY_CHANGE)
+    likelihood_every: int = field(default=1, metadata=MAY_CHANGE)
+    # Only benchmarks/staleness.py sets these two, to show what the row cache saves.
+    document_groups: int = field(default=1, metadata=MAY_CHANGE)
+    cache_rows: int = field(default=0, metadata=MAY_CHANGE)
 
 
 class LDA(Application):
@@ -62,8 +53,7 @@ class LDA(Application):
 
     def __init__(self, ps: mpips.Worker, job: Job, settings: Settings) -> None:
         super().__init__(ps, job, settings)
-        self._tuning = tuning = settings.tuning
-        self._corpus = corpus = Corpus(job.data, tuning.vocab, ps.rank, ps.size)
+        self._corpus = corpus = Corpus(job.data, settings.vocab, ps.rank, ps.size)
         self._tokens = int(ps.allreduce(corpus.tokens))
         if not self._tokens:
             raise InputError(f"there are no words to train on in {', '.join(job.data.paths)}")
@@ -72,13 +62,13 @@ class LDA(Application):
         options = job.table_options(mpips.SSP(1))
         consistency = options["consistency"]
         self._counts = ps.table(
-            WORD_TOPIC, settings.topics, "int32", cache_rows=tuning.cache_rows, **options
+            WORD_TOPIC, settings.topics, "int32", cache_rows=settings.cache_rows, **options
         )
         self._totals = ps.table(TOTALS, settings.topics, "int64", consistency=consistency)
         self.tables = [self._counts, self._totals]
 
-        order = TokenOrder(corpus.bags, tuning.document_groups)
-        clocks = tuning.clocks or self._choose_clocks(len(order.words), consistency)
+        order = TokenOrder(corpus.bags, settings.document_groups)
+        clocks = settings.clocks or self._choose_clocks(len(order.words), consistency)
         self._slices = list(order.slices(clocks))
         self._rows = np.empty(
             (max(len(words) for words, _ in self._slices), settings.topics), np.int32
@@ -156,9 +146,12 @@ class LDA(Application):
             self._steps_done = step + 1
             yield (self._corpus.documents if step + 1 == clocks else 0), 0.0
 
+    def skipped_lines(self) -> int:
+        return self._corpus.skipped_lines if self.ps.rank == 0 else 0  # each reads every line
+
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         self._steps_done = 0
-        if (epoch + 1) % self._tuning.likelihood_every and epoch + 1 < self.job.epochs:
+        if (epoch + 1) % self.settings.likelihood_every and epoch + 1 < self.job.epochs:
             return {}
         return {_LIKELIHOOD: self._log_likelihood() / self._tokens}
 
@@ -204,9 +197,8 @@ class LDA(Application):
             return results
         names = corpus.names_of(merged[:, 2].tolist())
         cuts = np.searchsorted(merged[:, 0], np.arange(self.settings.topics + 1, dtype=np.uint64))
-        skipped = {"skipped_lines": corpus.skipped_lines} if self.job.data.skip_bad_lines else {}
         top_words = [names[cuts[k] : cuts[k + 1]] for k in range(self.settings.topics)]
-        return {**results, **skipped, "top_words": top_words}
+        return {**results, "top_words": top_words}
 
     def state_dict(self) -> dict[str, Any]:
         corpus = self._corpus
