@@ -7,7 +7,6 @@ in a fresh process, whose peak memory is then its own.
 import argparse
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from harness import Report, emit, interleave, on_ranks
+from harness import Report, emit, interleave, megabytes, on_ranks
 
 import mpips
 
@@ -25,11 +24,6 @@ BATCH = 100_000
 
 class Measured(Exception):
     """Ends a job without its final save."""
-
-
-def megabytes(field: str) -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 def plain_write(path: Path, size: int) -> float:

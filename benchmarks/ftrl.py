@@ -1,7 +1,5 @@
 """FTRL from text against Vowpal Wabbit: whole processes, at equal test loss.
 
-    python benchmarks/ftrl.py --peer-python VENV/bin/python
-
 Both read the same generated click log, each in its own text format, on the same cores. For several
 epochs Vowpal Wabbit builds its binary cache in the first. Scoring is not timed.
 """
@@ -9,12 +7,12 @@ epochs Vowpal Wabbit builds its binary cache in the first. Scoring is not timed.
 import argparse
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import Report, interleave, run, run_mpips, timed
+from harness import PEER_PYTHON, Report, interleave, run, run_mpips, timed
+from training import train
 
 from mpips._apps.click_log import ClickLog
 
@@ -43,21 +41,18 @@ def write_both(log: ClickLog, path: Path, rows: int) -> np.ndarray:
 
 
 def compare(report: Report, folder: Path, labels: np.ndarray, epochs: int, options) -> None:
-    vw = [options.peer_python, "-c", VW, "--quiet"]
+    vw = [PEER_PYTHON, "-c", VW, "--quiet"]
     passes = ["--passes", epochs, "-c", "-k"] if epochs > 1 else []
-    runs: list[str] = []
 
-    def ours() -> None:
-        runs.append(f"run-{epochs}-{len(runs)}")
-        command = ["train", "linear", "train.svm", "--epochs", epochs, "--out", runs[-1]]
-        run_mpips(*command, ranks=options.ranks, cwd=folder, timeout=900)
+    def ours() -> float:
+        return train(folder / "run", "linear", folder / "train.svm", "--epochs", epochs)["process"]
 
     def theirs() -> None:
         command = [*vw, *VW_FLAGS.split(), *passes, "-d", "train.vw", "-f", "model.vw"]
         run(command, cwd=folder, timeout=900)
 
-    seconds = interleave({"mpips": timed(ours), "vw": timed(theirs)}, options.repeats)
-    our_loss = json.loads(run_mpips("evaluate", runs[-1], "test.svm", cwd=folder).stdout)["logloss"]
+    seconds = interleave({"mpips": ours, "vw": timed(theirs)}, options.repeats)
+    our_loss = json.loads(run_mpips("evaluate", "run", "test.svm", cwd=folder).stdout)["logloss"]
     run([*vw, "-t", "-i", "model.vw", "-d", "test.vw", "-p", "margins"], cwd=folder)
     their_loss = np.logaddexp(0, -labels * np.loadtxt(folder / "margins")).mean()
 
@@ -81,10 +76,8 @@ def compare(report: Report, folder: Path, labels: np.ndarray, epochs: int, optio
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", default=sys.executable, help="has vowpalwabbit")
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--epochs", type=int, nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--ranks", type=int, default=min(2, len(os.sched_getaffinity(0))))
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     report = Report("ftrl")

@@ -24,14 +24,19 @@ sys.path.append(str(ROOT / "tests"))
 from launcher import Job, end_jobs_on_sigterm, mpi_name, run, run_mpips, run_python  # noqa: E402
 
 __all__ = [
+    "PEERS",
     "PEER_PYTHON",
     "RESULTS",
     "ROOT",
     "Job",
     "Report",
+    "ask_peer",
     "emit",
     "interleave",
+    "kos",
+    "megabytes",
     "on_ranks",
+    "read_answer",
     "run",
     "run_mpips",
     "run_python",
@@ -40,7 +45,8 @@ __all__ = [
 
 RESULTS = Path(os.environ.get("MPIPS_RESULTS", ROOT / "build" / "benchmarks"))
 PEER_PYTHON = os.environ.get("MPIPS_PEER_PYTHON", str(ROOT / ".venv-peers" / "bin" / "python"))
-"""The interpreter of the environment that holds what peers.txt lists."""
+"""The interpreter of the environment that holds what peers/requirements.txt lists."""
+PEERS = ROOT / "benchmarks" / "peers"
 _ANSWER = "benchmark-answer "
 
 
@@ -78,9 +84,27 @@ def emit(answer: object) -> None:
 
 def on_ranks(*arguments: object, timeout: float = 900, **where: Any) -> Any:
     """Run ``python ARGUMENTS`` with ``ranks=``, ``nodes=`` and ``env=``; return what it emitted."""
-    output = run_python(*arguments, timeout=timeout, **where).stdout
+    return read_answer(run_python(*arguments, timeout=timeout, **where).stdout)
+
+
+def read_answer(output: str) -> Any:
     (answer,) = re.findall(f"^{_ANSWER}(.*)$", output, re.MULTILINE)
     return json.loads(answer)
+
+
+def ask_peer(name: str, *arguments: object) -> Any:
+    """Run a script of peers/ in their environment, and return the JSON that it prints."""
+    return json.loads(run([PEER_PYTHON, PEERS / f"{name}.py", *arguments], timeout=1800).stdout)
+
+
+def kos() -> Path:
+    """Return the KOS blog entries of UCI's Bag of Words, from the folder of real data sets."""
+    return Path(os.environ["MPIPS_DATA"], "lda", "docword.kos.txt.gz").resolve()
+
+
+def megabytes(field: str) -> float:
+    """Return a field of this process's status, such as VmRSS or its peak, VmHWM."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 class Report:

@@ -10,7 +10,6 @@ bytes that LDA pulls over TCP with and without the row cache.
 import argparse
 import json
 import math
-import os
 import shutil
 import statistics
 import sys
@@ -19,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from harness import RESULTS, Report, run_python
+from harness import RESULTS, Report, kos, run_python
 
 WORKERS, NODES = 4, 2
 CLOCKS_AS_STRAGGLER = 4
@@ -57,10 +56,6 @@ TASKS = {
         -1,
     ),
 }
-
-
-def kos() -> Path:
-    return Path(os.environ["MPIPS_DATA"], "lda", "docword.kos.txt.gz").resolve()
 
 
 def train_on_this_rank(spec: dict) -> None:

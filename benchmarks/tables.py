@@ -9,11 +9,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import PEER_PYTHON, Report, emit, interleave, on_ranks
+from harness import PEER_PYTHON, PEERS, Report, emit, interleave, on_ranks
 
 import mpips
 
@@ -82,7 +81,7 @@ def measure_calls(ps: mpips.Worker, with_peer: bool) -> None:
     with ExitStack() as cleanup:
         peer = None
         if with_peer:
-            command = [PEER_PYTHON, Path(__file__).with_name("rpc_peer.py")]
+            command = [PEER_PYTHON, PEERS / "torch_rpc.py"]
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             peer = cleanup.enter_context(subprocess.Popen(command, text=True, **pipes))
             ask(peer, 1, 1, 1, "pull", 10)
