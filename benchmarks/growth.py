@@ -88,7 +88,9 @@ def main() -> None:
         ]:
             compare(label, interleave({size: partial(take, size) for size in sizes}))
         small, large = (on_ranks(__file__, "--stream", logs[size]) for size in sizes)
-    report.ratio("a streaming worker's memory: 4 to 0.4 million rows", large, small, "MB", at_most=1.1)
+    report.ratio(
+        "a streaming worker's memory: 4 to 0.4 million rows", large, small, "MB", at_most=1.1
+    )
     report.finish()
 
 

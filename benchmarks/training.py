@@ -27,4 +27,6 @@ def first_epoch(summary: dict[str, Any], good: Callable[[dict[str, Any]], bool])
     """Return the metrics of the first epoch that is ``good`` enough."""
     for epoch in filter(good, summary["metrics"]):
         return epoch
-    raise SystemExit(f"mpips never reached the peer's quality; it ended at {summary['metrics'][-1]}")
+    raise SystemExit(
+        f"mpips never reached the peer's quality; it ended at {summary['metrics'][-1]}"
+    )

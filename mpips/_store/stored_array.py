@@ -51,7 +51,7 @@ class StoredArray:
     ) -> None:
         self.spec, self.ledger, self.span, self._window = spec, ledger, span, window
         self._layout = spec.layout(span.size)
-        self._row = np.frombuffer(memoryview(window.mpi.tomemory()), spec.dtype, self._layout.width)
+        self._row = np.frombuffer(np.asarray(window.mpi.tomemory()), spec.dtype, self._layout.width)
         self.values = self._row[: span.size]
         self.state = self._row[span.size : -1].reshape(spec.planes, span.size)
         self.step_count = self._row[-1:]

@@ -246,6 +246,9 @@ class Mailbox:
                 seconds = min(seconds, _TRANSFER_NAP)
             elif self._one_node and rung:
                 seconds = _RUNG_NAP
+                # Polls skip MPI here, yet others may need this rank's part of a non-blocking call.
+                with self.lock:
+                    self._listening.Get_status()
             bell.sleep(rings, seconds)
 
         # Each event starts the back-off afresh, since more tend to follow.

@@ -191,9 +191,9 @@ def test_equal_asp_workers_see_a_staleness_of_one_push_from_each_other(servers):
     def work(ps):
         table, keys = ps.table("t", optimizer=optim.SGD(1)), np.arange(100)
         ps.barrier()
-        for _ in range(40):
+        for _ in range(20):
             table.pull(keys)
-            time.sleep(0.01)
+            time.sleep(0.05)  # far longer than the messages take, as a real step is
             table.push(keys, np.ones(100))
             ps.clock()
         ps.barrier()
