@@ -24,6 +24,8 @@ _OPEN_MPI_SETTINGS = {
     # The same two settings, as Open MPI 4 names them.
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
+    # The test hosts share cores, which Open MPI cannot see.
+    "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 _MPICH_LOOPBACK_TCP = {
     "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",

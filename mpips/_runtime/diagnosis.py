@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from mpips._runtime.launch import run
 from mpips._runtime.worker import Worker
+from mpips._store.stored_array import lacks_windows
 from mpips._units import format_bytes
 from mpips.errors import InputError, ServerMemoryError
 
@@ -75,7 +76,14 @@ def check_nodes(comm: MPI.Intracomm) -> Iterator[Finding]:
 
 def check_windows(comm: MPI.Intracomm) -> Iterator[Finding]:
     """Have all ranks update the same words at once, in the ways that arrays do."""
-    window = MPI.Win.Allocate(8 * 512, 8, comm=comm)
+    try:
+        window = MPI.Win.Allocate(8 * 512, 8, comm=comm)
+    except MPI.Exception as error:
+        if not lacks_windows(error):
+            raise
+        text = "this MPI has no windows across these nodes, so dense arrays travel as messages"
+        yield Finding("warning", "RMA", text, OTHER_MPI)
+        return
     ones, seen = np.ones(512, np.int64), np.empty(512, np.int64)
     window.Lock(comm.rank)
     window.Put([0 * ones, MPI.INT64_T], comm.rank)

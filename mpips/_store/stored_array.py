@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from mpi4py import MPI
@@ -21,14 +22,27 @@ from mpips.optim import Rule
 _INITIALIZED_AT_ONCE = 1 << 20
 
 
+def lacks_windows(error: MPI.Exception) -> bool:
+    """Return whether MPI has no RMA on this network, as Open MPI 4 with threads has none on TCP."""
+    return error.Get_error_class() == MPI.ERR_WIN
+
+
 class ArrayWindow:
-    """Collective over ``comm``. A server's part holds its slice's values, then their state."""
+    """Collective over ``comm``. A server's part holds its slice's values, then their state.
+
+    Unless it is ``one_sided``, each part is within reach of its owner alone.
+    """
 
     def __init__(self, comm: MPI.Intracomm, spec: ArraySpec, length: int | None) -> None:
         self.size = 0 if length is None else spec.layout(length).width * spec.dtype.itemsize
-        self.rank = comm.rank
         # Whole cache lines keep the parts of one node apart and aligned.
-        self.mpi = MPI.Win.Allocate(-(-self.size // 64) * 64, spec.dtype.itemsize, comm=comm)
+        allocate = partial(MPI.Win.Allocate, -(-self.size // 64) * 64, spec.dtype.itemsize)
+        try:
+            self.mpi, self.rank, self.one_sided = allocate(comm=comm), comm.rank, True
+        except MPI.Exception as error:
+            if not lacks_windows(error):
+                raise
+            self.mpi, self.rank, self.one_sided = allocate(comm=MPI.COMM_SELF), 0, False
         # MPI allows a process one epoch on a target, whichever thread opens it.
         self._epoch = threading.Lock()
 

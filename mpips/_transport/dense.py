@@ -19,9 +19,9 @@ class DensePath:
     ) -> None:
         self._channel, self._window, self._rank = channel, window, rank
         self._bell = mailbox.bells.get(rank) if rank != mailbox.rank else None
-        gathers = isinstance(spec.consistency, BSP | SoftSync)
-        self._owner_reads = gathers or spec.scales_by_staleness
-        self._owner_writes = gathers or spec.optimizer is not None
+        owner_only = isinstance(spec.consistency, BSP | SoftSync) or not window.one_sided
+        self._owner_reads = owner_only or spec.scales_by_staleness
+        self._owner_writes = owner_only or spec.optimizer is not None
 
     def pull(self, out: Rows, stamp: Stamp) -> Reply | None:
         self._channel.traffic.keys_pulled += len(out)

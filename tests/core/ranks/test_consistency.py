@@ -191,9 +191,10 @@ def test_equal_asp_workers_see_a_staleness_of_one_push_from_each_other(servers):
     def work(ps):
         table, keys = ps.table("t", optimizer=optim.SGD(1)), np.arange(100)
         ps.barrier()
-        for _ in range(20):
+        # As in a real job, steps take far longer than messages, and workers are out of phase.
+        for seconds in np.random.default_rng(ps.rank).permutation(np.linspace(0.03, 0.09, 24)):
             table.pull(keys)
-            time.sleep(0.05)  # far longer than the messages take, as a real step is
+            time.sleep(seconds)
             table.push(keys, np.ones(100))
             ps.clock()
         ps.barrier()
