@@ -4,6 +4,8 @@ One worker and one dedicated server, on one node and over TCP. Every call has fr
 """
 
 import argparse
+import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -55,8 +57,12 @@ def filled_table(ps: mpips.Worker, rows: int, dim: int) -> tuple[mpips.Table, np
 
 def ask(peer: subprocess.Popen[str], *request: object) -> float:
     assert peer.stdin and peer.stdout
+    # Its threads poll even when idle, so it runs only while it is measured.
+    os.killpg(peer.pid, signal.SIGCONT)
     print(*request, file=peer.stdin, flush=True)
-    return float(peer.stdout.readline())
+    seconds = float(peer.stdout.readline())
+    os.killpg(peer.pid, signal.SIGSTOP)
+    return seconds
 
 
 def measure_case(ps: mpips.Worker, name: str, peer: subprocess.Popen[str] | None) -> dict[str, Any]:
@@ -83,7 +89,9 @@ def measure_calls(ps: mpips.Worker, with_peer: bool) -> None:
         if with_peer:
             command = [PEER_PYTHON, PEERS / "torch_rpc.py"]
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            peer = cleanup.enter_context(subprocess.Popen(command, text=True, **pipes))
+            peer = subprocess.Popen(command, text=True, process_group=0, **pipes)
+            cleanup.enter_context(peer)
+            cleanup.callback(os.killpg, peer.pid, signal.SIGCONT)
             ask(peer, 1, 1, 1, "pull", 10)
         emit({name: measure_case(ps, name, peer) for name in CASES})
 

@@ -6,9 +6,12 @@
 
 #include "rows.h"
 
+/* Cheaper than mix_key, and good enough in a table that is small and mostly empty. */
+MPIPS_INLINE uint64_t quick_mix(uint64_t key) { return (key ^ key >> 32) * GOLDEN_RATIO_64; }
+
 /* Lists each distinct key with its first row. Each later row goes in `repeats`, followed by the
  * number of its key. Returns how many keys are distinct, or -1 without memory. */
-#define DEFINE_FIND_REPEATS(name, NUMBER, SLOTS_A_KEY)                                            \
+#define DEFINE_FIND_REPEATS(name, NUMBER, SLOTS_A_KEY, MIX)                                       \
     static int64_t name(const uint64_t *keys, int64_t n, uint64_t *restrict distinct,             \
                         uint32_t *restrict firsts, uint32_t *restrict repeats) {                  \
         int bits = 64 - __builtin_clzll(n * SLOTS_A_KEY);                                         \
@@ -18,8 +21,8 @@
         int64_t count = 0;                                                                        \
         for (int64_t i = 0; i < n; i++) {                                                         \
             if (sizeof(NUMBER) > 2 && i + 16 < n)                                                 \
-                __builtin_prefetch(numbers + (mix_key(keys[i + 16]) & mask));                     \
-            uint64_t key = keys[i], at = mix_key(key) & mask;                                     \
+                __builtin_prefetch(numbers + (MIX(keys[i + 16]) >> (64 - bits)));                 \
+            uint64_t key = keys[i], at = MIX(key) >> (64 - bits);                                 \
             while (numbers[at] && distinct[numbers[at] - 1] != key) at = (at + 1) & mask;         \
             if (numbers[at]) {                                                                    \
                 *repeats++ = i;                                                                   \
@@ -34,8 +37,8 @@
         return count;                                                                             \
     }
 /* While it fits the cache, a sparse table makes a collision, and so a mispredicted branch, rare. */
-DEFINE_FIND_REPEATS(find_repeats_in_few, uint16_t, 7)
-DEFINE_FIND_REPEATS(find_repeats_in_many, uint32_t, 2)
+DEFINE_FIND_REPEATS(find_repeats_in_few, uint16_t, 7, quick_mix)
+DEFINE_FIND_REPEATS(find_repeats_in_many, uint32_t, 2, mix_key)
 
 static int64_t find_repeats(const uint64_t *keys, int64_t n, uint64_t *distinct, uint32_t *firsts,
                             uint32_t *repeats) {

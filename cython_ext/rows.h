@@ -20,11 +20,14 @@ typedef struct {
     uint64_t stream; /* from the seed and the table's name */
 } layout_t;
 
-#define ROWS_AHEAD 8
+#define ROWS_AHEAD 16
+
+/* Into the second-level cache, which keeps more misses in flight than the first. */
+MPIPS_INLINE void prefetch_far(const char *address) { __builtin_prefetch(address, 0, 2); }
 
 MPIPS_INLINE void prefetch_bytes(const char *start, int64_t bytes) {
     /* The hardware takes over on a longer row. */
-    for (int64_t at = 0; at < bytes && at < 512; at += 64) __builtin_prefetch(start + at);
+    for (int64_t at = 0; at < bytes && at < 512; at += 64) prefetch_far(start + at);
 }
 
 /* A call to memcpy costs more than a short row. */

@@ -26,7 +26,7 @@ typedef struct {
 
 #define SORTED_AT_ONCE 16384
 #define RUN 1024        /* keys located before their rows are visited */
-#define LOCKED_KEYS 400 /* segments are locked together until they hold this many keys */
+#define LOCKED_KEYS 800 /* segments are locked together until they hold this many keys */
 #define FEW_SEARCHING 8 /* too few keys for another round of probes */
 #define SKETCH_LINE 32
 
@@ -66,8 +66,8 @@ static void locate(const shard_view *shared, const uint64_t *mixed, int n, char 
     for (int i = 0; i < n; i++) {
         const segment_t *segment = SEGMENT_OF(&view, mixed[i]);
         probe_t home = home_of(&view, segment, hash_of(&view, mixed[i] | 1));
-        __builtin_prefetch(rows[i] = home.slot);
-        __builtin_prefetch(home.slot + view.slot_bytes - 1);
+        prefetch_far(rows[i] = home.slot);
+        prefetch_far(home.slot + view.slot_bytes - 1);
         page_ends[i] = home.slot + (segment->slots_per_page - home.index) * view.slot_bytes;
         searching[i] = i;
     }
@@ -80,7 +80,7 @@ static void locate(const shard_view *shared, const uint64_t *mixed, int n, char 
             char *slot = rows[i] + (view.slot_bytes & -goes_on);
             if (__builtin_expect(slot == page_ends[i], 0))
                 slot = find(&view, SEGMENT_OF(&view, mixed[i]), mixed[i] | 1).slot;
-            __builtin_prefetch(slot + view.slot_bytes - 1);
+            prefetch_far(slot + view.slot_bytes - 1);
             rows[i] = slot;
             searching[kept] = i;
             kept += goes_on;

@@ -82,7 +82,7 @@ cdef class Router:
 
         A key's source is its row in the caller's batch; None stands for 0, 1, 2, ...
         """
-        cdef Py_ssize_t i, at, begin = 0, n = len(keys), parts = self.parts
+        cdef Py_ssize_t i, at, n = len(keys), parts = self.parts
         if n == 0:
             return []
         if parts == 1:
@@ -90,28 +90,30 @@ cdef class Router:
         cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
         cdef const uint32_t* source = <uint32_t*>data_of(sources, n, 4)
         cdef cnp.ndarray cut_keys = new_vector(n, cnp.NPY_UINT64)
-        cdef cnp.ndarray numbers = new_vector(2 * n + parts, cnp.NPY_UINT32)
+        cdef cnp.ndarray numbers = new_vector(3 * n + parts + 1, cnp.NPY_UINT32)
         cdef uint64_t* key_out = <uint64_t*>cnp.PyArray_DATA(cut_keys)
         cdef uint32_t* source_out = <uint32_t*>cnp.PyArray_DATA(numbers)
         cdef uint32_t* found = source_out + n
-        cdef uint32_t* ends = found + n
+        cdef uint32_t* places = found + n
+        cdef uint32_t* begins = places + n
+        cdef uint32_t* ends = begins + 1
         with nogil:
             self.find_parts(key, n, found)
-            for i in range(parts):
-                ends[i] = 0
+            for i in range(parts + 1):
+                begins[i] = 0
+            # Each count waits for the one before, so only one loop counts.
             for i in range(n):
-                ends[found[i]] += 1
-            for i in range(parts):
-                ends[i], begin = begin, begin + ends[i]
+                places[i] = ends[found[i]]
+                ends[found[i]] = places[i] + 1
+            for i in range(1, parts):
+                ends[i] += ends[i - 1]
             for i in range(n):
-                at = ends[found[i]]
-                ends[found[i]] = at + 1
+                at = places[i] + begins[found[i]]
                 key_out[at] = key[i]
                 source_out[at] = source[i] if source else i
-        pieces, begin = [], 0
+        pieces = []
         for i in range(parts):
-            if ends[i] > begin:
-                span = slice(begin, ends[i])
+            if ends[i] > begins[i]:
+                span = slice(begins[i], ends[i])
                 pieces.append((self.servers[i], cut_keys[span], numbers[span]))
-                begin = ends[i]
         return pieces

@@ -12,6 +12,7 @@ from mpips._kernels.sparse_model import SparseRows
 from mpips.optim import FTRL, SGD, Adagrad, Optimizer, Rule
 
 _STEPS_PER_EPOCH = 256
+_CACHED_ENTRIES = 1 << 18  # a batch much larger outgrows the processor's cache
 _FIRST_MARGIN_STEP = 0.65
 _BETA = 0.3
 _CONSTANT_RATE_BETA = 1e12
@@ -19,7 +20,8 @@ _CONSTANT_RATE_BETA = 1e12
 
 def batch_size_for(sample: Sample) -> int:
     """Small data needs many steps to learn at all; large data, large batches to be fast."""
-    return int(np.clip(sample.rows / _STEPS_PER_EPOCH, 8, 1024))
+    largest = np.clip(_CACHED_ENTRIES / sample.entries, 1024, 4096)
+    return int(np.clip(sample.rows / _STEPS_PER_EPOCH, 8, largest))
 
 
 class ScaledFTRL(Rule):

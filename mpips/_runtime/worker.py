@@ -20,7 +20,7 @@ from mpips._store.spec import ArraySpec, TableSpec
 from mpips._store.steps import MAX_THREADS
 from mpips._tables.array import Array
 from mpips._tables.table import Table
-from mpips._transport.board import SCHEDULER
+from mpips._transport.mailbox import Topic
 from mpips.consistency import ASP, Consistency
 from mpips.data._files import Paths
 from mpips.filters import Filter
@@ -190,5 +190,5 @@ class Worker:
 
     def stats(self) -> dict[str, Any]:
         """Return this worker's traffic per server, staleness, cache hits and time, as JSON."""
-        session = self._session
-        return session.clocks.stats.report(session.job.mailbox.sent[SCHEDULER])
+        sent = self._session.job.mailbox.sent_by_topic
+        return self._session.clocks.stats.report(sent[Topic.CALL] + sent[Topic.CLOCK])

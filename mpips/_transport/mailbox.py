@@ -90,6 +90,7 @@ class Mailbox:
         self.ticks: list[Callable[[], None]] = []
         """Called at each poll, between messages."""
         self.sent = [0] * comm.size
+        self.sent_by_topic = [0] * len(Topic)
         self.received = 0
         self.lock = threading.RLock()
         self._comm, self._on_failure = comm, on_failure
@@ -136,6 +137,7 @@ class Mailbox:
             for part in () if enclosed else parts:
                 self._sends += [self._comm.Isend(c, rank, _BULK_TAG) for _, c in chunks(part)]
             self.sent[rank] += 1
+            self.sent_by_topic[topic] += 1
         if bell := self.bells.get(rank):
             bell.ring(1)
         return len(envelope) + (0 if enclosed else sum(sizes))
