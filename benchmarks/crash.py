@@ -14,8 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from counting_job import checked_counts, write_rows
 from harness import ROOT, Job, Report, run
+
+# isort: split
+from counting_job import checked_counts, write_rows
 
 import mpips
 

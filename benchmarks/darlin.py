@@ -46,7 +46,7 @@ def main() -> None:
         def ours() -> dict[str, float]:
             run = train(out, *darlin, "--epochs", passes + 2)
             reached = first_epoch(run, lambda epoch: epoch["objective"] <= goal)
-            solving = reached["seconds"] - run["load_seconds"]
+            solving = reached["seconds"] - run["setup_seconds"]
             return {"seconds": solving, "objective": reached["objective"], "all": run["process"]}
 
         found = interleave(

@@ -12,19 +12,21 @@ from launcher import mpi_name, mpiexec
 
 import mpips
 
-KEYS, STEPS = 4096, 10
+KEYS, STEPS = 4096, 30
 ENVELOPE_BYTES = 104
 
 
-def count_steps(ps: mpips.Worker) -> dict[str, float]:
+def count_steps(ps: mpips.Worker) -> None:
     table = ps.table("t", dtype="int32", consistency=mpips.SSP(0))
     keys, ones = np.arange(KEYS), np.ones(KEYS, np.int32)
-    mailbox = ps._session.job.mailbox
 
     def counters() -> np.ndarray:
-        servers = ps.stats()["servers"]
-        sizes = sum(server["bytes_sent"] + server["bytes_received"] for server in servers)
-        return np.array([sum(mailbox.sent), mailbox.received, sizes])
+        stats = ps.stats()
+        requests = sum(server["messages"] for server in stats["servers"])
+        sizes = sum(server["bytes_sent"] + server["bytes_received"] for server in stats["servers"])
+        # What a worker receives is a server's reply, or else comes from the scheduler.
+        told, heard = stats["scheduler_messages"], ps._session.job.mailbox.received - requests
+        return np.array([requests + told, sizes, ps.size * (told + heard)])
 
     ps.barrier()
     before = counters()
@@ -32,34 +34,11 @@ def count_steps(ps: mpips.Worker) -> dict[str, float]:
         table.pull(keys)
         table.push(keys, ones)
         ps.clock()
-    table.pull([])
-    sent, received, sizes = ps.allreduce((counters() - before) / STEPS) / ps.size
+    sent, sizes, scheduler = ps.allreduce((counters() - before) / STEPS) / ps.size
     ps.barrier()
-    wrong = ps.allreduce(np.count_nonzero(table.pull(keys) != STEPS * ps.size))
-    return {"sent": sent, "bytes": sizes, "wrong": wrong, "workers": ps.size, "received": received}
-
-
-def on_rank(servers: str) -> None:
-    from mpi4py import MPI
-
-    from mpips._transport.mailbox import Mailbox
-
-    closing, handled = Mailbox.close, []
-
-    def close(mailbox: Mailbox) -> None:
-        handled.append(sum(mailbox.sent) + mailbox.received)
-        closing(mailbox)
-
-    Mailbox.close = close
-    layout = int(servers) if servers.isdigit() else servers
-    global STEPS
-    found = mpips.run(count_steps, servers=layout)
-    # A second job of twice the steps: the difference leaves out starting and ending.
-    STEPS *= 2
-    mpips.run(count_steps, servers=layout)
-    results = MPI.COMM_WORLD.gather(found)
-    if results:
-        emit(results[-1] | {"scheduler": (handled[1] - handled[0]) / (STEPS / 2)})
+    wrong = int(ps.allreduce(np.count_nonzero(table.pull(keys) != STEPS * ps.size)))
+    if ps.rank == 0:
+        emit({"sent": sent, "bytes": sizes, "scheduler": scheduler, "wrong": wrong})
 
 
 def main() -> None:
@@ -86,4 +65,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    on_rank(sys.argv[1]) if sys.argv[1:] else main()
+    if layout := "".join(sys.argv[1:]):
+        mpips.run(count_steps, servers=int(layout) if layout.isdigit() else layout)
+    else:
+        main()

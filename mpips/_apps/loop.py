@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -70,6 +71,7 @@ def _work(
     position: Position,
     progress: Progress,
 ) -> Metrics | None:
+    start = time.monotonic()
     position.start_timer()
     if ps.restored:
         position = _resumed(ps, job, kind, position)
@@ -80,13 +82,14 @@ def _work(
     _log_ranges(ps, app.tables[0])
     if job.init_from and not ps.restored:
         _warm_start(app, job.init_from)
+    setup_seconds = time.monotonic() - start
 
     if position.finished(job.epochs) and position.last_metrics:
         # Only the test data can be new.
         position.last_metrics |= records.plain(app.test_scores())
     while not position.finished(job.epochs):
         _run_epoch(app, position, progress)
-    return _summarize(app, position)
+    return _summarize(app, position, setup_seconds)
 
 
 def _resumed(ps: mpips.Worker, job: Job, kind: type[Application], start: Position) -> Position:
@@ -146,7 +149,7 @@ def _run_epoch(app: Application, position: Position, progress: Progress) -> None
         progress.epoch(record, position.finished(job.epochs))
 
 
-def _summarize(app: Application, position: Position) -> Metrics | None:
+def _summarize(app: Application, position: Position, setup_seconds: float) -> Metrics | None:
     ps, job = app.ps, app.job
     stats = _total_stats(ps)
     results = app.summary()
@@ -173,6 +176,7 @@ def _summarize(app: Application, position: Position) -> Metrics | None:
         "epochs": position.epochs_done,
         "rows_seen": position.rows_done,
         "seconds": position.elapsed(),
+        "setup_seconds": setup_seconds,
         **({} if job.tol is None else {"converged": position.converged}),
         **(position.last_metrics or {}),
         **results,
