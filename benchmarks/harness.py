@@ -135,7 +135,7 @@ class Report:
         notes = [f"{bound.replace('_', ' ')} {limit:g}" for bound, limit in target.items()]
         notes += ["met" if met else "MISSED"] if target else []
         notes += [f"{name} {detail}" for name, detail in details.items()]
-        print(f"{label:<56}{value:>11.4g} {unit:<10}{', '.join(notes)}", flush=True)
+        print(f"{label:<56}{value:>11.4g} {unit:<12}{', '.join(notes)}", flush=True)
 
     def ratio(
         self, label: str, numerator: float, denominator: float, unit: str = "", **target: Any

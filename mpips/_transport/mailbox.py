@@ -104,10 +104,10 @@ class Mailbox:
         self._sends: list[MPI.Request] = []
         self._status = MPI.Status()
         self._envelope = bytearray(_ENVELOPE_BYTES)
-        self._listening = self._listen()
 
-    def _listen(self) -> MPI.Request:
-        return self._comm.Irecv(self._envelope, MPI.ANY_SOURCE, _ENVELOPE_TAG)
+    def _has_envelope(self) -> bool:
+        # MPICH on UCX loses messages for a receive from any source, if some come from this node.
+        return self._comm.Iprobe(MPI.ANY_SOURCE, _ENVELOPE_TAG, self._status)
 
     def send(
         self,
@@ -165,6 +165,7 @@ class Mailbox:
 
     def _open_envelope(self) -> None:
         source = self._status.source
+        self._comm.Recv(self._envelope, source, _ENVELOPE_TAG)
         topic, ticket, count, part_count, enclosed = _HEAD.unpack_from(self._envelope)
         numbers = struct.unpack_from(f"{count + part_count}q", self._envelope, _HEAD.size)
         at = _HEAD.size + 8 * len(numbers)
@@ -177,7 +178,6 @@ class Mailbox:
                 continue
             parts.append(np.empty(size, np.uint8) if into is None or parts else into)
             receives += [self._comm.Irecv(c, source, _BULK_TAG) for _, c in chunks(parts[-1])]
-        self._listening = self._listen()
         self.received += 1
         self._letters += source in self.bells
         message = Message(source, topic, ticket, numbers[:count], parts)
@@ -189,7 +189,7 @@ class Mailbox:
     def _exchange(self) -> None:
         if self._sends and MPI.Request.Testsome(self._sends):
             self._sends = list(filter(None, self._sends))
-        while self._listening.Test(self._status):
+        while self._has_envelope():
             self._open_envelope()
         for source, queue in list(self._arriving.items()):
             while queue and MPI.Request.Testall(queue[0][1]):
@@ -250,7 +250,7 @@ class Mailbox:
                 seconds = _RUNG_NAP
                 # Polls skip MPI here, yet others may need this rank's part of a non-blocking call.
                 with self.lock:
-                    self._listening.Get_status()
+                    self._has_envelope()
             bell.sleep(rings, seconds)
 
         # Each event starts the back-off afresh, since more tend to follow.
@@ -268,5 +268,3 @@ class Mailbox:
         sent, due = np.array(self.sent, np.int64), np.zeros(1, np.int64)
         self.finish(self._comm.Ireduce_scatter_block(sent, due))
         self.wait(lambda: self.received == due[0] and not self._sends and not self._arriving)
-        self._listening.Cancel()
-        self._listening.Wait()

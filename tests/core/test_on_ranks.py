@@ -1,9 +1,11 @@
 """Launches the suites in ranks/."""
 
+import os
+import sys
 from pathlib import Path
 
 import pytest
-from launcher import run_pytest
+from launcher import TESTS, mpi_name, mpiexec, run, run_pytest
 
 SUITE = Path(__file__).parent / "ranks"
 
@@ -20,3 +22,12 @@ def test_the_suite_with_messages_cut_into_kibibytes():
 @pytest.mark.slow
 def test_more_histories(nodes):
     run_pytest(SUITE / "test_histories.py", ranks=5, nodes=nodes, env={"HISTORY_SEEDS": 4})
+
+
+@pytest.mark.slow
+def test_hosts_with_several_ranks_on_the_librarys_default_network():
+    if os.geteuid() != 0:
+        pytest.skip("network namespaces need root")
+    per_host = ["-ppn", 2] if mpi_name() == "mpich" else ["--map-by", "ppr:2:node:oversubscribe"]
+    launch = [TESTS / "netns-hosts.sh", 2, mpiexec(), "-n", 4, *per_host]
+    assert "FAILED" not in run([*launch, sys.executable, "-m", "mpips", "doctor"]).stdout

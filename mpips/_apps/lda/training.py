@@ -137,12 +137,13 @@ class LDA(Application):
         for step in range(self._steps_done, clocks):
             words, starts = self._slices[(step + ps.rank * clocks // ps.size) % clocks]
             if len(words):
+                fetching = self._totals.pull_async(_TOTALS_KEY)
                 rows = self._counts.pull(words, out=self._rows[: len(words)])
-                before = self._totals.pull(_TOTALS_KEY)
+                before = fetching.wait()
                 totals = before[0].copy()
                 self._sampler.sample(starts, rows, totals, seeds[step])
-                self._counts.push(words, rows)
-                self._totals.push(_TOTALS_KEY, totals - before)
+                self._counts.push_async(words, rows)
+                self._totals.push_async(_TOTALS_KEY, totals - before)
             self._steps_done = step + 1
             yield (self._corpus.documents if step + 1 == clocks else 0), 0.0
 
