@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+PEERS := benchmarks/peers/requirements.txt
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-huge lint fuzz clean
+.PHONY: demo test test-huge lint fuzz bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/mpips demo
@@ -27,8 +28,23 @@ fuzz: $(VENV)/.built
 	$(BIN)/pip install --quiet atheris "Cython>=3.1" "setuptools>=77"
 	tests/fuzz/run.sh $(FUZZ_SECONDS)
 
+# A missed target does not stop the rest; the tables mark it.
+BENCHMARKS ?= tables ftrl darlin lda mf dense strategies staleness traffic checkpoint memory \
+	growth scaling clones crash "quality linear" "quality mf" "quality lda"
+bench: $(VENV)/.built .venv-peers/.built
+	@test -d "$(MPIPS_DATA)" || { echo "set MPIPS_DATA to the folder of real data sets"; exit 2; }
+	$(BIN)/pip install --quiet "Cython>=3.1" "setuptools>=77" $$(grep ^torch $(PEERS))
+	failed=0; for each in $(BENCHMARKS); do set -- $$each; \
+		$(BIN)/python benchmarks/$$1.py $$2 || failed=1; done; \
+		$(BIN)/python benchmarks/publish.py && exit $$failed
+
+.venv-peers/.built: $(PEERS)
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $(PEERS)
+	touch $@
+
 clean:
-	rm -rf $(VENV) build dist *.egg-info mpips/_kernels/*.so
+	rm -rf $(VENV) .venv-peers build dist *.egg-info mpips/_kernels/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

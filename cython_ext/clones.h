@@ -4,11 +4,16 @@
 
 #include <stdint.h> /* defines __GLIBC__ */
 
-/* The loader picks the widest clone that the CPU runs. -DMPIPS_NO_CLONES builds the baseline. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(MPIPS_NO_CLONES)
-#define MPIPS_CLONES __attribute__((target_clones("default", "avx2", "avx512f")))
-#else
+/* The loader picks the widest clone that the CPU runs. Benchmarks build with a lower MPIPS_WIDEST. */
+#ifndef MPIPS_WIDEST
+#define MPIPS_WIDEST 512
+#endif
+#if !defined(__x86_64__) || !defined(__GLIBC__) || MPIPS_WIDEST < 256
 #define MPIPS_CLONES
+#elif MPIPS_WIDEST < 512
+#define MPIPS_CLONES __attribute__((target_clones("default", "avx2")))
+#else
+#define MPIPS_CLONES __attribute__((target_clones("default", "avx2", "avx512f")))
 #endif
 
 /* Code that a clone calls is vectorized for it only when inlined. */

@@ -7,34 +7,23 @@ import pytest
 from commands import run_commands
 from launcher import run_mpips
 from planted import summary_of
+from references import LIKELIHOODS, mean_likelihood
 
 import mpips
 
 LIKELIHOOD = "log_likelihood_per_token"
-# The mean over three seeds each of lda 3.0.2 and tomotopy 0.14.0, with K = 20 and 200 sweeps.
-REFERENCES = {"reuters.ldac": -7.9209, "docword.kos.txt.gz": -8.0814}
 THEMES, WORDS_A_THEME, DOCUMENTS, LENGTH = 3, 20, 120, 50
 
 
-def mean_likelihood(corpus, folder, consistency, seeds, **where):
-    command = ["train", "lda", corpus, "--consistency", consistency, "--likelihood-every", 200]
-    runs = {seed: folder / f"{corpus.name}-{seed}" for seed in seeds}
-    commands = [[*command, "--seed", seed, "--out", run] for seed, run in runs.items()]
-    run_commands(commands, timeout=600, **where)
-    return np.mean([summary_of(run)[LIKELIHOOD] for run in runs.values()])
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("workers", "staleness"),
-    [(1, 0), *(pytest.param(4, s, marks=pytest.mark.slow) for s in range(4))],
+    ("name", "workers"), [*((name, 1) for name in LIKELIHOODS), ("reuters.ldac", 4)]
 )
-def test_likelihood_matches_sequential_samplers(data, tmp_path, workers, staleness):
+def test_likelihood_matches_sequential_samplers(data, tmp_path, name, workers):
+    """benchmarks/quality.py does this for both corpora and each staleness up to 3."""
     where = {"ranks": workers, "nodes": min(workers, 2)}
-    for name, reference in REFERENCES.items():
-        found = mean_likelihood(
-            data / "lda" / name, tmp_path, f"ssp:{staleness}", (1, 2, 3), **where
-        )
-        assert found == pytest.approx(reference, abs=0.05), name
+    found = mean_likelihood(data / "lda" / name, tmp_path, "ssp:1", **where)
+    assert found == pytest.approx(LIKELIHOODS[name], abs=0.05)
 
 
 @pytest.fixture(scope="module")

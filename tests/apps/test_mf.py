@@ -6,12 +6,12 @@ from commands import real, run_commands, train
 from launcher import run_mpips
 from planted import summary_of
 from planted_ratings import write_ratings
+from references import HIGHEST_RMSE
 
 import mpips
 from mpips._kernels.factorization import Side, descend
 
 WORKERS = [pytest.param(1, marks=pytest.mark.slow), 4]
-HIGHEST_RMSE = {"ml-latest-small": 0.865, "movietweetings": 1.60}
 
 
 @pytest.mark.parametrize("rank", [0, 5, 19])

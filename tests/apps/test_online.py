@@ -4,18 +4,11 @@ import numpy as np
 import pytest
 from commands import real, run_commands, train
 from planted import draw_classes, logloss, one_hot, split, summary_of
+from references import VOWPAL_WABBIT
 
 import mpips
 
 WORKERS = [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow), 4]
-
-# Test log loss and AUC of Vowpal Wabbit 9.11.9 with its defaults, five passes and no bias.
-VOWPAL_WABBIT = {
-    "a9a": (0.3246, 0.9018),
-    "agaricus": (0.0197, 1.0),
-    "reuters-acq": (0.1150, 0.9913),
-    "sms": (0.1218, 0.9603),
-}
 
 
 @pytest.mark.parametrize("workers", WORKERS)

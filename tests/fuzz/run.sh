@@ -14,7 +14,7 @@ cp -Rpu "$root"/{mpips,setup.py} .
 cp -pu "$root"/cython_ext/*.{h,pxd} cython_ext
 # The kernels that read text are those that use its scanners.
 grep -lZ '^from scan cimport' "$root"/cython_ext/*.pyx | xargs -0 cp -pu -t cython_ext
-CC=clang LDSHARED="clang -shared" CFLAGS="-w -DMPIPS_NO_CLONES -fsanitize=address,fuzzer-no-link" \
+CC=clang LDSHARED="clang -shared" CFLAGS="-w -DMPIPS_WIDEST=0 -fsanitize=address,fuzzer-no-link" \
     python setup.py -q build_ext --build-lib sanitized
 cp sanitized/mpips/_kernels/*.so mpips/_kernels
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from launcher import run_pytest
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
 RANKS = Path(__file__).parent / "ranks"
 
 

@@ -1,28 +1,14 @@
 """The store's kernels against plain NumPy and a dict."""
 
-import mmap
-
 import numpy as np
 import pytest
+from stores import Store
 
 from mpips import initializers, optim
 from mpips._kernels import aggregate, shard, slicing
-from mpips._kernels.arena import Arena
 from mpips._store.spec import TableSpec
 from mpips.errors import ServerMemoryError
 from mpips.keys import ALL_KEYS, KeyRange
-
-
-class Store:
-    def __init__(self, size=1 << 28):
-        self.memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
-        self.arena = Arena(self.memory.ctypes.data, size, "server 0")
-        self.arena.format()
-
-    def shard(self, sketch_bytes=0, dtype="float32", **settings):
-        layout = TableSpec(name="t", dtype=dtype, **settings).layout()
-        offset = shard.create(self.arena, layout, "table 't'", 0x9E3779B97F4A7C15, sketch_bytes)
-        return shard.Shard(self.arena, offset, layout, "table 't'")
 
 
 @pytest.fixture

@@ -1,0 +1,26 @@
+"""What single-machine tools reach on the real data sets, for the tests and the benchmarks."""
+
+import numpy as np
+from commands import run_commands
+from planted import summary_of
+
+# Test log loss and AUC of Vowpal Wabbit 9.11.9 with its defaults, five passes and no bias.
+VOWPAL_WABBIT = {
+    "a9a": (0.3246, 0.9018),
+    "agaricus": (0.0197, 1.0),
+    "reuters-acq": (0.1150, 0.9913),
+    "sms": (0.1218, 0.9603),
+}
+# A little above scikit-surprise 1.1.5's tuned SVD.
+HIGHEST_RMSE = {"ml-latest-small": 0.865, "movietweetings": 1.60}
+# The mean over three seeds each of lda 3.0.2 and tomotopy 0.14.0, with K = 20 and 200 sweeps.
+LIKELIHOODS = {"reuters.ldac": -7.9209, "docword.kos.txt.gz": -8.0814}
+
+
+def mean_likelihood(corpus, folder, consistency, **where):
+    """Return mpips's counterpart of ``LIKELIHOODS``."""
+    command = ["train", "lda", corpus, "--consistency", consistency, "--likelihood-every", 200]
+    runs = {seed: folder / f"{corpus.name}-{seed}" for seed in (1, 2, 3)}
+    commands = [[*command, "--seed", seed, "--out", run] for seed, run in runs.items()]
+    run_commands(commands, timeout=600, **where)
+    return np.mean([summary_of(run)["log_likelihood_per_token"] for run in runs.values()])
