@@ -42,7 +42,7 @@ def fill_and_save(folder: Path, rows: int) -> None:
     def work(ps: mpips.Worker) -> None:
         table = ps.table("t", DIM)
         values = np.random.default_rng(0).random((BATCH, DIM), np.float32)
-        start = time.perf_counter()
+        empty, start = megabytes("VmRSS"), time.perf_counter()
         for first in range(0, rows, BATCH):
             table.put(np.arange(first, first + BATCH), values)
         ps.barrier()
@@ -52,7 +52,8 @@ def fill_and_save(folder: Path, rows: int) -> None:
         start = time.perf_counter()
         ps.checkpoint()
         save = time.perf_counter() - start
-        emit({"put": put, "save": save, "save memory": megabytes("VmHWM") - before})
+        extra = megabytes("VmHWM") - before
+        emit({"put": put, "save": save, "save memory": extra, "table": before - empty})
         raise Measured
 
     mpips.run(work, checkpoint_dir=folder)
@@ -64,9 +65,7 @@ def restore(folder: Path, rows: int) -> None:
     def work(ps: mpips.Worker) -> None:
         assert len(ps.table("t", DIM)) == rows
         seconds = time.perf_counter() - start
-        # The table is shared memory, so all private memory counts as extra.
-        extra = megabytes("VmHWM") - megabytes("RssShmem") - before
-        emit({"restore": seconds, "restore memory": extra})
+        emit({"restore": seconds, "restore peak": megabytes("VmHWM") - before})
         raise Measured
 
     before, start = megabytes("VmRSS"), time.perf_counter()
@@ -116,7 +115,8 @@ def main() -> None:
     report.figure("  h5py's read", found["read"], "s")
     report.figure("  bulk put", found["put"], "s")
     report.figure("extra memory, save", found["save memory"], "MB", at_most=256)
-    report.figure("extra memory, restore", found["restore memory"], "MB", at_most=256)
+    extra = found["restore peak"] - found["table"]
+    report.figure("extra memory, restore", extra, "MB", at_most=256)
     report.finish()
 
 

@@ -42,12 +42,11 @@ def table_kernels() -> dict[str, Callable[[], object]]:
         "pull": partial(adagrad.pull, keys, out),
         "check for NaN": partial(aggregate.all_finite, values),
         "gather rows": partial(aggregate.gather, values, sources, None, out),
-        "scatter rows": partial(aggregate.scatter, values, sources, out),
     }
 
 
 def model_kernels() -> dict[str, Callable[[], object]]:
-    from mpips._kernels import factorization, gibbs, parsers
+    from mpips._kernels import factorization, gibbs
     from mpips._kernels.sparse_model import SparseRows
 
     entries, topics = 20 * ROWS, 100
@@ -70,14 +69,10 @@ def model_kernels() -> dict[str, Callable[[], object]]:
 
     few = offsets[:21], words[:2000], np.ones(2000, np.int64)
     return {
-        "FM margins": partial(batch.add_pairs, factors, margins),
         "FM gradient": partial(batch.factor_gradient, factors, sums, floats(len(margins)), 0.1),
         "MF steps": partial(factorization.descend, *sides, floats(entries), 0, 0.01, 0.01, 4),
         "Gibbs sampling": sweep,
         "topic mixtures": partial(gibbs.infer_mixtures, floats(ROWS, topics), *few, 0.1),
-        "LIBSVM parsing": partial(
-            parsers.parse_libsvm, (b"1" + b" 12345:1" * 39 + b"\n") * ROWS, False
-        ),
     }
 
 

@@ -93,8 +93,8 @@ MPIPS_CLONES static void gather_rows(char *out, const char *values, int64_t rows
     }
 }
 
-MPIPS_CLONES static void scatter_rows(char *out, const char *rows, const uint32_t *sources,
-                                      int64_t n, int64_t bytes) {
+static void scatter_rows(char *out, const char *rows, const uint32_t *sources,
+                         int64_t n, int64_t bytes) {
     for (int64_t i = 0; i < n; i++) {
         if (bytes == 4)
             memcpy(out + sources[i] * 4ULL, rows + i * 4, 4);

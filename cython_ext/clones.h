@@ -8,12 +8,15 @@
 #ifndef MPIPS_WIDEST
 #define MPIPS_WIDEST 512
 #endif
-#if !defined(__x86_64__) || !defined(__GLIBC__) || MPIPS_WIDEST < 256
-#define MPIPS_CLONES
-#elif MPIPS_WIDEST < 512
-#define MPIPS_CLONES __attribute__((target_clones("default", "avx2")))
+#if defined(__x86_64__) && defined(__GLIBC__) && MPIPS_WIDEST >= 256
+#define MPIPS_AVX2_CLONE __attribute__((target_clones("default", "avx2")))
 #else
+#define MPIPS_AVX2_CLONE
+#endif
+#if defined(__x86_64__) && defined(__GLIBC__) && MPIPS_WIDEST >= 512
 #define MPIPS_CLONES __attribute__((target_clones("default", "avx2", "avx512f")))
+#else
+#define MPIPS_CLONES MPIPS_AVX2_CLONE
 #endif
 
 /* Code that a clone calls is vectorized for it only when inlined. */

@@ -6,7 +6,7 @@ Rows carry ``terms[i] = (slope, curvature)``: a quadratic model of their loss in
 cimport cython
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from scan cimport scan_mix
+from scan cimport mix_key
 
 import numpy as np
 
@@ -29,7 +29,7 @@ cdef class KeyNumbers:
         self.slots = np.zeros((1024, 2), np.uint64)
 
     cdef inline Py_ssize_t find(self, uint64_t key) noexcept nogil:
-        cdef Py_ssize_t mask = self.slots.shape[0] - 1, slot = scan_mix(key) & mask
+        cdef Py_ssize_t mask = self.slots.shape[0] - 1, slot = mix_key(key) & mask
         while self.slots[slot, 1] and self.slots[slot, 0] != key:
             slot = (slot + 1) & mask
         return slot
@@ -58,7 +58,7 @@ cdef class KeyNumbers:
             with nogil:
                 while i < n and 2 * self.count < size:
                     if i + AHEAD < n:
-                        prefetch(&self.slots[scan_mix(keys[i + AHEAD]) & (size - 1), 0])
+                        prefetch(&self.slots[mix_key(keys[i + AHEAD]) & (size - 1), 0])
                     slot = self.find(keys[i])
                     if not self.slots[slot, 1]:
                         self.count += 1
@@ -276,7 +276,7 @@ cdef class Columns:
         with nogil:
             for c in range(columns.shape[0]):
                 for e in range(self.starts[columns[c]], self.starts[columns[c] + 1]):
-                    bits = scan_mix(seed + self.row_of[e])
+                    bits = mix_key(seed + self.row_of[e])
                     folded[c, (bits >> 32) * width >> 32] += (
                         self.value(e) * (2 * <int>(bits & 1) - 1)
                     )
@@ -297,7 +297,7 @@ def shuffle_keys(const uint64_t[::1] keys not None, uint64_t seed):
     cdef Py_ssize_t i
     with nogil:
         for i in range(keys.shape[0]):
-            shuffled[i] = scan_mix(keys[i] ^ scan_mix(seed))
+            shuffled[i] = mix_key(keys[i] ^ mix_key(seed))
     return result
 
 

@@ -39,8 +39,8 @@ MPIPS_INLINE void pair_gradient_of_rank(const int32_t *columns, const float *val
 }
 
 /* A constant rank lets the usual ones stay in registers. */
-MPIPS_CLONES static double pair_margin(const int32_t *columns, const float *values, int64_t count,
-                                       const float *factors, int64_t rank, float *sums) {
+static double pair_margin(const int32_t *columns, const float *values, int64_t count,
+                          const float *factors, int64_t rank, float *sums) {
     if (rank == 8) return pair_margin_of_rank(columns, values, count, factors, 8, sums);
     if (rank == 16) return pair_margin_of_rank(columns, values, count, factors, 16, sums);
     return pair_margin_of_rank(columns, values, count, factors, rank, sums);

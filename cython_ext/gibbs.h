@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "clones.h"
+#include "mixer.h"
 
 #define GIBBS_GROUP 8
 #define GIBBS_AHEAD 6
@@ -50,10 +51,7 @@ typedef struct {
 } gibbs_state;
 
 MPIPS_INLINE uint64_t gibbs_random(uint64_t *state) {
-    uint64_t x = *state += 0x9e3779b97f4a7c15u;
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9u;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebu;
-    return x ^ (x >> 31);
+    return mix_key(*state += GOLDEN_RATIO_64);
 }
 
 MPIPS_INLINE float gibbs_uniform(uint64_t *state) {
@@ -132,9 +130,9 @@ MPIPS_INLINE uint32_t gibbs_slot_for(gibbs_group *list, gibbs_document *document
 
 /* Resample the tokens starts[0] to starts[words]; word w has those from starts[w], and rows[w].
  * Each row becomes its change, and totals stay current. `row` is scratch for one row. */
-MPIPS_CLONES static void gibbs_sample(const gibbs_state *state, const int64_t *starts,
-                                      int64_t words, int32_t *rows, int32_t *row, int64_t *totals,
-                                      uint64_t random) {
+MPIPS_AVX2_CLONE static void gibbs_sample(const gibbs_state *state, const int64_t *starts,
+                                          int64_t words, int32_t *rows, int32_t *row, int64_t *totals,
+                                          uint64_t random) {
     const gibbs_state own = *state, *s = &own;
     const float *q = s->q;
     gibbs_floats *running = (gibbs_floats *)s->running;
@@ -202,10 +200,10 @@ MPIPS_CLONES static void gibbs_sample(const gibbs_state *state, const int64_t *s
 }
 
 /* One EM step for a document's mixture, with the topics fixed. `next` is scratch. */
-MPIPS_CLONES static float gibbs_refine_mixture(const float *phi, const int64_t *words,
-                                               const int64_t *counts, int64_t entries,
-                                               int32_t topics, float alpha, float *restrict theta,
-                                               float *restrict next) {
+MPIPS_AVX2_CLONE static float gibbs_refine_mixture(const float *phi, const int64_t *words,
+                                                   const int64_t *counts, int64_t entries,
+                                                   int32_t topics, float alpha, float *restrict theta,
+                                                   float *restrict next) {
     memset(next, 0, topics * sizeof *next);
     for (int64_t e = 0; e < entries; e++) {
         const float *restrict row = phi + words[e] * topics;

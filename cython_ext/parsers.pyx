@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr
 
 from scan cimport (
-    SCAN_HASH_START, scan_count, scan_decimal, scan_hash, scan_is_digit, scan_mix, scan_unsigned,
+    SCAN_HASH_START, scan_count, scan_decimal, scan_hash, scan_is_digit, mix_key, scan_unsigned,
 )
 
 import numpy as np
@@ -127,7 +127,7 @@ cdef uint64_t count_key(int column, double count) noexcept nogil:
     if count <= -1:
         start -= 1
         text[start] = c"-"
-    return scan_mix(scan_hash(column_states[column], &text[start], 8 - start))
+    return mix_key(scan_hash(column_states[column], &text[start], 8 - start))
 
 
 cdef void tabulate_criteo():
@@ -189,7 +189,7 @@ cdef const uint8_t* criteo_line(const uint8_t* line, Output* out) noexcept nogil
         if first == last:
             continue
         if column >= INTEGER_COLUMNS:
-            out.keys[n] = scan_mix(scan_hash(column_states[column], first, last - first))
+            out.keys[n] = mix_key(scan_hash(column_states[column], first, last - first))
         else:
             digits_end = scan_unsigned(first + (first[0] == c"-"), out.end, &whole)
             # pandas writes a column with gaps as floats.

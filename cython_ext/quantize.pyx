@@ -8,7 +8,7 @@ from libc.float cimport DBL_MAX, FLT_MAX
 from libc.math cimport NAN, ceil, exp2, fabs, log2
 from libc.stdint cimport int8_t, int32_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
-from scan cimport scan_mix
+from scan cimport mix_key
 
 ctypedef fused code_t:
     int8_t
@@ -57,7 +57,7 @@ def quantize(
     cdef Py_ssize_t g, i, end
     cdef double largest, scale, room = LARGEST_BYTE if sizeof(code_t) == 1 else LARGEST_HALF
     cdef uint32_t random
-    seed = scan_mix(seed)
+    seed = mix_key(seed)
     with nogil:
         for g in range(units.shape[0]):
             end, largest = min((g + 1) * group, values.shape[0]), 1e-290
@@ -67,7 +67,7 @@ def quantize(
             units[g] = <uint16_t>(ceil(16 * log2(largest / room) + 1e-6) + 32768)
             scale = 1 / unit_of(units[g])
             for i in range(g * group, end):
-                random = scan_mix(seed + i) >> 32
+                random = mix_key(seed + i) >> 32
                 if values[i] != values[i]:
                     codes[i] = <code_t>(NAN_BYTE if sizeof(code_t) == 1 else NAN_HALF)
                 elif code_t is int8_t:

@@ -4,7 +4,7 @@ from libc.math cimport fabs, isfinite, rint
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from scan cimport SCAN_HASH_START, scan_decimal, scan_hash, scan_is_digit, scan_mix, scan_unsigned
+from scan cimport SCAN_HASH_START, scan_decimal, scan_hash, scan_is_digit, mix_key, scan_unsigned
 
 import numpy as np
 
@@ -89,7 +89,7 @@ cdef inline State read_id(Field field, uint64_t* key) noexcept nogil:
                 if fabs(number - rint(number)) <= 1e-15 * number:
                     key[0] = <uint64_t><int64_t>rint(number)
                     return GOOD
-    key[0] = scan_mix(scan_hash(SCAN_HASH_START, field.text, size))
+    key[0] = mix_key(scan_hash(SCAN_HASH_START, field.text, size))
     return GOOD
 
 

@@ -28,9 +28,9 @@ MPIPS_INLINE float rating_dot(const float *a, const float *b, ptrdiff_t rank) {
 }
 
 /* Takes one step for each rating in turn; returns the summed squared error before the steps. */
-MPIPS_CLONES static double rating_steps(rating_side users, rating_side items, ptrdiff_t rank,
-                                        const float *ratings, ptrdiff_t count, float mean,
-                                        float bias_lr, float factor_lr, float largest_error) {
+MPIPS_AVX2_CLONE static double rating_steps(rating_side users, rating_side items, ptrdiff_t rank,
+                                            const float *ratings, ptrdiff_t count, float mean,
+                                            float bias_lr, float factor_lr, float largest_error) {
     const ptrdiff_t width = rank + 1, ahead = 8;
     double squares = 0;
     for (ptrdiff_t n = 0; n < count; n++) {

@@ -8,23 +8,17 @@
 #include <string.h>
 
 #include "clones.h"
+#include "mixer.h"
 
 #define SCAN_HASH_START 0xcbf29ce484222325ULL
 
-/* FNV-1a. Saved models depend on it and on scan_mix: neither may ever change. */
+/* FNV-1a. Saved models depend on it and on mix_key: neither may ever change. */
 MPIPS_INLINE uint64_t scan_hash(uint64_t state, const uint8_t *text, ptrdiff_t size) {
     for (ptrdiff_t i = 0; i < size; i++) state = (state ^ text[i]) * 0x100000001b3ULL;
     return state;
 }
 
-/* The finalizer of SplitMix64. */
-MPIPS_INLINE uint64_t scan_mix(uint64_t x) {
-    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
-    x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
-    return x ^ (x >> 31);
-}
-
-MPIPS_CLONES __attribute__((unused)) static ptrdiff_t
+static inline ptrdiff_t
 scan_count(const uint8_t *text, ptrdiff_t size, uint8_t byte) {
     ptrdiff_t total = 0, i = 0;
     for (; i + 192 <= size; i += 192) {

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from scan cimport scan_mix
+from scan cimport mix_key
 
 import numpy as np
 
@@ -27,10 +27,10 @@ def permutation(Py_ssize_t n, uint64_t seed):
     cdef uint32_t[::1] order = result
     cdef Py_ssize_t i, j
     with nogil:
-        seed = scan_mix(seed)
+        seed = mix_key(seed)
         for i in range(n):
             seed += 0x9e3779b97f4a7c15ULL
-            j = ((scan_mix(seed) >> 32) * <uint64_t>(i + 1)) >> 32
+            j = ((mix_key(seed) >> 32) * <uint64_t>(i + 1)) >> 32
             order[i] = i
             order[i], order[j] = order[j], order[i]
     return result

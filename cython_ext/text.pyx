@@ -4,7 +4,7 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy
 
-from scan cimport SCAN_HASH_START, scan_count, scan_hash, scan_mix
+from scan cimport SCAN_HASH_START, scan_count, scan_hash, mix_key
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def deal_lines(const uint8_t[::1] text not None, uint64_t hand, uint64_t hands, 
     with nogil:
         for line in range(lines):
             after = <const uint8_t*>memchr(p, c"\n", end - p) + 1
-            if (scan_mix(scan_mix(salt) + line // hands) % hands + line) % hands == hand:
+            if (mix_key(mix_key(salt) + line // hands) % hands + line) % hands == hand:
                 memcpy(&out[size], p, after - p)
                 size += after - p
                 index[taken] = line
@@ -62,5 +62,5 @@ def hash_strings(list strings not None):
             text, size = <bytes>string, len(<bytes>string)
         else:
             raise TypeError(f"item {i} is {type(string).__name__}; only str and bytes are hashed")
-        out[i] = scan_mix(scan_hash(SCAN_HASH_START, <const uint8_t*>text, size))
+        out[i] = mix_key(scan_hash(SCAN_HASH_START, <const uint8_t*>text, size))
     return keys

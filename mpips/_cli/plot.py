@@ -40,8 +40,6 @@ class Run:
 @click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=values.RUN_FOLDER)
 @click.option(
     "--out",
-    "--output",
-    "-o",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Image to write: .png, .svg or .pdf.  [default: plot.png in the first DIR]",
 )

@@ -21,6 +21,7 @@ from mpips.errors import InputError
 
 # A weight at zero stays awake while its gradient is at least this share of l1.
 _NEAR_THRESHOLD = 0.9
+_CHECK_PRECISION = 1 / 64  # of l1, summed over the workers
 # A step lowers the loss if its curvature is over half of that of the steps made with it.
 _SAFE_SHARE = 0.6
 _LEAST_CAUTION = 1 / 256
@@ -143,7 +144,10 @@ class Darlin(LinearApplication):
         if self._filters:
             asleep = np.flatnonzero(share.weights == 0)
             gradients = np.zeros((len(share.keys), 2))
-            gradients[asleep, 0] = share.matrix.derivatives(asleep, search.terms)[:, 0]
+            # The test has room for this rounding, after which the gradients compress well.
+            grain = 2.0 ** math.floor(math.log2(self.settings.l1 * _CHECK_PRECISION / ps.size))
+            exact = share.matrix.derivatives(asleep, search.terms)[:, 0]
+            gradients[asleep, 0] = exact - np.fmod(exact, grain)
             self.weights.push(share.keys, gradients)
             ps.barrier()
             share.awake = _is_awake(self.weights.pull(share.keys)[:, 0])
@@ -168,7 +172,7 @@ class Darlin(LinearApplication):
         curvatures = derivatives[:, 1].copy()
         if len(keys):
             safe = _SAFE_SHARE * (1 + self._caution * block.overlaps)
-            derivatives[:, 1] *= np.maximum(safe, 1)
+            derivatives[:, 1] = _rounded_up(curvatures * np.maximum(safe, 1))
             self.weights.push(keys, derivatives)
         self._in_flight.append((block, keys, derivatives, curvatures))
 
@@ -256,6 +260,12 @@ class Darlin(LinearApplication):
             "coordinate_updates": self._updates,
             "caution": self._caution,
         }
+
+
+def _rounded_up(curvatures: Doubles) -> Doubles:
+    """Keep 12 bits, which compress well. A higher curvature only shortens a step."""
+    dropped = (1 << 40) - 1
+    return (curvatures.view(np.int64) + dropped & ~dropped).view(np.float64)
 
 
 def _is_awake(weights: Doubles) -> Any:
