@@ -94,7 +94,7 @@ def draw_races(path: Path) -> None:
 def main() -> None:
     for page in DOCS.glob("*.md"):
         page.write_text(SLOT.sub(filled, page.read_text()))
-    if all(map(results_of, RACES)):
+    if any(map(results_of, RACES)):
         draw_races(DOCS / "peers.png")
     if (RESULTS / "staleness.png").exists():
         shutil.copy(RESULTS / "staleness.png", DOCS)
