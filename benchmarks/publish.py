@@ -80,9 +80,8 @@ def draw_races(path: Path) -> None:
         if "at_least" in figure and re.search("against|torch rpc", figure["label"])
     ]
     picture = Figure((9, 1 + 0.3 * len(races)), layout="constrained")
-    axes, labels = picture.subplots(), [race["label"] for race in races]
-    bars = axes.barh(labels, [race["value"] - 1 for race in races], left=1)
-    axes.bar_label(bars, [f"{race['value']:.1f}" for race in races], label_type="edge", padding=3)
+    axes, labels = picture.subplots(), [f"{race['label']}: {race['value']:.1f}" for race in races]
+    axes.barh(labels, [race["value"] - 1 for race in races], left=1)
     axes.plot([race["at_least"] for race in races], labels, "k|", markersize=16, label="target")
     axes.set(xscale="log", xlabel="speed of mpips over the peer's", xlim=(1, 200))
     axes.xaxis.set_major_formatter("{x:g}")

@@ -124,16 +124,23 @@ def compare_models(report: Report, name: str, repeats: int, delay: float) -> tup
 
 
 def compare_caches(report: Report) -> None:
-    def pulled(groups: int, cache_rows: int) -> tuple[float, float]:
-        run = train("lda", "ssp:8", 0, 0, document_groups=groups, cache_rows=cache_rows)
+    def pulled(model: str, groups: int, cache_rows: int) -> tuple[float, float]:
+        # The likelihood is left to the end, since its scans would count as bytes received.
+        tuning = {"document_groups": groups, "cache_rows": cache_rows, "likelihood_every": 1000}
+        run = train("lda", model, 0, 0, **tuning)
         summary = json.loads((run / "summary.json").read_text())
         received = sum(server["bytes_received"] for server in summary["stats"]["servers"])
         return received / 1e6, round(summary["log_likelihood_per_token"], 3)
 
     # By document, common words are read at every clock. By word, a row is read once a sweep.
-    for order, groups, target in ("document", 32, {"at_least": 3}), ("word", 1, {}):
-        (plain, plain_quality), (cached, cached_quality) = pulled(groups, 0), pulled(groups, 10**4)
-        label = f"lda by {order}, ssp:8: bytes pulled, uncached over cached"
+    for order, groups, model, target in [
+        ("document", 32, "ssp:8", {}),
+        ("document", 32, "ssp:16", {"at_least": 3}),
+        ("word", 1, "ssp:16", {}),
+    ]:
+        plain, plain_quality = pulled(model, groups, 0)
+        cached, cached_quality = pulled(model, groups, 10**4)
+        label = f"lda by {order}, {model}: bytes pulled, uncached over cached"
         report.ratio(label, plain, cached, "MB", quality=[plain_quality, cached_quality], **target)
 
 

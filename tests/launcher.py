@@ -86,7 +86,9 @@ def launch_prefix(ranks, nodes=1):
 
 def end_jobs_on_sigterm():
     """Treat SIGTERM as Ctrl-C, so that open jobs are ended and not left running."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background commands with SIGINT ignored, which jobs would inherit.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
 
 
 def _descendants(pid):
