@@ -54,5 +54,5 @@ $(VENV)/.built: pyproject.toml setup.py $(wildcard cython_ext/*) | $(BIN)/pip
 	touch $@
 
 $(VENV)/.linters: $(VENV)/.built
-	$(BIN)/pip install --quiet cython-lint import-linter mypy ruff types-tqdm
+	$(BIN)/pip install --quiet cython-lint import-linter mypy ruff types-tqdm torch
 	touch $@

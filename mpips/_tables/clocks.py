@@ -92,7 +92,6 @@ class Clocks:
         """Ends the waits of this worker's threads."""
         self._board, self._report_stall = board, report_stall
         self._local = threading.local()
-        self._publishing = threading.Lock()
 
     def current(self) -> ThreadClock:
         """Return the calling thread's clock."""
@@ -152,14 +151,15 @@ class Clocks:
 
     def leave(self, thread: ThreadClock) -> None:
         """Stop waiting for a thread that has ended. The worker goes on from the highest."""
-        with self._publishing:
+        with self.mailbox.lock:
             self.main.now = max(self.main.now, thread.now)
             self.threads = [other for other in self.threads if other is not thread]
         self._publish()
 
     def _publish(self) -> None:
         if self.shared:
-            with self._publishing:
+            # Publishing sends under this lock anyway, and a second one could deadlock with it.
+            with self.mailbox.lock:
                 threads = self.threads or [self.main]
                 clock, floor = min(t.now for t in threads), min(t.floor for t in threads)
                 self._board.publish(self.worker, clock, floor)

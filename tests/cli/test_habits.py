@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import termios
 
 import click
 import numpy as np
@@ -142,6 +143,7 @@ def test_ctrl_c_ends_the_job_without_tracebacks(clicks, tmp_path, ranks):
 @pytest.mark.slow
 def test_a_terminal_gets_a_bar(clicks, tmp_path):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     command = [*MPIPS, "train", "linear", *[clicks / "train.svm"] * 50, "--batch-size", "1"]
     with subprocess.Popen(
         ["timeout", "60", *command, "--out", tmp_path], stderr=theirs, env=environment()
