@@ -63,6 +63,7 @@ def environment(extra=None):
         "PATH": search_path(),
         "PYTHONPATH": os.pathsep.join(imports),
         "PYTHONFAULTHANDLER": "1",
+        "PYTHONDONTWRITEBYTECODE": "",  # or every rank of every launch compiles mpips anew
         **(_OPEN_MPI_SETTINGS if mpi_name() == "openmpi" else {}),
     }
     return os.environ | settings | {name: str(value) for name, value in (extra or {}).items()}

@@ -65,7 +65,8 @@ def run_training(job: Job, kind: type[Application], settings: Any) -> Metrics | 
                 log.warning("stopped early and saved in %s; the same command resumes", job.out)
             raise
     if summary is not None:
-        shown = {**summary, "seconds": round(summary["seconds"], 2), "workers": None}
+        shown = {**summary, "seconds": round(summary["seconds"], 2)}
+        shown |= {"workers": None, "setup_seconds": None}
         click.echo(f"{job.out}: {', '.join(describe(shown))}")
     return summary
 
