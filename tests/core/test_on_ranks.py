@@ -11,7 +11,7 @@ SUITE = Path(__file__).parent / "ranks"
 
 
 def test_the_suite(nodes):
-    run_pytest(SUITE, ranks=8, nodes=nodes, timeout=600)
+    run_pytest(SUITE, ranks=8, nodes=nodes)
 
 
 def test_the_suite_with_messages_cut_into_kibibytes():
