@@ -19,7 +19,9 @@ RANK = 32
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ratings", type=int, default=5_000_000)
-    count = parser.parse_args().ratings
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    count = options.ratings
     with tempfile.TemporaryDirectory() as scratch:
         folder, out = Path(scratch), Path(scratch, "run")
         data, test = write_ratings(folder, count, 100_000, count // 100, count // 500, rank=8)
@@ -33,10 +35,11 @@ def main() -> None:
             rmse = json.loads(run_mpips("evaluate", out, test).stdout)["rmse"]
             return peer | {"ours": seconds, "our rmse": rmse, "epochs": epochs}
 
-        found = interleave({"race": race})["race"]
+        found = interleave({"race": race}, options.repeats)["race"]
     report = Report("mf")
     whole = found["load"] + found["fit"]
-    report.ratio("MF to equal RMSE: against scikit-surprise", whole, found["ours"], "s", at_least=5)
+    label = "MF to equal RMSE: against scikit-surprise"
+    report.ratio(label, whole, found["ours"], "s", at_least=5, runs=options.repeats)
     report.ratio("MF: against scikit-surprise's fit alone", found["fit"], found["ours"], "s")
     report.figure(
         "MF: test RMSE above scikit-surprise's",

@@ -18,7 +18,7 @@ from torch.utils.hooks import RemovableHandle
 
 from mpips.collectives import _gather, _sum, _Transfers, _wait
 from mpips.torch._exchange import Exchange
-from mpips.torch._gradients import checksum
+from mpips.torch._gradients import checksum, keep_memory
 from mpips.torch._messages import duplicate
 from mpips.torch._replica import Replica, wire_type
 from mpips.torch._roll_call import Answers
@@ -120,6 +120,7 @@ class AllReduceExchange(Exchange):
     def _lay_out(self) -> None:
         self._used = self.replica.used.copy()
         self._buckets = _pack(list(compress(self.replica.parameters.values(), self._used)))
+        keep_memory(sum(bucket.flat.nbytes for bucket in self._buckets))
         self._remove_hooks()
         overlaps = self._comm.size > 1 and len(self._buckets) > 1
         self._hooks = [
