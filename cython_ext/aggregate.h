@@ -81,8 +81,9 @@ static int64_t sum_repeats(int type, int64_t dim, int64_t bytes, const char *val
 DEFINE_ALL_FINITE(all_finite_float32, uint32_t, 0x7f800000u, 0x00800000u)
 DEFINE_ALL_FINITE(all_finite_float64, uint64_t, 0x7ff0000000000000u, 0x0010000000000000u)
 
-MPIPS_CLONES static void gather_rows(char *out, const char *values, int64_t rows, const char *sums,
-                                     const uint32_t *sources, int64_t n, int64_t bytes) {
+MPIPS_AVX512_CLONE static void gather_rows(char *out, const char *values, int64_t rows,
+                                           const char *sums, const uint32_t *sources, int64_t n,
+                                           int64_t bytes) {
     for (int64_t i = 0; i < n; i++) {
         const char *row = sources[i] < rows ? values + sources[i] * bytes
                                             : sums + (sources[i] - rows) * bytes;

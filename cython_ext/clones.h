@@ -15,7 +15,9 @@
 #endif
 #if defined(__x86_64__) && defined(__GLIBC__) && MPIPS_WIDEST >= 512
 #define MPIPS_CLONES __attribute__((target_clones("default", "avx2", "avx512f")))
+#define MPIPS_AVX512_CLONE __attribute__((target_clones("default", "avx512f")))
 #else
+#define MPIPS_AVX512_CLONE
 #define MPIPS_CLONES MPIPS_AVX2_CLONE
 #endif
 

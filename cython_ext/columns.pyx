@@ -6,13 +6,10 @@ Rows carry ``terms[i] = (slope, curvature)``: a quadratic model of their loss in
 cimport cython
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t, uint32_t, uint64_t
-from scan cimport mix_key
+from scan cimport mix_key, prefetch
 
 import numpy as np
 
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch" (const void *address)
 
 cdef enum:
     AHEAD = 16

@@ -12,6 +12,9 @@ static inline uint64_t mix_key(uint64_t x) {
     return x ^ (x >> 31);
 }
 
+/* For a table of keys that may share bits of mix_key, as those of one server or segment do. */
+static inline uint64_t second_hash(uint64_t key) { return mix_key(key ^ GOLDEN_RATIO_64); }
+
 static inline uint64_t unmix_key(uint64_t x) {
     x = (x ^ (x >> 31) ^ (x >> 62)) * 0x319642b2d24d8ec3ULL;
     x = (x ^ (x >> 27) ^ (x >> 54)) * 0x96de1b173f119089ULL;

@@ -10,9 +10,6 @@ from scan cimport (
 
 import numpy as np
 
-cdef extern from "scan.h":  # named here too, so that a change to it rebuilds this module
-    pass
-
 cdef enum:
     INTEGER_COLUMNS = 13
     COLUMNS = 39

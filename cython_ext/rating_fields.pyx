@@ -8,9 +8,6 @@ from scan cimport SCAN_HASH_START, scan_decimal, scan_hash, scan_is_digit, mix_k
 
 import numpy as np
 
-cdef extern from "scan.h":  # named here too, so that a change to it rebuilds this module
-    pass
-
 cdef enum:
     LONGEST_NUMBER = 63
 

@@ -3,14 +3,12 @@
 Neither is thread-safe: callers lock what they share.
 """
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
+from scan cimport prefetch, second_hash
 
 import numpy as np
 
-
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void *address) nogil
 
 cdef enum:
     AHEAD = 8
@@ -27,6 +25,13 @@ ctypedef fused summand:
     uint32_t  # unsigned, since signed overflow is undefined
     uint64_t
 
+ctypedef fused whole:
+    int32_t
+    int64_t
+
+cdef extern from * nogil:
+    bint add_overflows "__builtin_add_overflow"(...)
+
 NUMBERS = {"float32": FLOAT32, "float64": FLOAT64, "int32": INT32, "int64": INT64}
 
 
@@ -36,6 +41,15 @@ cdef inline void add_into(summand *total, const summand *term, Py_ssize_t dim) n
         total[j] += term[j]
 
 
+cdef inline bint would_wrap(const whole *total, const whole *term, Py_ssize_t dim) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef whole unused
+    cdef bint wraps = False
+    for j in range(dim):
+        wraps |= add_overflows(total[j], term[j], &unused)
+    return wraps
+
+
 cdef class _RowMap:
     """Rows packed in entries 0 to count - 1, found through an open-addressing index."""
 
@@ -43,7 +57,6 @@ cdef class _RowMap:
         object dtype
         Number number
         Py_ssize_t dim, row_bytes, count
-        int shift
         uint64_t mask
         int64_t[::1] index  # an entry, or -1
         uint64_t[::1] keys
@@ -77,7 +90,7 @@ cdef class _RowMap:
             keys[:n], stamps[:n] = self.keys[:n], self.stamps[:n]
             rows[:n], flags[:n] = self.rows[:n], self.flags[:n]
         self.index, self.keys, self.stamps, self.rows, self.flags = index, keys, stamps, rows, flags
-        self.shift, self.mask = 64 - bits, len(index) - 1
+        self.mask = len(index) - 1
         with nogil:
             for entry in range(n):
                 self.index[self.slot(self.keys[entry])] = entry
@@ -95,8 +108,7 @@ cdef class _RowMap:
         return rows.view(np.uint8)
 
     cdef inline uint64_t home(self, uint64_t key) noexcept nogil:
-        key = (key ^ (key >> 32)) * <uint64_t>0xD6E8FEB86659FD93
-        return ((key ^ (key >> 32)) * <uint64_t>0x9E3779B97F4A7C15) >> self.shift
+        return second_hash(key) & self.mask
 
     cdef inline uint64_t slot(self, uint64_t key) noexcept nogil:
         """Return the slot that holds ``key``, or the empty one where it belongs."""
@@ -141,8 +153,18 @@ cdef class _RowMap:
 cdef class WriteLog(_RowMap):
     """Writes merged by key: an entry is an increment or, when flagged, the row's new value."""
 
+    cdef inline bint wraps(self, const uint8_t *row, const uint8_t *added) noexcept nogil:
+        if self.number == INT32:
+            return would_wrap(<const int32_t *>row, <const int32_t *>added, self.dim)
+        if self.number == INT64:
+            return would_wrap(<const int64_t *>row, <const int64_t *>added, self.dim)
+        return False
+
     def record(self, const uint64_t[::1] keys not None, rows, bint replace):
-        """Log puts if ``replace``, else increments, in the order given."""
+        """Log puts if ``replace``, else increments, in the order given.
+
+        An integer sum that overflows raises ``OverflowError(key)``.
+        """
         cdef Py_ssize_t i, n = keys.shape[0]
         cdef const uint8_t[:, ::1] given = self.bytes_of(rows, n)
         cdef int64_t entry
@@ -158,6 +180,9 @@ cdef class WriteLog(_RowMap):
                     self.count += 1
                     self.link(keys[i], entry)
                     self.flags[entry] = False
+                elif not replace and self.wraps(&self.rows[entry, 0], &given[i, 0]):
+                    with gil:
+                        raise OverflowError(keys[i])
                 self.flags[entry] |= replace
                 self.write(&self.rows[entry, 0], &given[i, 0], replace or new)
 

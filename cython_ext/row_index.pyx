@@ -3,10 +3,7 @@
 from libc.stdint cimport uint8_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
-
-
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+from scan cimport prefetch, second_hash
 
 
 cdef enum:
@@ -44,9 +41,7 @@ cdef class RowIndex:
         free(self.slots)
 
     cdef inline uint64_t home(self, uint64_t key) noexcept nogil:
-        key = (key ^ (key >> 31)) * 0xD6E8FEB86659FD93ULL
-        key = (key ^ (key >> 32)) * 0xD6E8FEB86659FD93ULL
-        return (key ^ (key >> 32)) & self.mask
+        return second_hash(key) & self.mask
 
     cdef inline Slot* probe(self, uint64_t key) noexcept nogil:
         cdef uint64_t at = self.home(key)

@@ -150,7 +150,7 @@ static uint32_t sketch_add(const shard_view *view, uint64_t mixed) {
     uint16_t *line = (uint16_t *)AT(view->arena, view->shard->sketch) +
                      (mixed & (view->shard->sketch_lines - 1)) * SKETCH_LINE;
     uint16_t *counters[4];
-    uint64_t choices = mix_key(mixed ^ GOLDEN_RATIO_64), least = UINT16_MAX;
+    uint64_t choices = second_hash(mixed), least = UINT16_MAX;
     for (int k = 0; k < 4; k++) {
         counters[k] = line + 8 * k + (choices >> 3 * k & 7);
         if (*counters[k] < least) least = *counters[k];

@@ -3,12 +3,9 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from scan cimport mix_key
+from scan cimport mix_key, prefetch
 
 import numpy as np
-
-cdef extern from *:
-    void prefetch "__builtin_prefetch"(const void*) nogil
 
 # A row is one record of 32-bit words: its label, its count of keys shifted left past two flags,
 # its keys, then its values unless all are 1. That costs one run of cache misses, not four.

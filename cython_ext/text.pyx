@@ -8,9 +8,6 @@ from scan cimport SCAN_HASH_START, scan_count, scan_hash, mix_key
 
 import numpy as np
 
-cdef extern from "scan.h":  # named here too, so that a change to it rebuilds this module
-    pass
-
 
 def count_newlines(const uint8_t[::1] text not None):
     cdef Py_ssize_t count = 0

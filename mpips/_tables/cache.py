@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from mpips._kernels.aggregate import gather
 from mpips._kernels.row_cache import RowCache, WriteLog
+from mpips._store.arguments import overflowed, require_finite
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
-from mpips._store.stored_table import require_finite
 from mpips._tables.access import ShardAccess
 from mpips._tables.clocks import Pending, ThreadClock
 from mpips.keys import Keys
@@ -134,8 +134,11 @@ class CachedAccess:
     def _record(self, keys: Keys, rows: Rows, replace: bool) -> None:
         self._gate.write(rows.nbytes)
         writer = self._writer()
-        with writer.lock:
-            writer.log.record(keys, rows, replace)
+        try:
+            with writer.lock:
+                writer.log.record(keys, rows, replace)
+        except OverflowError as error:
+            raise overflowed(self._spec, error) from None
         if len(writer.log) > self._log_limit:
             self._send_log()
 
