@@ -2,6 +2,9 @@
 
 import math
 import numbers
+import operator
+
+from mpips.errors import InputError
 
 
 def real(name: str, value: object, *, least: float = -math.inf, below: float = math.inf) -> float:
@@ -22,3 +25,11 @@ def whole(name: str, value: object, *, least: int = 0, most: int = 2**62) -> int
     if int(value) > most:
         raise ValueError(f"{name} must be at most {most}, not {value}")
     return int(value)
+
+
+def share(part: tuple[int, int] | None) -> tuple[int, int]:
+    """Return the index and the count of share ``(i, n)``; None stands for the whole."""
+    index, count = map(operator.index, part or (0, 1))
+    if not 0 <= index < count:
+        raise InputError(f"part is {part}; give (i, n) with i from 0 to n - 1")
+    return index, count

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     import mpips
     from mpips._apps.job import Job, Source
+    from mpips._checkpoint import SavedModel
 
 Metrics = dict[str, Any]
 MAY_CHANGE = {"may_change": True}
@@ -31,7 +32,7 @@ class Application(ABC):
     resumes_mid_epoch: ClassVar[bool] = True
     """False if an interrupted epoch starts again; its rows then count only once."""
 
-    tables: list[Any]
+    tables: list[mpips.Table]
     """The model's tables, the main one first; set by ``__init__``."""
 
     dataset: Any = None
@@ -85,7 +86,7 @@ class Application(ABC):
         """
         return {}
 
-    def warm_start(self, saved: Any) -> None:
+    def warm_start(self, saved: SavedModel) -> None:
         """Copy this worker's share of the tables of ``saved``, from ``mpips.load``."""
         for table in self.tables:
             try:
@@ -104,10 +105,10 @@ class Application(ABC):
                 table.put(keys, values)
 
 
-class SavedModel(ABC):
+class Scorer(ABC):
     """A trained model, read without MPI. Each application's module has one named ``Model``."""
 
-    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    def __init__(self, saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> None:
         """Take ``mpips.load``'s result, the run's settings and worker 0's ``state_dict()``."""
         self.saved, self.settings, self.state = saved, settings, state
 

@@ -20,6 +20,7 @@ from mpips.optim import Adagrad, Optimizer
 if TYPE_CHECKING:
     import mpips
     from mpips._apps.job import Job
+    from mpips.data import Batch
 
 _FIRST_STEP = 0.4
 _INITIAL_SIZE = 0.2  # of a first step
@@ -65,7 +66,7 @@ class FactorizationMachine(OnlineLinear):
         )
         self.tables.append(self.factors)
 
-    def margins(self, batch: Any) -> NDArray[np.float64]:
+    def margins(self, batch: Batch) -> NDArray[np.float64]:
         return fm_margins(rows_of(batch), self.weights, self.bias, self.factors)
 
     def learn(self, rows: SparseRows, targets: NDArray[np.float32], epoch: int) -> float:
@@ -90,5 +91,5 @@ class FactorizationMachine(OnlineLinear):
 
 
 class Model(linear.Model):
-    def margins(self, batch: Any) -> NDArray[np.float64]:
+    def margins(self, batch: Batch) -> NDArray[np.float64]:
         return fm_margins(rows_of(batch), self.weights, self.bias, self.saved["factors"])

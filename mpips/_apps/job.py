@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import mpips
 
 if TYPE_CHECKING:
+    from mpips.consistency import Consistency
     from mpips.data._files import File
+    from mpips.filters import Filter
 
 
 @dataclass
@@ -66,10 +68,10 @@ class Job:
     test: Source = field(default_factory=lambda: Source(()))
     tol: float | None = None
     seed: int = 0
-    consistency: Any = None  # None: the application's own choice
+    consistency: Consistency | None = None  # None: the application's own choice
     key_range: mpips.KeyRange | None = None
     admit_after: int = 1
-    filters: tuple[Any, ...] = ()
+    filters: tuple[Filter, ...] = ()
     init_from: Path | None = None
     servers: int | str = "auto"
     server_memory: int | None = None
@@ -77,7 +79,7 @@ class Job:
     keep_checkpoints: int = 2
     time_limit: float | None = None
 
-    def table_options(self, default_consistency: Any) -> dict[str, Any]:
+    def table_options(self, default_consistency: Consistency) -> dict[str, Any]:
         """Return the arguments of ``ps.table`` for a table keyed by the input's own ids."""
         return {
             "consistency": self.consistency or default_consistency,

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._apps.application import Application, Metrics, SavedModel
+from mpips._apps.application import Application, Metrics, Scorer
 from mpips._apps.supervised import Labels
 from mpips._kernels.sparse_model import SparseRows
 
 if TYPE_CHECKING:
     import mpips
     from mpips._apps.job import Job, Source
+    from mpips._checkpoint import SavedModel
+    from mpips.data import Batch
 
 BIAS_KEY = np.zeros(1, np.uint64)
 """The bias is the one row of a table of its own, since every key of ``weights`` is a feature's."""
@@ -32,7 +34,7 @@ class LinearSettings:
     batch_size: int | None = None
 
 
-def rows_of(batch: Any) -> SparseRows:
+def rows_of(batch: Batch) -> SparseRows:
     return SparseRows(batch.offsets, batch.keys, batch.values)
 
 
@@ -46,8 +48,8 @@ class LinearApplication(Application):
     """A solver declares ``weights``, ``bias`` (None with ``--no-bias``) and ``tables``."""
 
     name = "linear"
-    weights: Any
-    bias: Any
+    weights: mpips.Table
+    bias: mpips.Table | None
 
     def __init__(self, ps: mpips.Worker, job: Job, settings: Any) -> None:
         super().__init__(ps, job, settings)
@@ -58,11 +60,11 @@ class LinearApplication(Application):
                 self.labels.targets(batch.labels, job.test, held_out=True)
                 break
 
-    def targets(self, batch: Any) -> NDArray[np.float32]:
+    def targets(self, batch: Batch) -> NDArray[np.float32]:
         """Return a training batch's labels; -1 and +1 under logistic loss."""
         return self.labels.targets(batch.labels, self.job.data)
 
-    def margins(self, batch: Any) -> NDArray[np.float64]:
+    def margins(self, batch: Batch) -> NDArray[np.float64]:
         return linear_margins(rows_of(batch), self.weights, self.bias)
 
     def test_scores(self) -> Metrics:
@@ -76,14 +78,14 @@ class LinearApplication(Application):
         return {"classes": self.labels.classes and list(self.labels.classes)}
 
 
-class Model(SavedModel):
-    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+class Model(Scorer):
+    def __init__(self, saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> None:
         super().__init__(saved, settings, state)
         self.labels = Labels(state["classes"] and tuple(state["classes"]))
         self.weights = saved["weights"]
         self.bias = saved["bias"] if settings["bias"] else None
 
-    def margins(self, batch: Any) -> NDArray[np.float64]:
+    def margins(self, batch: Batch) -> NDArray[np.float64]:
         return linear_margins(rows_of(batch), self.weights, self.bias)
 
     def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[NDArray[Any]]:

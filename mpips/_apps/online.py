@@ -96,7 +96,11 @@ class OnlineLinear(LinearApplication):
         return loss, slopes
 
     def push(
-        self, table: Any, rows: SparseRows, gradient: NDArray[Any], chosen: Any = slice(None)
+        self,
+        table: mpips.Table,
+        rows: SparseRows,
+        gradient: NDArray[Any],
+        chosen: Any = slice(None),
     ) -> None:
         """Push the ``chosen`` keys' rows of ``gradient``, unless they would overflow."""
         limit = _LARGEST_SQUARABLE

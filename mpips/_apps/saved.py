@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import mpips
-from mpips._apps.application import SavedModel
+from mpips._apps.application import Scorer
 from mpips.errors import InputError
 
 APPLICATIONS = ("linear", "fm", "mf", "lda")
@@ -21,7 +21,7 @@ def run_record(state: dict[str, Any], directory: Path) -> dict[str, Any]:
     return record
 
 
-def open_model(directory: Path) -> SavedModel:
+def open_model(directory: Path) -> Scorer:
     """Return the model in the newest checkpoint of ``directory``."""
     saved = mpips.load(directory)
     state = saved.states[0]

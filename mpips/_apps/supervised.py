@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import mpips
     from mpips._apps.application import Metrics
     from mpips._apps.job import Source
+    from mpips.data import Batch
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ class Labels:
 
     def score(
         self,
-        margins_of: Callable[[Any], NDArray[np.float64]],
-        batches: Iterable[Any],
+        margins_of: Callable[[Batch], NDArray[np.float64]],
+        batches: Iterable[Batch],
         source: Source,
         ps: mpips.Worker | None = None,
     ) -> Metrics:

@@ -15,11 +15,13 @@ from mpips._checkpoint.files import DamagedError, FileReader
 from mpips._checkpoint.folder import list_candidates, list_tags
 from mpips._checkpoint.manifest import MANIFEST_FILE
 from mpips._checkpoint.shards import ShardRecord, array_path, table_path
-from mpips._checkpoint.snapshot import CHUNK_BYTES, Snapshot, stray_key
+from mpips._checkpoint.snapshot import CHUNK_BYTES, Snapshot
 from mpips._checkpoint.states import States
+from mpips._checks import share
 from mpips._kernels.row_index import RowIndex
+from mpips._store.arguments import checked_out, default_row, delivered, require_inside
 from mpips._store.spec import ArraySpec, TableSpec
-from mpips.errors import CheckpointError, InputError
+from mpips.errors import CheckpointError
 from mpips.keys import as_keys
 
 Shards = list[tuple[ShardRecord, FileReader]]
@@ -54,26 +56,22 @@ class SavedTable:
 
         The first call indexes the keys in memory. The values stay on disk.
         """
-        wanted = as_keys(keys)
+        spec, wanted = self._spec, as_keys(keys)
         flat = wanted.reshape(-1)
-        if (key := stray_key(self._spec, flat)) is not None:
-            raise InputError(f"{self._spec}: key {key} is outside {self._spec.key_range}")
-        shape = (*wanted.shape, self.dim)
-        out = _output(out, shape, self.dtype, f"table {self.name!r}")
-        rows = out.reshape(len(flat), self.dim)
-        missing = np.empty(len(flat), np.bool_)
+        require_inside(spec, flat)
+        values = checked_out(spec, out, (*wanted.shape, self.dim))
+        fill = None if default is None else default_row(spec, default)
+        rows, missing = values.reshape(len(flat), self.dim), np.empty(len(flat), np.bool_)
         self._index.gather(flat, rows.view(np.uint8), missing.view(np.uint8))
         if missing.any():
-            rows[missing] = self._spec.initial_rows(flat[missing]) if default is None else default
-        return out
+            rows[missing] = spec.initial_rows(flat[missing]) if fill is None else fill
+        return delivered(values, out)
 
     def scan(
         self, part: tuple[int, int] | None = None
     ) -> Iterator[tuple[NDArray[np.uint64], NDArray[Any]]]:
         """Yield ``(keys, values)`` batches of the table, or of share ``i`` of ``n``."""
-        index, parts = part or (0, 1)
-        if not 0 <= index < parts:
-            raise ValueError(f"part is {part}; give (i, n) with 0 <= i < n")
+        index, parts = share(part)
         begin, end = len(self) * index // parts, len(self) * (index + 1) // parts
         size = max(1, CHUNK_BYTES // (8 + self.dim * self.dtype.itemsize))
         for reader, rows in self._shards:
@@ -102,7 +100,7 @@ class SavedArray:
         self.name = spec.name
         self.shape = tuple(spec.shape)
         self.dtype = np.dtype(spec.dtype)
-        self._values = array_path(spec.name, "values")
+        self._spec, self._values = spec, array_path(spec.name, "values")
         self._slices = sorted(
             (
                 (held["begin"], held["end"], reader)
@@ -123,12 +121,12 @@ class SavedArray:
 
     def pull(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Return the whole array."""
-        out = _output(out, self.shape, self.dtype, f"array {self.name!r}")
-        flat = out.reshape(math.prod(self.shape))
+        values = checked_out(self._spec, out, self.shape)
+        flat = values.reshape(math.prod(self.shape))
         for begin, end, reader in self._slices:
             reader.verify(self._values)
             reader.read_into(self._values, 0, flat[begin:end])
-        return out
+        return delivered(values, out)
 
     def _chunks(self) -> Iterator[NDArray[Any]]:
         """Yield the flattened array piece by piece."""
@@ -215,16 +213,6 @@ def locate(dir: str | os.PathLike[str], tag: str | None = None) -> Path:
     if not (candidates := list_candidates(folder)):
         raise CheckpointError(f"{dir} holds no checkpoint; give the folder of a run that has saved")
     return candidates[0]
-
-
-def _output(
-    out: NDArray[Any] | None, shape: tuple[int, ...], dtype: np.dtype[Any], owner: str
-) -> NDArray[Any]:
-    if out is None:
-        return np.empty(shape, dtype)
-    if out.shape != shape or out.dtype != dtype or not out.flags.c_contiguous:
-        raise ValueError(f"out for {owner} must be a contiguous {dtype} array of shape {shape}")
-    return out
 
 
 def _allow_open_files(count: int) -> None:

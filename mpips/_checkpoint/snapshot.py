@@ -12,6 +12,7 @@ from zlib_ng import zlib_ng
 from mpips._checkpoint.files import FileReader
 from mpips._checkpoint.manifest import Manifest, read_manifest
 from mpips._checkpoint.shards import ROW_FIELDS, Rows, ShardRecord, array_path, table_path
+from mpips._store.arguments import stray_key
 from mpips._store.spec import TableSpec
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange, Keys
@@ -121,13 +122,6 @@ class Snapshot:
 
 def _range(shard: ShardRecord, table: str) -> KeyRange:
     return KeyRange(shard["tables"][table]["begin"], shard["tables"][table]["end"])
-
-
-def stray_key(spec: TableSpec, keys: Keys) -> int | None:
-    """Return the first of ``keys`` that is outside the table's key range, if any is."""
-    if spec.key_range is None or (inside := _inside(keys, spec.key_range)).all():
-        return None
-    return int(keys[inside.argmin()])
 
 
 def _inside(positions: Keys, wanted: KeyRange) -> NDArray[np.bool_]:

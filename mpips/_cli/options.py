@@ -11,6 +11,7 @@ import click
 import mpips
 from mpips._apps.job import Job, Source
 from mpips._cli import launch, values
+from mpips._cli.config import read_config
 
 Command = Callable[..., Any]
 
@@ -141,7 +142,7 @@ def job_options(
             type=click.Path(exists=True, dir_okay=False, path_type=Path),
             is_eager=True,
             expose_value=False,
-            callback=values.read_config,
+            callback=read_config,
             help="TOML file of `flag = value` lines; the command line wins over it.",
         ),
         option("--quiet", "-q", is_flag=True, help="Log only warnings."),

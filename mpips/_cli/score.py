@@ -19,7 +19,7 @@ from mpips._cli.options import input_options
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-    from mpips._apps.application import SavedModel
+    from mpips._apps.application import Scorer
 
 log = logging.getLogger("mpips")
 
@@ -56,7 +56,7 @@ def predict(directory: Path, data: Source) -> None:
         launch.end_all(launch.BAD_INPUT)
 
 
-def _predict_together(model: SavedModel, data: Source, comm: MPI.Intracomm) -> None:
+def _predict_together(model: Scorer, data: Source, comm: MPI.Intracomm) -> None:
     """Each rank keeps its share's lines in a scratch file until the first is ready for them."""
     with tempfile.TemporaryFile() as kept:
         out = sys.stdout.buffer if comm.rank == 0 else kept
@@ -75,7 +75,7 @@ def _predict_together(model: SavedModel, data: Source, comm: MPI.Intracomm) -> N
 
 
 def _write_predictions(
-    model: SavedModel, data: Source, part: tuple[int, int] | None, out: IO[bytes]
+    model: Scorer, data: Source, part: tuple[int, int] | None, out: IO[bytes]
 ) -> None:
     for block in model.predict(data, part):
         line = b" ".join([b"%.9g"] * (block.shape[1] if block.ndim > 1 else 1)) + b"\n"

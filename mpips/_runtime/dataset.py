@@ -1,56 +1,16 @@
 """A worker's view of input that the scheduler's work pool shares out."""
 
-import logging
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from mpips._kernels.shuffle import permutation
-from mpips._runtime.spans import CHUNK, Mark, Piece, offset_of, row_at
-from mpips._runtime.work_pool import lanes_of
-from mpips.data._batch import Rows, join_rows
-from mpips.data._chunks import Chunk, ChunkLoader
+from mpips._runtime.cursor import Cursor, EpochRows, Link
+from mpips._runtime.spans import Mark
 from mpips.data._files import Paths, find_files, fingerprints
-from mpips.data._layout import Lane, StripedLane
 from mpips.data._reader import check_batch_size, refuse_pipes
 from mpips.data._source import Source
-
-log = logging.getLogger("mpips")
-
-_BATCHES_AHEAD = 2
-
-
-class Answer(Protocol):
-    def done(self) -> bool: ...
-    def wait(self) -> Any: ...
-
-
-class Link(Protocol):
-    """What a dataset needs of the running job."""
-
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the job has a BSP table, so that batches must not depend on timing."""
-
-    @property
-    def memory_budget(self) -> int:
-        """The bytes that this worker may keep of parsed data."""
-
-    def ask(self, method: str, *args: Any) -> Answer:
-        """Call ``WorkPool.method(rank, *args)`` on the scheduler, after earlier calls."""
-
-    def barrier(self) -> None: ...
-
-    def with_all_threads(self, action: Callable[[], bool]) -> bool:
-        """Wait for the worker's other threads, if any, and give all the result of one call."""
 
 
 def describe_dataset(
@@ -86,9 +46,9 @@ class Dataset:
     def __init__(self, name: str, description: dict[str, Any], link: Link) -> None:
         self.name = name
         self._link = link
-        self._rows = _EpochRows(name, description, link)
-        self._cursor: _Cursor | None = None
-        self._open: _Cursor | None = None  # the same, until its closing barrier
+        self._rows = EpochRows(name, description, link)
+        self._cursor: Cursor | None = None
+        self._open: Cursor | None = None  # the same, until its closing barrier
         self._consumed: Mark | None = None
         self._lock = threading.Lock()
 
@@ -126,7 +86,7 @@ class Dataset:
             pass
         with self._lock:
             if self._open is None:
-                self._open = self._cursor = _Cursor(n, self._rows, self._link)
+                self._open = self._cursor = Cursor(n, self._rows, self._link)
                 self._consumed = self._open.mark
             cursor = self._open
         while True:
@@ -166,134 +126,3 @@ class Dataset:
 
     def _position(self) -> list[int] | None:
         return list(self._consumed) if self._consumed else None
-
-
-class _EpochRows:
-    """Finds the chunk that a piece lies in, and the order of its rows in an epoch."""
-
-    def __init__(self, name: str, description: dict[str, Any], link: Link) -> None:
-        self.description = description
-        self._name, self._link = name, link
-        self._source = Source(description["format"], description["skip_bad_lines"])
-        self._layout = 0
-        self._lanes: list[Lane] = []
-        self._latest: tuple[tuple[int, ...], Chunk, NDArray[np.uint32]] | None = None
-        self._warns = link.rank == 0
-
-    def open(self, epoch: int, piece: Piece) -> tuple[Chunk, NDArray[np.uint32]]:
-        lane_index, index = piece.span.lane, piece.span.begin // CHUNK
-        key = (epoch, piece.layout, lane_index, index)
-        if self._latest and self._latest[0] == key:
-            return self._latest[1:]
-        self._latest = None  # so that two chunks are never held at once
-        if piece.layout != self._layout:
-            self._layout, self._lanes = piece.layout, lanes_of(self.description, piece.layout)
-            budget = self._link.memory_budget if self.description["cache"] else 0
-            self._loader = ChunkLoader(self._source, self._lanes, budget)
-        lane, shuffle = self._lanes[lane_index], self.description["shuffle"]
-        seed = _combine(piece.seed, epoch, lane_index)
-        if shuffle and isinstance(lane, StripedLane):
-            index = int(permutation(lane.chunks, seed)[index])
-        chunk = self._loader.load(lane_index, index)
-        if shuffle:
-            self._warn_if_unmixed(chunk, lane)
-            order = permutation(len(chunk), _combine(seed, index))
-        else:
-            order = np.arange(len(chunk), dtype=np.uint32)
-        self._latest = key, chunk, order
-        return chunk, order
-
-    def _warn_if_unmixed(self, chunk: Chunk, lane: Lane) -> None:
-        whole_input = chunk.lane_read == 1 and len(self._lanes) == lane.hands
-        if self._warns and len(chunk.labels) == 1 and chunk.lane_read and not whole_input:
-            self._warns = False
-            log.warning(
-                "dataset %r: %d rows in a row of %s have one label, and compressed files are "
-                "shuffled only that far; if they are sorted by label, decompress or shuffle them",
-                self._name,
-                len(chunk),
-                lane.files[0].path,
-            )
-
-
-class _Cursor:
-    """One worker's way through one epoch: asks for pieces and cuts them into batches."""
-
-    def __init__(self, epoch: int, rows: _EpochRows, link: Link) -> None:
-        self.mark = Mark(epoch, 0, 0)  # just past the rows yielded
-        self.ordered = link.ordered
-        self.progress = 0.0
-        self.skipped_lines = self.barriers = 0
-        self.drained = self.left = False  # read to its end; given up before that
-        self._rows, self._link = rows, link
-        self._batch_size: int = rows.description["batch_size"]
-        self._pieces = self._row = self._stop = 0
-        self._chunk, self._order = Chunk(), np.empty(0, np.uint32)
-        self._piece: Piece | None = None
-        self._learned: tuple[int, int, float] | None = None
-        self._answer: Answer | None = None
-        self._exhausted = False
-
-    def ask_again(self) -> None:
-        self._exhausted = self.drained = False
-
-    def next_batch(self) -> Rows | None:
-        parts, missing = [], self._batch_size
-        while missing and (self._row < self._stop or self._next_piece()):
-            assert self._piece is not None
-            left = self._stop - self._row
-            count = min(missing, left)
-            parts.append(self._chunk.take(self._order[self._row : self._row + count]))
-            self._row += count
-            missing -= count
-            self.progress += max(0.0, self._piece.progress - self.progress) * count / left
-        if self._row == self._stop or self._piece is None:
-            self.mark = Mark(self.mark.epoch, self._pieces, 0)
-        else:
-            chunk_begin = self._piece.span.begin // CHUNK * CHUNK
-            point = chunk_begin + offset_of(self._row, len(self._order))
-            self.mark = Mark(self.mark.epoch, self._pieces - 1, point)
-        if self._stop - self._row < _BATCHES_AHEAD * self._batch_size:
-            self._ask()
-        self.drained = not parts
-        return join_rows(parts) if parts else None
-
-    def _ask(self) -> None:
-        if self._answer is None and not self._exhausted:
-            rows = len(self._order)
-            least = self._batch_size * CHUNK // rows if rows else 0
-            # Where a whole share is a batch or two, stealing would only make shares unfair.
-            may_steal = not self.ordered and (not self._pieces or rows >= 2 * self._batch_size)
-            self._answer = self._link.ask("take", self.mark.epoch, least, may_steal, self._learned)
-
-    def _next_piece(self) -> bool:
-        """Move to the next piece that holds rows, if there is one."""
-        while not self._exhausted:
-            self._ask()
-            assert self._answer is not None
-            piece, self._answer = self._answer.wait(), None
-            if piece is None:
-                self._exhausted, self.progress = True, 1.0
-                break
-            self._piece, self._chunk = piece, Chunk()
-            self._pieces += 1
-            self._chunk, self._order = self._rows.open(self.mark.epoch, piece)
-            lane, begin, end = piece.span
-            index, offset = divmod(begin, CHUNK)
-            if self._chunk.lane_read is not None:
-                self._learned = lane, index, self._chunk.lane_read
-            if offset == 0:  # several workers may parse a chunk, but one alone starts it
-                self.skipped_lines += self._chunk.skipped_lines
-            self._row = row_at(offset, len(self._order))
-            self._stop = row_at(end - index * CHUNK, len(self._order))
-            if self._row < self._stop:
-                return True
-        return False
-
-
-def _combine(*numbers: int) -> int:
-    """Return a 64-bit seed that depends on all of ``numbers``."""
-    seed = 0
-    for number in numbers:
-        seed = (seed + number + 1) * 0xD1342543DE82EF95 % 2**64
-    return seed

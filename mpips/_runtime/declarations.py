@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from mpips._runtime.catalog import ShardMap
 from mpips._runtime.dataset import Dataset
 from mpips._runtime.session import Session
+from mpips._store.arguments import checked_values
 from mpips._store.spec import ArraySpec, Spec, TableSpec, check_name
 from mpips._store.steps import Rows
 from mpips._store.stored_table import StoredTable
 from mpips._tables.access import Access, Path, ShardAccess
-from mpips._tables.array import Array, checked_values
+from mpips._tables.array import Array
 from mpips._tables.cache import CachedAccess
 from mpips._tables.table import Table
 from mpips._transport.board import SCHEDULER

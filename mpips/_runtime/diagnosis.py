@@ -155,7 +155,7 @@ def check_job(comm: MPI.Intracomm, servers: int | str) -> Iterator[Finding]:
 
 
 def _exercise(ps: Worker) -> list[Finding] | None:
-    counts, array = ps.table("counts", dtype="int64"), ps.array("array", 1000, "int64")
+    counts, array = ps.table("counts", dtype="int64"), ps.array("array", 1000, "float64")
     servers = len(counts.ranges())
     findings = [Finding("ok", "roles", f"{ps.size} workers and {servers} servers")]
     keys = np.arange(1000)

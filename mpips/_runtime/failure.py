@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from contextlib import ExitStack, suppress
+from types import TracebackType
 from typing import NoReturn
 
 from mpi4py import MPI
@@ -15,10 +16,27 @@ from mpips._transport.board import SCHEDULER
 from mpips._transport.calls import Calls
 from mpips.errors import InputError
 
+_BAD_INPUT = 2
 # Launchers drop output that is still on its way when they are told to abort.
 _OUTPUT_SECONDS = 0.15
 _SCHEDULER_SECONDS = 2.0
 _WATCH_SECONDS = 1.0
+
+
+def tell_once_if_uncaught(refusal: InputError, first: bool) -> None:
+    """Make a ``refusal`` that every rank raises end them with one message, unless it is caught."""
+    usual = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if error is not refusal:
+            usual(kind, error, trace)
+            return
+        if first:
+            print(f"mpips: {error}", file=sys.stderr, flush=True)
+        time.sleep(_OUTPUT_SECONDS)
+        sys.exit(_BAD_INPUT)
+
+    sys.excepthook = hook
 
 
 class Failure:
@@ -38,7 +56,7 @@ class Failure:
         if self._alone:
             return
         if isinstance(error, InputError):
-            self._abort_once(f"mpips: {error}\n", 2)
+            self._abort_once(f"mpips: {error}\n", _BAD_INPUT)
         if isinstance(error, KeyboardInterrupt):
             self._abort_once("mpips: interrupted\n", 128 + signal.SIGINT)
         code = error.code if isinstance(error, SystemExit) else 1

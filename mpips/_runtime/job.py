@@ -11,8 +11,9 @@ from mpips._kernels.signals import Bell, Board
 from mpips._runtime import cores
 from mpips._runtime.failure import Failure
 from mpips._runtime.roles import Roles, assign_roles
+from mpips._store.memory import arena_size, memory_limit
 from mpips._store.stored_array import ArrayWindow
-from mpips._store.window import NodeWindow, arena_size, memory_limit
+from mpips._store.window import NodeWindow
 from mpips._transport.board import SCHEDULER
 from mpips._transport.calls import Calls
 from mpips._transport.mailbox import Mailbox
@@ -27,6 +28,15 @@ class Neighbour(NamedTuple):
     cores: set[int]
     pid: int
     pid_namespace: int
+
+
+def require_calling_thread() -> None:
+    """Raise if MPI's thread level forbids calls from this thread."""
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+        raise InputError(
+            "at its thread level, MPI takes calls only from the thread that started it; "
+            "call mpips.run there"
+        )
 
 
 def refuse_separate_jobs() -> None:

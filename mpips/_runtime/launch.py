@@ -15,7 +15,8 @@ from mpips._checks import whole
 from mpips._runtime.alarms import StopSignals
 from mpips._runtime.catalog import Catalog
 from mpips._runtime.cores import favour_serving_thread
-from mpips._runtime.job import Job, refuse_separate_jobs
+from mpips._runtime.failure import tell_once_if_uncaught
+from mpips._runtime.job import Job, refuse_separate_jobs, require_calling_thread
 from mpips._runtime.protocol import Start
 from mpips._runtime.saving import Saver
 from mpips._runtime.scheduler import Scheduler
@@ -62,21 +63,28 @@ def run(
     memory = None if server_memory is None else parse_bytes(server_memory, "server_memory")
     keep = whole("keep_checkpoints", keep_checkpoints, least=1)
     seed = whole("seed", seed, most=2**64 - 1)
+    require_calling_thread()
     refuse_separate_jobs()
+    comm = MPI.COMM_WORLD if comm is None else comm
 
-    with ExitStack() as cleanup:
-        signals = None if checkpoint_dir is None else cleanup.enter_context(StopSignals())
-        job = Job(MPI.COMM_WORLD if comm is None else comm, servers, memory, cleanup)
-        rank = _Rank[Result](job, cleanup)
-        try:
-            if job.rank == SCHEDULER:
-                rank.schedule(seed, checkpoint_dir, keep, tuple(times.values()))
-            rank.play(fn, signals)
-        except BaseException as error:
-            job.failure.end_job(error)
-            raise
-    if rank.ending:
-        raise rank.ending
+    try:
+        with ExitStack() as cleanup:
+            signals = None if checkpoint_dir is None else cleanup.enter_context(StopSignals())
+            job = Job(comm, servers, memory, cleanup)
+            rank = _Rank[Result](job, cleanup)
+            try:
+                if job.rank == SCHEDULER:
+                    rank.schedule(seed, checkpoint_dir, keep, tuple(times.values()))
+                rank.play(fn, signals)
+            except BaseException as error:
+                job.failure.end_job(error)
+                raise
+        if rank.ending:
+            raise rank.ending
+    except InputError as refusal:
+        if comm.size > 1:
+            tell_once_if_uncaught(refusal, comm.rank == 0)
+        raise
     return rank.result
 
 

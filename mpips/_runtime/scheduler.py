@@ -234,10 +234,10 @@ def _disagreement(arrivals: list[Arrival]) -> ValueError | None:
         if other.signature != first.signature:
             setting = next(k for k, v in first.signature.items() if other.signature[k] != v)
             name = first.signature.get("name")
+            call = f"{first.kind}()" if name is None else f"{first.kind}({name!r} ...)"
             return ValueError(
-                f"{first.kind}({name!r} ...) disagrees between workers: " * (name is not None)
-                + f"{first.kind}() disagrees between workers: " * (name is None)
-                + f"{setting} is {first.signature[setting]} on worker {first.worker} but "
-                f"{other.signature[setting]} on worker {other.worker}; pass the same on all"
+                f"{call} disagrees between workers: {setting} is {first.signature[setting]} on "
+                f"worker {first.worker} but {other.signature[setting]} on worker {other.worker}; "
+                "pass the same on all"
             )
     return None

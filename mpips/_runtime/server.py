@@ -15,10 +15,10 @@ from mpips._kernels import ledger
 from mpips._runtime.job import Job
 from mpips._store.spec import ArraySpec, TableSpec
 from mpips._store.stored_array import ArrayWindow, StoredArray
-from mpips._store.stored_table import SCAN_END, Place, StoredTable, create_table
+from mpips._store.stored_table import Place, StoredTable, batches, create_table
 from mpips._transport.dense import serve_array
 from mpips._transport.mailbox import Topic
-from mpips._transport.requests import TableService
+from mpips._transport.table_service import TableService
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange
 
@@ -133,9 +133,8 @@ class Server:
 
 
 def _chunks(table: StoredTable) -> Iterator[SavedRows]:
-    cursor, dim = 0, table.spec.dim
-    while cursor < SCAN_END:
-        cursor, keys, rows = table.scan(cursor, SCAN_END, True)
+    dim = table.spec.dim
+    for keys, rows in batches(table.scan, with_state=True):
         yield keys, rows[:, :dim], rows[:, dim:]
 
 

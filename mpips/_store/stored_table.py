@@ -1,22 +1,23 @@
 """One server's share of a table. Its owner and the workers of its node all call this."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels import ledger, shard
-from mpips._kernels.aggregate import all_finite, gather, sum_by_key
+from mpips._kernels.aggregate import gather
 from mpips._kernels.arena import Arena
+from mpips._store.arguments import require_finite, summed
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Kind, Rows, Sources, Stamp, Steps, Write
 from mpips.consistency import BSP, SoftSync
-from mpips.keys import Keys
+from mpips.keys import KeyRange, Keys
 from mpips.optim import Rule
 
-SCAN_END = shard.SCAN_END
+WHOLE_SCAN = KeyRange(0, shard.SCAN_END)
 SCAN_BYTES = 1 << 21
 SKETCH_SHARE = 64  # of the arena
 
@@ -38,26 +39,17 @@ def create_table(arena: Arena, spec: TableSpec, workers: int, lr: float) -> Plac
     )
 
 
-def summed(spec: TableSpec, keys: Keys, values: Rows) -> tuple[Keys, Sources, Rows | None]:
-    """Return ``sum_by_key`` of finite rows, refusing a sum that overflows."""
-    try:
-        distinct, sources, sums = sum_by_key(keys, values)
-    except OverflowError as error:
-        message = f"{spec}: the sum for key {error} overflows; use a wider dtype"
-        raise OverflowError(message) from None
-    if sums is not None and not all_finite(sums):
-        require_finite(spec, distinct, gather(values, sources, sums), "the summed push")
-    return distinct, sources, sums
-
-
-def require_finite(spec: TableSpec, keys: Keys, rows: Rows, what: str) -> None:
-    """Raise if ``rows`` holds a NaN or an infinity."""
-    if not all_finite(rows):
-        row, column = np.argwhere(~np.isfinite(rows))[0]
-        raise ValueError(
-            f"{spec}: {what} for key {keys[row]} is {rows[row, column]}, not a finite "
-            f"{spec.dtype}; check the input, or lower the learning rate if training diverges"
-        )
+def batches(
+    scan: Callable[[int, int, bool], tuple[int, Keys, Rows]],
+    span: KeyRange = WHOLE_SCAN,
+    *,
+    with_state: bool = False,
+) -> Iterator[tuple[Keys, Rows]]:
+    """Yield the rows in a ``span`` of the scan order, by a shard's or a path's ``scan``."""
+    cursor = span.begin
+    while cursor < span.end:
+        cursor, keys, rows = scan(cursor, span.end, with_state)
+        yield keys, rows
 
 
 class StoredTable:
@@ -96,13 +88,19 @@ class StoredTable:
         lr = self.ledger.lr
         if staleness > 1 and self.spec.scales_by_staleness:
             lr /= staleness
+        self.step(keys, values, sources, sums, stamp, lr)
+        return staleness
+
+    def step(
+        self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp, lr: float
+    ) -> None:
+        """Carry out a push, or a later piece of one, without counting it."""
         if self._plain:
             self._shard.step(keys, values, sources, sums, lr)
         elif self.steps:
             self.steps.stage(Kind.PUSH, keys, values, sources, sums, stamp)
         else:
             self._apply_now(Write(Kind.PUSH, keys, gather(values, sources, sums)), lr)
-        return staleness
 
     def put(self, keys: Keys, values: Rows, sources: Sources, stamp: Stamp) -> None:
         if self._plain:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mpips._kernels.slicing import Router
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
-from mpips._store.stored_table import SCAN_END
+from mpips._store.stored_table import WHOLE_SCAN, batches
 from mpips._tables.clocks import Clocks, Pending
 from mpips._tables.gate import Gate
 from mpips._tables.sampling import KeySample
@@ -155,14 +155,12 @@ class ShardAccess:
 
     def scan(self, part: int, parts: int) -> Iterator[tuple[Keys, Rows]]:
         # A share is a slice of every shard, so shares are even whatever the ranges are.
-        share = KeyRange(0, SCAN_END).even_divide(parts, part)
+        share = WHOLE_SCAN.even_divide(parts, part)
         ranges, counts = self.ranges, self.counts()
         for turn in range(len(self.paths)):
             server = (turn + part) % len(self.paths)
-            cursor = share.begin
-            while counts[server] and cursor < share.end:
-                if self.ranges is not ranges:
-                    raise RuntimeError(f"{self.spec} was rebalanced during a scan; scan it again")
-                cursor, keys, rows = self.paths[server].scan(cursor, share.end, False)
+            for keys, rows in batches(self.paths[server].scan, share) if counts[server] else ():
                 if len(keys):
                     yield keys, rows
+                if self.ranges is not ranges:
+                    raise RuntimeError(f"{self.spec} was rebalanced during a scan; scan it again")

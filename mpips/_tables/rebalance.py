@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mpips._kernels.aggregate import gather
 from mpips._kernels.slicing import Router
 from mpips._store.spec import TableSpec
-from mpips._store.stored_table import SCAN_END
+from mpips._store.stored_table import WHOLE_SCAN, batches
 from mpips._tables.access import ShardAccess
 from mpips.keys import KeyRange, Keys
 
@@ -43,13 +43,9 @@ def sample_stored(access: ShardAccess, servers: Sequence[int]) -> Sample:
     """Sample the keys on ``servers``. A span of the scan order is a random share of a shard."""
     counts = access.counts()
     share = min(1.0, max(SAMPLED_KEYS, 4096 * len(counts)) / max(1, sum(counts)))
-    batches = [np.empty(0, np.uint64)]
-    for server in servers:
-        cursor, end = 0, max(1, int(SCAN_END * share))
-        while cursor < end:
-            cursor, keys, _ = access.paths[server].scan(cursor, end, False)
-            batches.append(keys)
-    positions = access.spec.positions(np.concatenate(batches))
+    span = KeyRange(0, max(1, int(WHOLE_SCAN.size * share)))
+    found = [keys for server in servers for keys, _ in batches(access.paths[server].scan, span)]
+    positions = access.spec.positions(np.concatenate([np.empty(0, np.uint64), *found]))
     return positions, np.full(len(positions), 1 / share)
 
 
@@ -98,9 +94,8 @@ def move_rows(access: ShardAccess, server: int, ranges: list[KeyRange]) -> None:
         sketch = source.sketch()
         for heir in heirs:
             access.paths[heir].merge_sketch(sketch)
-    router, cursor = Router(ranges, access.spec.key_range is None), 0
-    while cursor < SCAN_END:
-        cursor, keys, rows = source.scan(cursor, SCAN_END, True)
+    router = Router(ranges, access.spec.key_range is None)
+    for keys, rows in batches(source.scan, with_state=True):
         for owner, own_keys, sources in router.cut(keys):
             if owner != server:
                 access.paths[owner].load(own_keys, gather(rows, sources))

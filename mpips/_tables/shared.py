@@ -1,15 +1,13 @@
-"""What tables and arrays share: casting what users pass, handles, and the learning rate."""
+"""What tables and arrays share: their owner, handles, and the learning rate."""
 
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from mpips._checks import real
 from mpips._store.spec import Spec
-from mpips._store.steps import Rows
 from mpips._tables.clocks import Clocks, Pending
 from mpips.optim import FTRL
 
@@ -81,30 +79,3 @@ class Parameters:
         if isinstance(spec.optimizer, FTRL):
             FTRL(lr)
         self._owner.set_lr(spec, lr)
-
-
-def cast(spec: Spec, values: ArrayLike, what: str = "values") -> Rows:
-    """Return ``values`` C-ordered in the dtype of ``spec``; integers must fit exactly."""
-    array = np.asarray(values, order="C")
-    if array.dtype == spec.dtype:
-        return array
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{spec}: {what} must be real numbers, not {array.dtype}")
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = array.astype(spec.dtype)
-        if spec.dtype.kind == "i" and (changed := converted != array).any():
-            raise ValueError(
-                f"{spec} holds {spec.dtype}, which {array[changed][0]} in {what} is not; "
-                "round it, or declare another dtype"
-            )
-    return converted
-
-
-def checked_out(spec: Spec, out: Rows, shape: tuple[int, ...]) -> Rows:
-    """Return ``out``, or a C-ordered array to fill first if it is not one."""
-    if not (isinstance(out, np.ndarray) and out.shape == shape and out.dtype == spec.dtype):
-        found = f"{out.dtype} {out.shape}" if isinstance(out, np.ndarray) else type(out).__name__
-        raise ValueError(f"{spec}: out must be a {spec.dtype} array of shape {shape}, not {found}")
-    if not out.flags.writeable:
-        raise ValueError(f"{spec}: out is read-only; pass a copy")
-    return out if out.flags.c_contiguous else np.empty(shape, spec.dtype)

@@ -3,17 +3,22 @@
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from mpips._checks import whole
-from mpips._kernels.slicing import first_outside
+from mpips._checks import share
+from mpips._store.arguments import (
+    cast,
+    checked_out,
+    default_row,
+    delivered,
+    require_finite,
+    require_inside,
+    summed,
+)
 from mpips._store.steps import Rows
-from mpips._store.stored_table import require_finite, summed
 from mpips._tables.access import Access, ShardAccess
 from mpips._tables.clocks import Pending
-from mpips._tables.shared import Handle, Owner, Parameters, cast, checked_out, require_running
-from mpips.errors import InputError
+from mpips._tables.shared import Handle, Owner, Parameters, require_running
 from mpips.keys import KeyRange, Keys, as_keys
 
 MAX_BATCH_KEYS = 1 << 31
@@ -44,13 +49,13 @@ class Table(Parameters):
         start, spec = perf_counter(), self._spec
         flat, shape = self._keys(keys)
         shape += (spec.dim,)
-        rows = np.empty(shape, spec.dtype) if out is None else checked_out(spec, out, shape)
-        fill = None if default is None else self._fill(default)
+        rows = checked_out(spec, out, shape)
+        fill = None if default is None else default_row(spec, default)
         matrix = rows if len(shape) == 2 else rows.reshape(-1, spec.dim)
         for part in self._access.pull(flat, matrix, fill):
             part.wait()
         self._stats.call_seconds += perf_counter() - start
-        return rows if out is None else _delivered(rows, out)
+        return rows if out is None else delivered(rows, out)
 
     def pull_async(
         self, keys: ArrayLike, out: Rows | None = None, *, default: ArrayLike | None = None
@@ -59,11 +64,11 @@ class Table(Parameters):
         start, spec = perf_counter(), self._spec
         flat, shape = self._keys(keys)
         shape += (spec.dim,)
-        rows = np.empty(shape, spec.dtype) if out is None else checked_out(spec, out, shape)
-        fill = None if default is None else self._fill(default)
+        rows = checked_out(spec, out, shape)
+        fill = None if default is None else default_row(spec, default)
         parts = self._access.pull_later(flat, rows.reshape(-1, spec.dim), fill)
         self._stats.call_seconds += perf_counter() - start
-        return Handle(self._owner, spec, parts, lambda: _delivered(rows, out))
+        return Handle(self._owner, spec, parts, lambda: delivered(rows, out))
 
     def push(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Sum the rows of repeated keys; then take an optimizer step with each sum, or add it."""
@@ -111,10 +116,7 @@ class Table(Parameters):
 
     def scan(self, part: tuple[int, int] | None = None) -> Iterator[tuple[Keys, Rows]]:
         """Yield ``(keys, values)`` batches of the table, or of share ``(i, n)``, in no order."""
-        index, parts = part or (0, 1)
-        parts = whole(f"{self._spec}: the number of shares", parts, least=1)
-        index = whole(f"{self._spec}: the share", index, most=parts - 1)
-        return self._timed(self._access.scan(index, parts))
+        return self._timed(self._access.scan(*share(part)))
 
     def _timed(self, batches: Iterator[tuple[Keys, Rows]]) -> Iterator[tuple[Keys, Rows]]:
         while True:
@@ -145,13 +147,8 @@ class Table(Parameters):
         flat = array if array.ndim == 1 else array.reshape(-1)
         if len(flat) >= MAX_BATCH_KEYS:
             raise ValueError(f"{spec}: a call takes under {MAX_BATCH_KEYS} keys; split the batch")
-        if (bounds := spec.key_range) is not None:
-            outside = first_outside(flat, bounds.begin, bounds.end - 1)
-            if outside >= 0:
-                raise InputError(
-                    f"{spec}: key {flat[outside]} is outside its key range {bounds}; "
-                    "widen key_range (--key-start, --key-end), or leave it out"
-                )
+        if spec.key_range is not None:
+            require_inside(spec, flat)
         return flat, array.shape
 
     def _rows(
@@ -170,16 +167,3 @@ class Table(Parameters):
         rows = rows.reshape(len(keys), width)
         require_finite(self._spec, keys, rows, what)
         return rows
-
-    def _fill(self, default: ArrayLike) -> Rows:
-        row = cast(self._spec, default, "default")
-        if row.shape not in ((), (1,), (self.dim,)):
-            raise ValueError(f"{self._spec}: default must be a number or a row of {self.dim}")
-        return np.full(self.dim, row, self.dtype)
-
-
-def _delivered(rows: Rows, out: Rows | None) -> Rows:
-    if out is None or out is rows:
-        return rows
-    out[...] = rows
-    return out

@@ -20,8 +20,12 @@ class DensePath:
         self._channel, self._window, self._rank = channel, window, rank
         self._bell = mailbox.bells.get(rank) if rank != mailbox.rank else None
         owner_only = isinstance(spec.consistency, BSP | SoftSync) or not window.one_sided
-        self._owner_reads = owner_only or spec.scales_by_staleness
-        self._owner_writes = owner_only or spec.optimizer is not None
+        # Lock, Get and Unlock are three round trips, to one server after another. An owner that
+        # takes the steps is at hand anyway, and requests to all of them travel together.
+        stepped_afar = spec.optimizer is not None and rank not in mailbox.bells
+        self._owner_reads = owner_only or spec.scales_by_staleness or stepped_afar
+        # Accumulate would let integers wrap unseen.
+        self._owner_writes = owner_only or spec.optimizer is not None or spec.dtype.kind == "i"
 
     def pull(self, out: Rows, stamp: Stamp) -> Reply | None:
         self._channel.traffic.keys_pulled += len(out)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from mpips._kernels.aggregate import gather, scatter
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
-from mpips._store.stored_table import StoredTable
-from mpips._transport.codec import Filtered, Plain, codec_for
+from mpips._transport.codec import codec_for
 from mpips._transport.mailbox import Bytes, Mailbox, Message, Reply, Topic, as_bytes
 from mpips._transport.traffic import Traffic
+from mpips.consistency import ASP, SSP
 from mpips.keys import Keys
 
+_PIECE_BYTES = 1 << 18
 _NOBODY = Stamp(0)
 _STAMP_END = 2 + len(Stamp._fields)
 
@@ -23,14 +24,15 @@ _STAMP_END = 2 + len(Stamp._fields)
 class Op(IntEnum):
     PULL = 0
     PUSH = 1
-    PUT = 2
-    DELETE = 3
-    COUNT = 4
-    SCAN = 5
-    LOAD = 6
-    EVICT = 7
-    SKETCH = 8
-    MERGE_SKETCH = 9
+    PUSH_MORE = 2
+    PUT = 3
+    DELETE = 4
+    COUNT = 5
+    SCAN = 6
+    LOAD = 7
+    EVICT = 8
+    SKETCH = 9
+    MERGE_SKETCH = 10
 
 
 class Channel:
@@ -79,6 +81,8 @@ class RequestPath:
     def __init__(self, channel: Channel, spec: TableSpec, servers: int) -> None:
         self._channel, self._spec, self._servers = channel, spec, servers
         self._codec = codec_for(spec, servers, (channel.mailbox.rank, channel.rank))
+        # Otherwise a push counts as a whole: towards a step, or in its learning rate.
+        self._divisible = isinstance(spec.consistency, ASP | SSP) and not spec.scales_by_staleness
 
     def pull(
         self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp
@@ -98,9 +102,20 @@ class RequestPath:
     def push(
         self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp
     ) -> Reply:
-        self._channel.traffic.keys_pushed += len(keys)
-        rows = gather(values, sources, sums)
-        return self._ask(Op.PUSH, keys, rows, stamp, self._channel.note_staleness)
+        channel, count = self._channel, len(keys)
+        channel.traffic.keys_pushed += count
+        pieces = min(count, count * values[0].nbytes // _PIECE_BYTES) if self._divisible else 1
+        if pieces < 2:
+            rows = gather(values, sources, sums)
+            return self._ask(Op.PUSH, keys, rows, stamp, channel.note_staleness)
+        # The owner steps one piece while the next is packed and sent. It answers them in order.
+        sources = np.arange(count, dtype=np.uint32) if sources is None else sources
+        for piece in range(pieces):
+            span = slice(count * piece // pieces, count * (piece + 1) // pieces)
+            op, read = (Op.PUSH_MORE, len) if piece else (Op.PUSH, channel.note_staleness)
+            reply = self._ask(op, keys[span], gather(values, sources[span], sums), stamp, read)
+            channel.mailbox.poll()
+        return reply
 
     def put(self, keys: Keys, values: Rows, sources: Sources, stamp: Stamp) -> Reply:
         self._channel.traffic.keys_pushed += len(keys)
@@ -124,7 +139,7 @@ class RequestPath:
             parts = [codec.pack_keys(keys.copy())]
             channel.traffic.raw_bytes_sent += keys.nbytes - len(parts[0])
             if rows is not None:
-                parts.append(codec.pack_rows(rows, op != Op.PUSH))
+                parts.append(codec.pack_rows(rows, op not in (Op.PUSH, Op.PUSH_MORE)))
                 channel.traffic.raw_bytes_sent += rows.nbytes - len(parts[1])
             return channel.ask(op, parts, stamp, (self._servers,), read, into)
 
@@ -148,64 +163,3 @@ class RequestPath:
 
     def merge_sketch(self, sketch: NDArray[np.uint16]) -> None:
         self._channel.ask(Op.MERGE_SKETCH, [sketch]).wait()
-
-
-class TableService:
-    """Carries out the requests of ``RequestPath`` and answers them."""
-
-    def __init__(self, mailbox: Mailbox, tables: dict[int, StoredTable]) -> None:
-        self._mailbox, self._tables = mailbox, tables
-        self._codecs: dict[tuple[int, int], Plain | Filtered] = {}
-
-    def __call__(self, request: Message) -> None:
-        index, op, stamp, numbers = opened(request)
-        table = self._tables[index]
-        if op > Op.DELETE:
-            results, arrays = _maintain(table, op, stamp, numbers, request.parts)
-            self._mailbox.answer(request, results, [as_bytes(array) for array in arrays])
-            return
-        if not (codec := self._codecs.get((index, request.source))):
-            ends = self._mailbox.rank, request.source
-            codec = self._codecs[index, request.source] = codec_for(table.spec, numbers[0], ends)
-        self._mailbox.answer(request, *_access(table, codec, op, stamp, request.parts))
-
-
-def _access(
-    table: StoredTable, codec: Plain | Filtered, op: int, stamp: Stamp, parts: Sequence[Bytes]
-) -> tuple[Sequence[int], Sequence[Bytes]]:
-    spec, keys = table.spec, codec.unpack_keys(parts[0])
-    if op == Op.PULL:
-        rows = np.empty((len(keys), spec.dim), spec.dtype)
-        fill = codec.unpack_rows(parts[1], 1, spec.dim) if len(parts) > 1 else None
-        table.pull(keys, rows, None, fill, stamp)
-        # A default must come back as it was given, and only 0 and NaN survive rounding.
-        return (), [codec.pack_rows(rows, fill is not None and bool((abs(fill) > 0).any()))]
-    if op == Op.PUSH:
-        rows = codec.unpack_rows(parts[1], len(keys), spec.push_dim)
-        return [table.push(keys, rows, None, None, stamp)], ()
-    if op == Op.PUT:
-        table.put(keys, codec.unpack_rows(parts[1], len(keys), spec.dim), None, stamp)
-    else:
-        table.delete(keys, stamp)
-    return (), ()
-
-
-def _maintain(
-    table: StoredTable, op: int, stamp: Stamp, numbers: Sequence[int], parts: Sequence[Bytes]
-) -> tuple[Sequence[int], Sequence[NDArray[Any]]]:
-    match op:
-        case Op.COUNT:
-            return [table.count(stamp)], ()
-        case Op.SCAN:
-            cursor, *arrays = table.scan(numbers[0], numbers[1], bool(numbers[2]))
-            return [cursor], arrays
-        case Op.SKETCH:
-            return (), [table.sketch().copy()]
-        case Op.LOAD:
-            keys = parts[0].view(np.uint64)
-            table.load(keys, parts[1].view(table.spec.dtype).reshape(len(keys), -1))
-        case Op.EVICT:
-            table.evict(parts[0].view(np.uint64))
-        case Op.MERGE_SKETCH:
-            table.merge_sketch(parts[0].view(np.uint16))
-    return (), ()

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from mpips._kernels.whole_numbers import parse_whole_numbers
 from mpips.data._files import File, Paths, find_files
-from mpips.data._formats import FORMATS, SKIP_ADVICE, quote
+from mpips.data._formats import FORMATS
 from mpips.data._hashing import hash_strings
-from mpips.data._text import Block, read_blocks
+from mpips.data._reader import read
+from mpips.data._text import SKIP_ADVICE, Block, quote, read_blocks
 from mpips.errors import InputError
 
 FIRST_WORD_ID = {"uci": 1, "ldac": 0}
@@ -157,8 +158,6 @@ class DocumentReader:
 
 def read_vocabulary(path: str) -> list[str]:
     """Return the words of a file that has one a line. Blank lines at either end are not words."""
-    from mpips.data._reader import read
-
     text = "\n".join(map(str.strip, chain.from_iterable(read(path, format="lines"))))
     if not text.strip():
         raise InputError(f"the vocabulary {path} is empty; give a file with one word a line")

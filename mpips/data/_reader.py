@@ -4,6 +4,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from mpips._checks import share
 from mpips.data._batch import Rows, join_rows
 from mpips.data._files import File, Paths, find_files
 from mpips.data._source import Source
@@ -27,14 +28,12 @@ def read(
     then the iterator counts it in ``skipped_lines``.
     """
     check_batch_size(batch_size)
-    index, count = map(operator.index, part or (0, 1))
-    if not 0 <= index < count:
-        raise InputError(f"part is {part}; give (i, n) with i from 0 to n - 1")
+    index, count = share(part)
     source, files = Source(format, skip_bad_lines), find_files(paths)
     if count > 1:
         refuse_pipes(files)
     source.settle_format(files)
-    return Reader(source, _share(source, files, index, count), batch_size)
+    return Reader(source, _ranges(source, files, index, count), batch_size)
 
 
 def check_batch_size(batch_size: int) -> None:
@@ -82,7 +81,7 @@ class Reader(Iterator[Any]):
             yield join_rows(parts)
 
 
-def _share(
+def _ranges(
     source: Source, files: list[File], index: int, count: int
 ) -> Iterator[tuple[File, int, int]]:
     """Yield the ranges of text that make up one of ``count`` equal shares of the stored bytes."""

@@ -7,6 +7,7 @@ proves wrong, or a gradient changed after it left, they are simply summed again.
 
 from __future__ import annotations
 
+import ctypes
 from collections import deque
 from dataclasses import dataclass
 from itertools import compress
@@ -16,9 +17,9 @@ import numpy as np
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from mpips.collectives import _gather, _sum, _Transfers, _wait
+from mpips._transport.group_calls import Transfers, allgather, summing, wait_for
 from mpips.torch._exchange import Exchange
-from mpips.torch._gradients import checksum, keep_memory
+from mpips.torch._gradients import checksum
 from mpips.torch._messages import duplicate
 from mpips.torch._replica import Replica, wire_type
 from mpips.torch._roll_call import Answers
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _BUCKET_BYTES = 4 << 20
 # Gradients that are clipped or accumulated once will be again, so early sending rests for a while.
 _RESTING_STEPS = 100
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_HEAP_BLOCK = 32 << 20
 
 
 @dataclass
@@ -63,6 +66,13 @@ def _pack(parameters: list[torch.Tensor]) -> list[_Bucket]:
     return [_Bucket.of(group) for group in [*groups, *unfilled.values()]]
 
 
+def _keep_memory(size: int) -> None:
+    """Stop glibc from giving back ``size`` bytes of cleared gradients, to fault them in again."""
+    if size > _LARGEST_HEAP_BLOCK // 2 and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        mallopt(_M_TRIM_THRESHOLD, min(4 * size, 2**31 - 1))
+
+
 class AllReduceExchange(Exchange):
     def __init__(self, replica: Replica, algorithm: str) -> None:
         super().__init__(replica)
@@ -77,7 +87,7 @@ class AllReduceExchange(Exchange):
         self._ready: set[torch.Tensor] = set()
         self._sent = 0
         self._as_sent: dict[torch.Tensor, tuple[int, float]] = {}
-        self._transfers: deque[_Transfers] = deque()
+        self._transfers: deque[Transfers] = deque()
         self._requests: list[MPI.Request] = []
 
     def answer(self, answer: Answers, checksums: dict[torch.Tensor, float]) -> None:
@@ -120,7 +130,7 @@ class AllReduceExchange(Exchange):
     def _lay_out(self) -> None:
         self._used = self.replica.used.copy()
         self._buckets = _pack(list(compress(self.replica.parameters.values(), self._used)))
-        keep_memory(sum(bucket.flat.nbytes for bucket in self._buckets))
+        _keep_memory(sum(bucket.flat.nbytes for bucket in self._buckets))
         self._remove_hooks()
         overlaps = self._comm.size > 1 and len(self._buckets) > 1
         self._hooks = [
@@ -151,7 +161,7 @@ class AllReduceExchange(Exchange):
     def _send_next(self) -> None:
         bucket = self._buckets[self._sent]
         bucket.fill(self._shares[self._comm.rank])
-        self._transfers.append(_sum(self._comm, bucket.flat.numpy(), self._algorithm))
+        self._transfers.append(summing(self._comm, bucket.flat.numpy(), self._algorithm))
         self._sent += 1
 
     def _advance(self, wait: bool) -> None:
@@ -159,7 +169,7 @@ class AllReduceExchange(Exchange):
 
         while self._transfers:
             if wait:
-                _wait(self._requests)
+                wait_for(self._requests)
             elif not MPI.Request.Testall(self._requests):
                 return
             self._requests = next(self._transfers[0], [])
@@ -179,4 +189,4 @@ class AllReduceExchange(Exchange):
     def _discard_unmatched(self) -> None:
         """Complete what a backward pass began that no step followed."""
         if len(self._buckets) > 1:
-            self._finish(_gather(self.replica.comm, np.array(self._sent)).max())
+            self._finish(allgather(self.replica.comm, np.array(self._sent)).max())

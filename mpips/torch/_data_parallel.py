@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from mpips._checks import real
-from mpips.collectives import _require_same
+from mpips._transport.group_calls import require_same
 from mpips.errors import CheckpointError
 from mpips.torch import _saved
 from mpips.torch._buckets import AllReduceExchange
@@ -53,7 +53,7 @@ class DataParallel:
                 f"strategy is {strategy!r}; pass AllReduce(), Averaging(period) or "
                 "ParameterServer(consistency)"
             )
-        _require_same(ps._comm, repr(strategy))
+        require_same(ps._comm, repr(strategy))
         self._ps, self._model, self._strategy = ps, model, repr(strategy)
         self._replica = Replica(ps._comm, model, optimizer)
         self._tables = hold_gradients(model)
@@ -71,7 +71,7 @@ class DataParallel:
             self._exchange = ServerExchange(ps, self._replica, strategy.consistency, name)
             self._free = None if self._exchange.keeps_replicas_equal else self._exchange
         self._exchange.progress.update(progress)
-        ps.state[name] = _saved.Source(self._capture)
+        ps.state[name] = _saved.Capture(self._capture)
         ps._on_close.append(self._exchange.close)
         if self._free is None:
             self._roll_call = RollCall.of(ps)

@@ -1,20 +1,9 @@
-"""Refusing gradients that would ruin a model, and keeping their memory between steps."""
+"""Refusing gradients that would ruin a model."""
 
-import ctypes
 import math
 from collections.abc import Mapping
 
 import torch
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_HEAP_BLOCK = 32 << 20
-
-
-def keep_memory(size: int) -> None:
-    """Stop glibc from giving back ``size`` bytes of cleared gradients, to fault them in again."""
-    if size > _LARGEST_HEAP_BLOCK // 2 and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
-        mallopt(_M_TRIM_THRESHOLD, min(4 * size, 2**31 - 1))
 
 
 def checksum(gradient: torch.Tensor) -> float:

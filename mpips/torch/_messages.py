@@ -11,20 +11,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mpips._transport.group_calls import wait_for
+from mpips._transport.limits import chunks
 from mpips._waiting import wait_until
-from mpips.collectives import _wait
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_MESSAGE_BYTES = 1 << 26
 _OUTLINE_TAG, _TENSOR_TAG = 0, 1
 
 
 def duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
     """Return a private copy of ``comm``. Collective."""
     copy, request = comm.Idup()
-    _wait([request])
+    wait_for([request])
     return copy
 
 
@@ -32,7 +32,7 @@ def broadcast_tensor(comm: MPI.Intracomm, tensor: torch.Tensor, root: int) -> No
     """Overwrite ``tensor`` with the root's. Collective."""
     work = tensor.detach().contiguous()
     for piece in _pieces(work):
-        _wait([comm.Ibcast(piece, root)])
+        wait_for([comm.Ibcast(piece, root)])
     tensor.detach().copy_(work)
 
 
@@ -40,16 +40,16 @@ def broadcast(comm: MPI.Intracomm, value: Any, root: int) -> Any:
     """Return the root's small ``value``. Collective."""
     payload = bytearray(pickle.dumps(value))
     length = np.array(len(payload))
-    _wait([comm.Ibcast(length, root)])
+    wait_for([comm.Ibcast(length, root)])
     if comm.rank != root:
         payload = bytearray(int(length))
-    _wait([comm.Ibcast(payload, root)])
+    wait_for([comm.Ibcast(payload, root)])
     return pickle.loads(payload)
 
 
 def _pieces(contiguous: torch.Tensor) -> list[NDArray[np.uint8]]:
     raw = contiguous.as_strided([contiguous.numel()], [1]).view(torch.uint8).numpy()
-    return [raw[at : at + _MESSAGE_BYTES] for at in range(0, raw.size, _MESSAGE_BYTES)]
+    return [chunk for _, chunk in chunks(raw)]
 
 
 class _Outliner(pickle.Pickler):
@@ -92,7 +92,7 @@ class _Received(torch.autograd.Function):
         return gradients[0]
 
 
-class Mailbox:
+class TensorLink:
     """Ordered messages on a private communicator. Sending never waits for the receiver."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
@@ -118,11 +118,11 @@ class Mailbox:
         status = MPI.Status()
         wait_until(lambda: self._comm.Iprobe(source, _OUTLINE_TAG, status))
         outline = bytearray(status.Get_count())
-        _wait([self._comm.Irecv(outline, source, _OUTLINE_TAG)])
+        wait_for([self._comm.Irecv(outline, source, _OUTLINE_TAG)])
         allocator = _Allocator(io.BytesIO(outline))
         value = allocator.load()
         pieces = [piece for tensor in allocator.tensors for piece in _pieces(tensor.detach())]
-        _wait([self._comm.Irecv(piece, source, _TENSOR_TAG) for piece in pieces])
+        wait_for([self._comm.Irecv(piece, source, _TENSOR_TAG) for piece in pieces])
         return value, [tensor for tensor in allocator.tensors if tensor.requires_grad]
 
     def wait_until_sent(self) -> None:

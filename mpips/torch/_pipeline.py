@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import nn
 
-from mpips.collectives import _require_same
+from mpips._transport.group_calls import require_same
 from mpips.errors import InputError
 from mpips.torch import _saved
 from mpips.torch._embedding import hold_gradients
 from mpips.torch._gradients import require_finite
-from mpips.torch._messages import Mailbox
+from mpips.torch._messages import TensorLink
 from mpips.torch._plan import Plan, Stage
 from mpips.torch._residence import keep_only
 from mpips.torch._tracing import Outputs, evaluating
@@ -83,7 +83,7 @@ class Pipeline:
         self._in_flight: deque[_MicroBatch] = deque()
         self._losses: deque[tuple[float, float]] = deque()
 
-        _require_same(ps.comm, f"schedule {schedule!r}")
+        require_same(ps.comm, f"schedule {schedule!r}")
         sample = self._split(_arguments(example), None)[0][0]
         self._plan = Plan(
             ps.comm, model, sample, outputs, [cuts] if isinstance(cuts, str) else cuts
@@ -97,8 +97,8 @@ class Pipeline:
 
         name = _saved.free_name(ps, name)
         _saved.resume_stage(ps, name, model, self.optimizer)
-        ps.state[name] = _saved.Source(self._capture)
-        self._mailbox = Mailbox(ps.comm)
+        ps.state[name] = _saved.Capture(self._capture)
+        self._link = TensorLink(ps.comm)
         self._neighbours = [r for r in (self._rank - 1, self._rank + 1) if 0 <= r <= self._last]
         self._left = False
         ps._on_return += [self.flush, self._leave]
@@ -130,7 +130,7 @@ class Pipeline:
         """Finish the micro-batches that ``"async"`` keeps in flight."""
         while self._in_flight:
             self._backward()
-        self._mailbox.wait_until_sent()
+        self._link.wait_until_sent()
         if self._asynchronous:
             self._losses.clear()
 
@@ -142,12 +142,12 @@ class Pipeline:
             values = _arguments(inputs) if self._rank == 0 else self._receive(stage)[0]
             sends, output = stage.module(*values)
         for to, values in sends.items():
-            self._mailbox.send((values, None), to)
+            self._link.send((values, None), to)
         if self._rank < self._last:
             (output,), _ = self._read(self._rank + 1)
         if self._rank > 0:
-            self._mailbox.send((output,), self._rank - 1)
-        self._mailbox.wait_until_sent()
+            self._link.send((output,), self._rank - 1)
+        self._link.wait_until_sent()
         return output
 
     def _feed(self, inputs: Any, target: Any) -> None:
@@ -194,7 +194,7 @@ class Pipeline:
             sends, output = module(*values)
         label = (_detached(target), share, count)
         sent = {
-            to: self._mailbox.send((values, label if to == self._rank + 1 else None), to)
+            to: self._link.send((values, label if to == self._rank + 1 else None), to)
             for to, values in sends.items()
         }
         loss = self._loss(output, target) if self._rank == self._last else None
@@ -213,7 +213,7 @@ class Pipeline:
             pairs += [(t, g) for t, g in zip(tensors, gradients, strict=True) if g is not None]
         torch.autograd.backward([t for t, _ in pairs], [g for _, g in pairs])
         for source, leaves in batch.received.items():
-            self._mailbox.send(([leaf.grad for leaf in leaves], loss), source)
+            self._link.send(([leaf.grad for leaf in leaves], loss), source)
         self._losses.append((batch.share, loss))
         if self._asynchronous:
             for name, version in batch.stash.items():
@@ -238,7 +238,7 @@ class Pipeline:
         return values, labels[self._rank - 1], leaves
 
     def _read(self, source: int) -> tuple[Any, list[torch.Tensor]]:
-        message, leaves = self._mailbox.receive(source)
+        message, leaves = self._link.receive(source)
         if message is _GOODBYE:
             self._neighbours.remove(source)
             raise InputError(
@@ -275,14 +275,14 @@ class Pipeline:
             self._left = True
             for neighbour in (self._rank - 1, self._rank + 1):
                 if 0 <= neighbour <= self._last:
-                    self._mailbox.send(_GOODBYE, neighbour)
+                    self._link.send(_GOODBYE, neighbour)
 
     def _close(self) -> None:
         self._leave()
         for neighbour in self._neighbours:
-            while self._mailbox.receive(neighbour)[0] is not _GOODBYE:
+            while self._link.receive(neighbour)[0] is not _GOODBYE:
                 pass
-        self._mailbox.free()
+        self._link.free()
 
 
 def _arguments(inputs: Any) -> tuple[Any, ...]:

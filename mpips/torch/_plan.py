@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import fx, nn
 
-from mpips.collectives import _require_same
+from mpips._transport.group_calls import require_same
 from mpips.errors import InputError
 from mpips.torch import _cutting
 from mpips.torch._messages import broadcast
+from mpips.torch._rehearsal import Rehearsal, rehearse
 from mpips.torch._tracing import Outputs, evaluating, trace
 
 if TYPE_CHECKING:
@@ -49,8 +50,8 @@ class Plan:
             predicting = trace(model, len(example), outputs)
             _require_faithful(model, example)
         nodes = _cutting.operations(training)
-        _require_same(comm, f"a model that computes {', '.join(node.name for node in nodes)}")
-        rehearsal = _cutting.Rehearsal(model, training)
+        require_same(comm, f"a model that computes {', '.join(node.name for node in nodes)}")
+        rehearsal = Rehearsal(model, training)
         rehearsal.play(example)
         if cuts is None:
             starts = _cutting.balanced_starts(model, nodes, rehearsal.costs, comm.size)
@@ -112,10 +113,10 @@ def _require_faithful(model: nn.Module, example: Sequence[Any]) -> None:
     """Check the graph against the model: a trace may take a branch that real tensors do not."""
     if any(parameter.is_meta for parameter in model.parameters()):
         return
-    traced = _cutting.Rehearsal(model, trace(model, len(example), None)).play(example)
+    traced = Rehearsal(model, trace(model, len(example), None)).play(example)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in example]
-        direct = _cutting.rehearse(model, copies, {})
+        direct = rehearse(model, copies, {})
     for ours, theirs in zip(_tensors(traced), _tensors(direct), strict=False):
         if ours.shape != theirs.shape or not _close(ours.double(), theirs.double(), ours.dtype):
             raise InputError(

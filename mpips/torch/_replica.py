@@ -10,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from mpips.collectives import _gather, _require_same, allreduce, average
+from mpips._transport.group_calls import allgather, require_same
+from mpips.collectives import allreduce, average
 from mpips.errors import InputError
 from mpips.torch._messages import broadcast_tensor
 
@@ -69,7 +70,7 @@ class Replica:
         self.rows = 0.0
 
     def _average_changes(self) -> None:
-        rows = _gather(self.comm, np.array(self.rows))
+        rows = allgather(self.comm, np.array(self.rows))
         buffers = self._buffers()
         moved = [not torch.equal(*pair) for pair in zip(buffers, self._agreed_buffers, strict=True)]
         changed = anywhere(self.comm, np.array([*self.drifted, *moved]))
@@ -105,7 +106,7 @@ class Replica:
                 "them all"
             )
         shapes = (f"{name} {tensor.dtype}{list(tensor.shape)}" for name, tensor in tensors.items())
-        _require_same(self.comm, f"{type(self.optimizer).__name__} on {', '.join(shapes)}")
+        require_same(self.comm, f"{type(self.optimizer).__name__} on {', '.join(shapes)}")
 
 
 def anywhere(comm: MPI.Intracomm, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips.collectives import _wait
+from mpips._transport.group_calls import wait_for
 from mpips.errors import InputError
 from mpips.torch._messages import duplicate
 
@@ -112,7 +112,7 @@ class RollCall:
 
     def _meet(self, answer: Answers) -> Answers:
         answers, request = self._call(answer)
-        _wait([request])
+        wait_for([request])
         if answers["intent"].max() == Intent.RETURN:
             self._returned = int(answers["intent"].argmax())
         return answers
@@ -127,7 +127,7 @@ class RollCall:
 
     def _close(self) -> None:
         self._leave()
-        _wait(self._farewell)
+        wait_for(self._farewell)
         self._comm.Free()
         del _ROLL_CALLS[id(self._ps)]
 

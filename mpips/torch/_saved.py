@@ -47,7 +47,7 @@ def load_state_dict(
 
 
 @dataclass
-class Source:
+class Capture:
     """A value for ``ps.state`` that has every checkpoint call ``capture``."""
 
     capture: Callable[[], Entry]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from mpips.torch._replica import Replica, wire_type
 from mpips.torch._roll_call import Answers
 
 if TYPE_CHECKING:
-    from mpips import Worker
+    from mpips import Array, Worker
 
 _Twin = optim.SGD | optim.Adagrad | optim.Adam
 _TWINS: dict[type, type[_Twin]] = {
@@ -63,23 +64,30 @@ class _Weight:
     parameter: torch.Tensor
     index: int
     group: int
-    array: Any
+    array: Array
 
-    def pull(self) -> None:
+    def start_pull(self) -> Callable[[], object]:
+        """Return what waits for the pull, after which the parameter holds its result."""
         values = self.parameter.detach()
-        if values.is_contiguous() and values.dtype == wire_type(values.dtype):
-            self.array.pull(out=values.numpy())
-        else:
-            values.copy_(torch.from_numpy(self.array.pull()))
+        if values.dtype == wire_type(values.dtype):
+            return self.array._start_pull(values.numpy()).wait
+        handle = self.array._start_pull(None)
+        return lambda: values.copy_(torch.from_numpy(handle.wait()))
 
-    def push(self, share: float, decay: float) -> None:
+    def start_push(self, share: float, decay: float) -> Callable[[], object]:
         values, gradient = self.parameter.detach(), self.parameter.grad
         dtype = wire_type(values.dtype)
         pushed = torch.zeros_like(values) if gradient is None else gradient.detach().to_dense()
         pushed = pushed.to(dtype) * share
         if decay:
             pushed.add_(values, alpha=decay * share)
-        self.array.push(pushed.numpy())
+        return self.array._start_push(pushed.numpy()).wait
+
+
+def _together(waits: Iterable[Callable[[], object]]) -> None:
+    """Start all calls before waiting for any, so that a step costs one round trip each way."""
+    for wait in list(waits):
+        wait()
 
 
 class ServerExchange(Exchange):
@@ -104,8 +112,7 @@ class ServerExchange(Exchange):
                     consistency=consistency,
                 )
                 self._weights.append(_Weight(parameter, index, group, array))
-        for weight in self._weights:
-            weight.pull()
+        _together(weight.start_pull() for weight in self._weights)
 
     def apply(self, rows: float, answers: Answers) -> None:
         self._set_rates([twin.lr for twin in self._wanted_twins()])
@@ -133,9 +140,7 @@ class ServerExchange(Exchange):
         return share
 
     def refresh(self) -> None:
-        for weight in self._weights:
-            if weight.parameter.requires_grad:
-                weight.pull()
+        _together(each.start_pull() for each in self._weights if each.parameter.requires_grad)
 
     def agree_on_rates(self) -> None:
         """Adopt the lowest learning rates that the workers' schedulers have reached. Collective."""
@@ -149,9 +154,11 @@ class ServerExchange(Exchange):
         if self.replica.optimizer is not None:
             # Schedulers warn if they see no step.
             vars(self.replica.optimizer)["_opt_called"] = True
-        for weight in self._weights:
-            if self.replica.used[weight.index]:
-                weight.push(share, self.replica.groups[weight.group]["weight_decay"])
+        _together(
+            weight.start_push(share, self.replica.groups[weight.group]["weight_decay"])
+            for weight in self._weights
+            if self.replica.used[weight.index]
+        )
 
     def _wanted_twins(self) -> list[_Twin]:
         wanted = [_twin(self.replica.optimizer, group) for group in self.replica.groups]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mpips._checks import whole
-from mpips.collectives import _require_algorithm
+from mpips._transport.group_calls import require_algorithm
 from mpips.consistency import BSP, Consistency
 
 
@@ -15,7 +15,7 @@ class AllReduce:
     algorithm: Literal["mpi", "ring"] = "mpi"
 
     def __post_init__(self) -> None:
-        _require_algorithm(self.algorithm)
+        require_algorithm(self.algorithm)
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,8 @@ def test_a_second_job_is_refused_while_the_first_is_read_and_goes_on(counting, t
     folder = tmp_path / "run"
     with Job([*counting, 10**9, "--every", 0.05, "--pause", 0.005], ranks=2) as job:
         job.wait_until((folder / "latest").exists)
-        refused = run([*counting, 1], ranks=2, status=1)
-        assert "CheckpointError" in refused.stderr and not refused.stdout
+        refused = run([*counting, 1], ranks=2, status=2)
+        assert "Traceback" not in refused.stderr and not refused.stdout
         assert "in use by another running job" in refused.stderr
         model = mpips.load(folder)
         job.wait_until(lambda: not model.path.exists())
@@ -175,8 +175,8 @@ def test_changed_input_is_refused(tmp_path):
 def test_a_job_never_starts_afresh_over_damage(counting, tmp_path):
     run([*counting, 1], ranks=2)
     shutil.rmtree((tmp_path / "run" / "latest").resolve())
-    done = run([*counting, 1], ranks=3, status=1)
-    assert "CheckpointError: no checkpoint in" in done.stderr and not done.stdout
+    done = run([*counting, 1], ranks=3, status=2)
+    assert done.stderr.count("mpips: no checkpoint in") == 1 and not done.stdout
 
 
 @pytest.mark.slow

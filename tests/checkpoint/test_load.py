@@ -55,7 +55,9 @@ def test_pull_behaves_like_a_live_tables(run):
     assert table.pull([]).shape == (0, 2) and table.pull(3).tolist() == [3, 4]
     with pytest.raises(TypeError):
         table.pull([1.0])
-    with pytest.raises(ValueError, match="contiguous float32"):
+    strided = np.empty((2, 2, 4), np.float32)[..., ::2]
+    assert table.pull(keys, strided) is strided and (strided == expected).all()
+    with pytest.raises(ValueError, match="out must be a float32"):
         table.pull([1], np.empty((1, 2)))
 
 
@@ -65,6 +67,8 @@ def test_an_empty_table_and_a_key_range(tmp_path):
     assert len(table) == 0 and not list(table.scan()) and table.pull([5]).tolist() == [[0]]
     with pytest.raises(ValueError, match="key 9 is outside"):
         table.pull([8, 9])
+    with pytest.raises(ValueError, match=r"0\.5 in default"):
+        table.pull([8], default=0.5)
 
 
 @pytest.mark.parametrize("parts", [1, 2, 7, 100])

@@ -46,6 +46,33 @@ def test_bad_input_is_told_once_without_a_traceback(servers):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.each_mpi
+def test_a_refused_start_is_told_once_without_a_traceback():
+    done = run_python(JOB, "none", 5, ranks=3, status=2)
+
+    assert done.stderr.count("mpips: 5 dedicated server(s)") == 1
+    assert "Traceback" not in done.stderr
+
+
+def test_a_thread_that_may_not_call_mpi_is_refused():
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+from mpips import run
+ThreadPoolExecutor().submit(run, print).result()
+"""
+    done = run_python("-c", program, env={"MPI4PY_RC_THREAD_LEVEL": "funneled"}, status=1)
+
+    assert "call mpips.run there" in done.stderr
+
+
+@pytest.mark.parametrize("trouble", ["array-overflow", "log-overflow"])
+def test_an_integer_sum_never_wraps(trouble):
+    done = run_troubled(trouble, nodes=2)
+
+    assert done.returncode != 0
+    assert "overflows; use a wider dtype" in done.stderr
+
+
 def test_a_worker_that_exits_with_zero_retires():
     assert run_troubled("exit-0", status=0).stdout.count("finished") == 1
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,19 @@ def fill_the_servers(ps):
         table.push(start + np.arange(1000), rows)
 
 
+def overflow(ps, trouble):
+    """Two writes that each fit an int32, to an array or to a cached table's remote rows."""
+    large = np.full(100, 2**31 - 1)
+    if trouble == "array-overflow":
+        push = ps.array("counts", 100, "int32").push
+    else:
+        options = {"consistency": mpips.SSP(1), "key_range": mpips.KeyRange(0, 200)}
+        push = partial(ps.table("counts", 1, "int32", cache_rows=100, **options).push, KEYS)
+    if ps.rank == ps.size - 1:
+        push(large)
+        push(large)
+
+
 def make_trouble(ps, trouble, table):
     match trouble:
         case "raise":
@@ -54,6 +68,8 @@ def work(ps):
     trouble = sys.argv[1]
     if trouble == "full":
         fill_the_servers(ps)
+    if trouble.endswith("overflow"):
+        overflow(ps, trouble)
     rule = BrokenRule(die=trouble == "rule-kill")
     table = ps.table("t", optimizer=rule, consistency=mpips.SSP(0))
     if trouble == "other-collective" and ps.rank < ps.size - 1:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.columns import Columns
+from mpips.data import Batch
 
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -22,7 +23,7 @@ class Share:
     """
 
     def __init__(
-        self, batches: Iterable[Any], targets_of: Callable[[Any], NDArray[Any]], logistic: bool
+        self, batches: Iterable[Batch], targets_of: Callable[[Batch], NDArray[Any]], logistic: bool
     ) -> None:
         targets = [np.empty(0)]
 

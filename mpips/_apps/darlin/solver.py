@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import mpips
 from mpips._apps.application import MAY_CHANGE, Metrics
@@ -17,6 +18,7 @@ from mpips._apps.darlin.search import Search
 from mpips._apps.darlin.share import Doubles, Share
 from mpips._apps.job import Job
 from mpips._apps.linear import BIAS_KEY, LinearApplication, LinearSettings
+from mpips._checkpoint import SavedModel
 from mpips.errors import InputError
 
 # A weight at zero stays awake while its gradient is at least this share of l1.
@@ -58,7 +60,7 @@ class ProximalStep(mpips.optim.Rule):
     def __init__(self, l1: float, l2: float) -> None:
         self.l1, self.l2 = l1, l2
 
-    def step(self, values: Any, state: Any, pushed: Any) -> None:
+    def step(self, values: Doubles, state: Doubles, pushed: Doubles) -> None:
         weights, curvatures = values[:, 0], pushed[:, 1]
         pull = curvatures * weights - pushed[:, 0]
         strength = np.abs(pull)
@@ -98,7 +100,7 @@ class Darlin(LinearApplication):
         # The share of the worst-case overlap between concurrent steps that is allowed for.
         self._caution: float = saved.get("caution", 1.0)
 
-    def warm_start(self, saved: Any) -> None:
+    def warm_start(self, saved: SavedModel) -> None:
         """Copy the weights of the features that occur here; for the others the optimum is zero."""
         try:
             weights = saved["weights"]
@@ -189,9 +191,9 @@ class Darlin(LinearApplication):
         gains = steps * steps * curvatures
         self._schedule.moved(columns, gains)
         met = share.matrix.move(columns, steps, self._terms)
-        tally.overlap_met += 2 * (met - steps @ pushed[:, 0])
-        tally.overlap_possible += gains @ overlaps
-        tally.slack += np.abs(steps * weights) @ pushed[:, 1]
+        tally.overlap_met += 2 * (met - float(steps @ pushed[:, 0]))
+        tally.overlap_possible += float(gains @ overlaps)
+        tally.slack += float(np.abs(steps * weights) @ pushed[:, 1])
         tally.updates += np.count_nonzero(share.owned[columns])
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
@@ -268,7 +270,7 @@ def _rounded_up(curvatures: Doubles) -> Doubles:
     return (curvatures.view(np.int64) + dropped & ~dropped).view(np.float64)
 
 
-def _is_awake(weights: Doubles) -> Any:
+def _is_awake(weights: Doubles) -> NDArray[np.bool_]:
     return weights.view(np.uint64) != 0
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._apps.application import Metrics, SavedModel
+from mpips._apps.application import Metrics, Scorer
 from mpips._kernels import gibbs
 from mpips.data._documents import FIRST_WORD_ID, Bags, DocumentReader
 from mpips.errors import InputError
 
 if TYPE_CHECKING:
     from mpips._apps.job import Source
+    from mpips._checkpoint import SavedModel
 
 WORD_TOPIC, TOTALS = "word_topic", "topic_totals"
 
@@ -25,10 +26,10 @@ _BATCH_CELLS = 1 << 23  # entries or documents in one batch, times topics
 _Problem = tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
 
 
-class Model(SavedModel):
+class Model(Scorer):
     """The topics are held fixed. Words that training never saw are ignored."""
 
-    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    def __init__(self, saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> None:
         super().__init__(saved, settings, state)
         self.topics, self._alpha, self._beta = (settings[n] for n in ("topics", "alpha", "beta"))
         self._counts = saved[WORD_TOPIC]

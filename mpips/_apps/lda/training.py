@@ -16,7 +16,9 @@ from mpips._apps.job import Job
 from mpips._apps.lda.corpus import Corpus, TokenOrder
 from mpips._apps.lda.model import TOTALS, WORD_TOPIC, Model
 from mpips._apps.saved import open_model
+from mpips._checkpoint import SavedModel
 from mpips._kernels import gibbs
+from mpips.consistency import Consistency
 from mpips.data import hash_strings
 from mpips.errors import InputError
 
@@ -57,7 +59,6 @@ class LDA(Application):
         self._tokens = int(ps.allreduce(corpus.tokens))
         if not self._tokens:
             raise InputError(f"there are no words to train on in {', '.join(job.data.paths)}")
-        _require_in_range(corpus, job.key_range)
 
         options = job.table_options(mpips.SSP(1))
         consistency = options["consistency"]
@@ -96,7 +97,7 @@ class LDA(Application):
         if not ps.restored and not job.init_from:
             self._push_counts()
 
-    def _choose_clocks(self, rows: int, consistency: Any) -> int:
+    def _choose_clocks(self, rows: int, consistency: Consistency) -> int:
         """Return enough clocks a sweep for a slice's counts to arrive before the next visitor."""
         workers = self.ps.size
         delay = _delay_of(consistency)
@@ -110,7 +111,7 @@ class LDA(Application):
             self._counts.push(words, rows)
             self._totals.push(_TOTALS_KEY, rows.sum(axis=0, dtype=np.int64)[None])
 
-    def warm_start(self, saved: Any) -> None:
+    def warm_start(self, saved: SavedModel) -> None:
         """Draw the first assignments from the old topics. The old counts are not kept."""
         assert self.job.init_from is not None
         old, corpus = open_model(self.job.init_from), self._corpus
@@ -215,22 +216,11 @@ class LDA(Application):
         return state
 
 
-def _delay_of(consistency: Any) -> int:
+def _delay_of(consistency: Consistency) -> int:
     """Return by how many clocks a read may trail."""
     if isinstance(consistency, mpips.BSP):
         return consistency.lag
     return consistency.s if isinstance(consistency, mpips.SSP) else 3
-
-
-def _require_in_range(corpus: Corpus, keys: mpips.KeyRange | None) -> None:
-    words = corpus.bags.words
-    if keys is not None and len(words):
-        for word in (int(words.min()), int(words.max())):
-            if word not in keys:
-                raise InputError(
-                    f"the word with key {word} is outside [{keys.begin}, {keys.end}); "
-                    "widen --key-start and --key-end, or leave them out"
-                )
 
 
 def _top_words(some: NDArray[np.uint64], others: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -7,25 +7,26 @@ thus be large, and a row that recurs in one travels once.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._apps.application import Application, Metrics, SavedModel
-from mpips._apps.rating_scale import RatingScale
+from mpips._apps.application import Application, Metrics
+from mpips._apps.mf.model import SCORED_ROWS, as_ratings, saved_scale, score
+from mpips._apps.mf.rating_scale import RatingScale
 from mpips._kernels.factorization import Side, descend
 from mpips._kernels.sparse_model import SparseRows
-from mpips.data._formats import UNRATED
 from mpips.errors import InputError
 from mpips.initializers import Normal
 from mpips.optim import SGD
 
 if TYPE_CHECKING:
     from mpips._apps.job import Job, Source
+    from mpips._checkpoint import SavedModel
     from mpips.data import Batch
 
 # The defaults, for ratings with a standard deviation of 1.
@@ -39,7 +40,6 @@ _BIAS_PRIOR, _FACTOR_PRIOR = 3, 2  # for each row, so rows with few ratings stay
 _STEPS_PER_EPOCH = 8
 _BATCH_SIZES = (256, 1 << 18)
 _BYTES_PER_RATING = {"plain": 16, "compressed": 5}
-_SCORED_ROWS = 16384
 _DIVERGED_LOSS_RATIO = 1e4
 _OLDEST_WARM_START = 20  # epochs of decay; new users and items must still be able to learn
 
@@ -63,8 +63,8 @@ class MatrixFactorization(Application):
 
     def __init__(self, ps: mpips.Worker, job: Job, settings: MFSettings) -> None:
         super().__init__(ps, job, settings)
-        data, self.test = _as_ratings(job.data), _as_ratings(job.test)
-        first = next(data.read(_SCORED_ROWS), None)
+        data, self.test = as_ratings(job.data), as_ratings(job.test)
+        first = next(data.read(SCORED_ROWS), None)
         if first is None:
             raise InputError(f"there is nothing to train on in {data}")
         if self.test:
@@ -95,10 +95,10 @@ class MatrixFactorization(Application):
                 inherited = RatingScale(*ps.restored[old]["app"]["own_scale"])
                 self.own_scale = self.own_scale.joined(inherited)
 
-    def warm_start(self, saved: Any) -> None:
+    def warm_start(self, saved: SavedModel) -> None:
         super().warm_start(saved)
         state = saved.states[0]["app"]
-        self.agreed_scale = _saved_scale(state)
+        self.agreed_scale = saved_scale(state)
         self.noise, self.age = state["noise"], min(state["age"], _OLDEST_WARM_START)
 
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
@@ -173,8 +173,8 @@ class MatrixFactorization(Application):
     def test_scores(self) -> Metrics:
         if not self.test:
             return {}
-        share = self.test.read(_SCORED_ROWS, (self.ps.rank, self.ps.size))
-        return {"test": _score(self.factors, self.agreed_scale, share, self.test, self.ps)}
+        share = self.test.read(SCORED_ROWS, (self.ps.rank, self.ps.size))
+        return {"test": score(self.factors, self.agreed_scale, share, self.test, self.ps)}
 
     def summary(self) -> Metrics:
         scale = self.agreed_scale
@@ -194,31 +194,6 @@ class MatrixFactorization(Application):
         }
 
 
-class Model(SavedModel):
-    def __init__(self, saved: Any, settings: dict[str, Any], state: dict[str, Any]) -> None:
-        super().__init__(saved, settings, state)
-        self.factors = [saved["users"], saved["items"]]
-        self.scale = _saved_scale(state)
-
-    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[NDArray[Any]]:
-        for batch in replace(_as_ratings(source), format=UNRATED).read(_SCORED_ROWS, part):
-            yield _predict(self.factors, self.scale, batch)
-
-    def evaluate(self, source: Source) -> Metrics:
-        return _score(self.factors, self.scale, _as_ratings(source).read(_SCORED_ROWS), source)
-
-
-def _as_ratings(source: Source) -> Source:
-    if source.format not in (None, "ratings"):
-        raise InputError(f"matrix factorization reads --format ratings, not {source.format}")
-    source.format = "ratings"
-    return source
-
-
-def _saved_scale(state: dict[str, Any]) -> RatingScale:
-    return RatingScale(*state["agreed_scale"]).joined(RatingScale(*state["own_scale"]))
-
-
 def _batch_size(data: Source, workers: int) -> int:
     rows = sum(
         file.size / _BYTES_PER_RATING["plain" if file.kind == "plain" else "compressed"]
@@ -232,28 +207,3 @@ def _number(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.in
     count = len(keys)
     rows = SparseRows(np.array([0, count]), keys.copy(), np.empty(count, np.float32))
     return rows.keys, np.asarray(rows.columns)[:count]
-
-
-def _predict(factors: list[Any], scale: RatingScale, batch: Batch) -> NDArray[np.float64]:
-    """Return ratings within the training range. An unseen user or item counts as a row of 0."""
-    users, items = (
-        table.pull(batch.keys[column::2], default=0) for column, table in enumerate(factors)
-    )
-    products = np.einsum("ij,ij->i", users[:, 1:], items[:, 1:]).astype(np.float64)
-    return np.clip(scale.mean + products + users[:, 0] + items[:, 0], scale.lowest, scale.highest)
-
-
-def _score(
-    factors: list[Any],
-    scale: RatingScale,
-    batches: Iterable[Batch],
-    source: Source,
-    ps: mpips.Worker | None = None,
-) -> Metrics:
-    sums = np.zeros(2)
-    for batch in batches:
-        sums += len(batch), np.square(_predict(factors, scale, batch) - batch.labels).sum()
-    rows, squares = sums if ps is None else ps.allreduce(sums)
-    if not rows:
-        raise InputError(f"there are no rows to score in {source}")
-    return {"rmse": math.sqrt(squares / rows)}

@@ -5,7 +5,7 @@ import pytest
 from mpi4py import MPI
 from subgroups import first_ranks
 
-from mpips import collectives
+from mpips._transport import limits
 from mpips.collectives import allreduce, average
 
 WORLD = MPI.COMM_WORLD
@@ -26,9 +26,9 @@ def terms(size, shape, dtype):
 
 
 @each_algorithm
-@pytest.mark.parametrize("chunk_bytes", [1024, collectives._CHUNK_BYTES])
+@pytest.mark.parametrize("chunk_bytes", [1024, 1 << 19])
 def test_any_length_and_rank_count(algorithm, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(collectives, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", chunk_bytes * WORLD.size)
     for size in range(1, WORLD.size + 1):
         with first_ranks(size) as comm:
             for length in (

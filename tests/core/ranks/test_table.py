@@ -225,3 +225,15 @@ def test_two_hundred_tables():
         return [table.pull([1, 2, 3]).sum() for table in tables]
 
     assert run_job(work, workers=2) == [[6 * i for i in range(200)]] * 2
+
+
+@pytest.mark.parametrize("repeats", [0, 500])
+def test_a_push_that_travels_in_pieces_is_one_step_and_counts_once(ps, repeats):
+    table = ps.table("wide", 512, optimizer=mpips.optim.Adagrad(1, eps=0))
+    keys = np.append(np.arange(4000), np.arange(repeats)) + 4000 * ps.rank
+    signs = np.where(keys % 3, 1, -1)[:, None]
+    table.push(keys, signs * np.ones(512))
+
+    # Adagrad's first step is 1 for a gradient of any size; a second would add to it.
+    assert (table.pull(keys) == -signs).all()
+    assert sum(ps.stats()["staleness"]) == len(table.ranges())

@@ -18,7 +18,7 @@ from torch_cases import (
 )
 
 import mpips
-from mpips import collectives
+from mpips._transport import limits
 from mpips.errors import CheckpointError, InputError
 from mpips.torch import (
     AllReduce,
@@ -26,7 +26,6 @@ from mpips.torch import (
     DataParallel,
     ParameterServer,
     _buckets,
-    _messages,
     load_state_dict,
 )
 
@@ -68,8 +67,7 @@ def test_matches_one_process(strategy, workers):
 
 
 def test_tiny_messages_change_nothing(monkeypatch):
-    monkeypatch.setattr(collectives, "_CHUNK_BYTES", 24)
-    monkeypatch.setattr(_messages, "_MESSAGE_BYTES", 100)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 72)
     on(3, lambda ps: [check_against_one_process(ps, each, "sgd", steps=4) for each in EXACT])
 
 

@@ -20,8 +20,9 @@ from torch_cases import (
     train_alone,
 )
 
+from mpips._transport import limits
 from mpips.errors import InputError
-from mpips.torch import Pipeline, _messages, load_state_dict
+from mpips.torch import Pipeline, load_state_dict
 
 pytestmark = pytest.mark.mpi(min_size=3)
 
@@ -55,7 +56,7 @@ def test_matches_one_process(kind, workers):
 
 
 def test_named_cuts_plan_and_tiny_messages(monkeypatch):
-    monkeypatch.setattr(_messages, "_MESSAGE_BYTES", 40)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 40)
 
     def work(ps):
         plan = check_against_one_process(ps, Skip, 3, cuts=["middle", "last"]).plan
