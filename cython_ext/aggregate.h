@@ -6,9 +6,6 @@
 
 #include "rows.h"
 
-/* Cheaper than mix_key, and good enough in a table that is small and mostly empty. */
-MPIPS_INLINE uint64_t quick_mix(uint64_t key) { return (key ^ key >> 32) * GOLDEN_RATIO_64; }
-
 /* Lists each distinct key with its first row. Each later row goes in `repeats`, followed by the
  * number of its key. Returns how many keys are distinct, or -1 without memory. */
 #define DEFINE_FIND_REPEATS(name, NUMBER, SLOTS_A_KEY, MIX)                                       \

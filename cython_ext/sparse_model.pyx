@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport exp, fabs, log1p
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 
 cdef extern from "factor_rows.h" nogil:
@@ -16,6 +16,9 @@ cdef extern from "factor_rows.h" nogil:
         const float* factors, int64_t rank, const float* sums,
         float slope, float decay, float* gradient
     )
+
+cdef extern from "numbering.h" nogil:
+    int64_t number_keys(const uint64_t* keys, int64_t n, uint64_t* distinct, int32_t* numbers)
 
 
 cdef class SparseRows:
@@ -34,7 +37,6 @@ cdef class SparseRows:
         const float[::1] values not None,
     ):
         cdef Py_ssize_t i, entries = keys.shape[0]
-        cdef int bits = 4
 
         self.rows = offsets.shape[0] - 1
         if entries >= 1 << 30:
@@ -46,19 +48,16 @@ cdef class SparseRows:
         for i in range(self.rows):
             if offsets[i] > offsets[i + 1]:
                 raise ValueError("offsets must not decrease")
-        while (<Py_ssize_t>1 << bits) < 2 * entries:
-            bits += 1
 
         found = np.empty(entries + 1, np.uint64)
         cdef uint64_t[::1] distinct = found
-        cdef uint32_t[::1] slots = np.zeros(<Py_ssize_t>1 << bits, np.uint32)
         self.offsets, self.values = offsets, values
         self.columns = np.empty(entries + 1, np.int32)
         with nogil:
             if entries:
-                self.width = number_keys(
-                    &keys[0], entries, &slots[0], bits, &distinct[0], &self.columns[0]
-                )
+                self.width = number_keys(&keys[0], entries, &distinct[0], &self.columns[0])
+        if self.width < 0:
+            raise MemoryError()
         self.keys = found[:self.width]
 
     def margins(self, const float[::1] weights not None, double bias):
@@ -180,38 +179,6 @@ cdef class SparseRows:
         if given != self.rows:
             raise ValueError(f"{given} values for {self.rows} rows")
         return 0
-
-
-cdef Py_ssize_t number_keys(
-    const uint64_t* keys,
-    Py_ssize_t entries,
-    uint32_t* slots,
-    int bits,
-    uint64_t* distinct,
-    int32_t* columns,
-) noexcept nogil:
-    """A slot holds a key's number plus one."""
-    cdef uint64_t key, mixed, slot, mask = (<uint64_t>1 << bits) - 1
-    cdef uint32_t held, number, count = 0
-    cdef Py_ssize_t i
-
-    for i in range(entries):
-        key = keys[i]
-        mixed = key * 0x9E3779B97F4A7C15ULL
-        slot = ((mixed ^ (mixed >> 32)) * 0xD6E8FEB86659FD93ULL) >> (64 - bits)
-        # With the key written ahead, a new key takes the same path as a known one. Which of
-        # the two comes next is a coin toss that a branch would keep losing.
-        distinct[count] = key
-        while True:
-            held = slots[slot]
-            number = held - 1 + ((count + 1) & -<uint32_t>(held == 0))
-            if distinct[number] == key:
-                break
-            slot = (slot + 1) & mask
-        slots[slot] = number + 1
-        columns[i] = number
-        count += held == 0
-    return count
 
 
 def loss_and_slopes(
