@@ -94,7 +94,7 @@ class StoredTable:
     def step(
         self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp, lr: float
     ) -> None:
-        """Carry out a push, or a later piece of one, without counting it."""
+        """Carry out a push, or an early piece of one, without counting it."""
         if self._plain:
             self._shard.step(keys, values, sources, sums, lr)
         elif self.steps:

@@ -4,7 +4,7 @@ import itertools
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -19,9 +19,9 @@ from mpips._transport.limits import CHUNK_BYTES, chunks
 Bytes = NDArray[np.uint8]
 
 _ENVELOPE_TAG, _BULK_TAG = 1, 2
-# Topic, ticket, how many numbers and parts follow, and whether the parts are enclosed.
+# Topic, ticket, how many numbers and parts follow, and how the parts travel.
 _HEAD = struct.Struct("qqhhi")
-_ENCLOSED_BYTES = min(3584, CHUNK_BYTES)
+ENCLOSED_BYTES = min(3584, CHUNK_BYTES)
 _ENVELOPE_BYTES = 4096
 _PADDING = bytes(7)
 # Ranks of one node ring each other's bells, so they can sleep early and long.
@@ -37,6 +37,12 @@ class Topic(IntEnum):
     ARRAY = 3
     CLOCK = 4
     VIEW = 5
+
+
+class _Parts(IntEnum):
+    FOLLOWING = 0
+    ENCLOSED = 1
+    IN_SERIES = 2
 
 
 class Message(NamedTuple):
@@ -71,6 +77,13 @@ class Reply:
 def as_bytes(array: NDArray[Any]) -> Bytes:
     """Return a flat view of a C-ordered array."""
     return array.reshape(-1).view(np.uint8)
+
+
+def _envelope(
+    topic: int, ticket: int, numbers: Sequence[int], sizes: Sequence[int], how: _Parts
+) -> bytes:
+    head = _HEAD.pack(topic, ticket, len(numbers), len(sizes), how)
+    return head + struct.pack(f"{len(numbers) + len(sizes)}q", *numbers, *sizes)
 
 
 class Mailbox:
@@ -123,31 +136,50 @@ class Mailbox:
             self.bell.ring()
             return 0
         sizes = [len(part) for part in parts]
-        enclosed = sum(sizes) <= _ENCLOSED_BYTES
-        pieces: list[Any] = [
-            _HEAD.pack(topic, ticket, len(numbers), len(sizes), enclosed),
-            struct.pack(f"{len(numbers) + len(sizes)}q", *numbers, *sizes),
-        ]
-        if enclosed:
-            for part in parts:
-                pieces += part, _PADDING[: -len(part) % 8]
-        envelope = b"".join(pieces)
+        if sum(sizes) > ENCLOSED_BYTES:
+            envelope = _envelope(topic, ticket, numbers, sizes, _Parts.FOLLOWING)
+            return self._post(rank, topic, envelope, parts)
+        pieces: list[Any] = [_envelope(topic, ticket, numbers, sizes, _Parts.ENCLOSED)]
+        for part in parts:
+            pieces += part, _PADDING[: -len(part) % 8]
+        return self._post(rank, topic, b"".join(pieces), ())
+
+    def send_series(
+        self,
+        rank: int,
+        topic: int,
+        numbers: Sequence[int],
+        sizes: Sequence[int],
+        parts: Iterable[Bytes],
+        ticket: int,
+    ) -> int:
+        """Send another rank a message for each of ``parts``, which may be made on demand.
+
+        Only the last has the ``ticket``. One envelope announces all ``sizes``, since MPI copies a
+        part that arrives before its receive is posted.
+        """
+        envelope = _envelope(topic, ticket, numbers, sizes, _Parts.IN_SERIES)
+        return self._post(rank, topic, envelope, parts)
+
+    def _post(self, rank: int, topic: int, envelope: bytes, parts: Iterable[Bytes]) -> int:
+        size = len(envelope)
         with self.lock:
             self._sends.append(self._comm.Isend(envelope, rank, _ENVELOPE_TAG))
-            for part in () if enclosed else parts:
+            for part in parts:
                 self._sends += [self._comm.Isend(c, rank, _BULK_TAG) for _, c in chunks(part)]
+                size += len(part)
             self.sent[rank] += 1
             self.sent_by_topic[topic] += 1
         if bell := self.bells.get(rank):
             bell.ring(1)
-        return len(envelope) + (0 if enclosed else sum(sizes))
+        return size
 
     def expect(
         self, read: Callable[[Message], Any], into: Bytes | None = None
     ) -> tuple[int, Reply]:
         """Return a ticket to send with a request, and its reply.
 
-        A large first part of the reply is received straight ``into`` that buffer.
+        A large reply of one part is received straight ``into`` that buffer.
         """
         ticket = next(self._tickets)
         self._replies[ticket] = reply = Reply(self, read, into)
@@ -166,22 +198,34 @@ class Mailbox:
     def _open_envelope(self) -> None:
         source = self._status.source
         self._comm.Recv(self._envelope, source, _ENVELOPE_TAG)
-        topic, ticket, count, part_count, enclosed = _HEAD.unpack_from(self._envelope)
-        numbers = struct.unpack_from(f"{count + part_count}q", self._envelope, _HEAD.size)
-        at = _HEAD.size + 8 * len(numbers)
-        into = self._replies[ticket].into if topic == Topic.REPLY else None
-        parts, receives = [], []
-        for size in numbers[count:]:
-            if enclosed:
-                parts.append(np.frombuffer(self._envelope[at : at + size], np.uint8))
-                at += size + -size % 8
-                continue
-            parts.append(np.empty(size, np.uint8) if into is None or parts else into)
-            receives += [self._comm.Irecv(c, source, _BULK_TAG) for _, c in chunks(parts[-1])]
+        topic, ticket, count, part_count, how = _HEAD.unpack_from(self._envelope)
+        fields = struct.unpack_from(f"{count + part_count}q", self._envelope, _HEAD.size)
+        numbers, sizes = fields[:count], fields[count:]
         self.received += 1
         self._letters += source in self.bells
-        message = Message(source, topic, ticket, numbers[:count], parts)
-        if receives or source in self._arriving:
+        if how == _Parts.ENCLOSED:
+            parts, at = [], _HEAD.size + 8 * len(fields)
+            for size in sizes:
+                parts.append(np.frombuffer(self._envelope[at : at + size], np.uint8))
+                at += size + -size % 8
+            self._receive(Message(source, topic, ticket, numbers, parts), ())
+        elif how == _Parts.IN_SERIES:
+            for number, size in enumerate(sizes, 1):
+                parts, last = [np.empty(size, np.uint8)], number == len(sizes)
+                self._receive(Message(source, topic, ticket if last else 0, numbers, parts), parts)
+        else:
+            into = self._replies[ticket].into if topic == Topic.REPLY else None
+            parts = [np.empty(size, np.uint8) for size in sizes] if into is None else [into]
+            self._receive(Message(source, topic, ticket, numbers, parts), parts)
+
+    def _receive(self, message: Message, awaited: Sequence[Bytes]) -> None:
+        source = message.source
+        if awaited or source in self._arriving:
+            receives = [
+                self._comm.Irecv(chunk, source, _BULK_TAG)
+                for part in awaited
+                for _, chunk in chunks(part)
+            ]
             self._arriving.setdefault(source, deque()).append((message, receives))
         else:
             self._ready.append(message)

@@ -1,6 +1,6 @@
 """The path to a shard on another node: one packed request, which its owner computes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -11,12 +11,13 @@ from mpips._kernels.aggregate import gather, scatter
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
 from mpips._transport.codec import codec_for
-from mpips._transport.mailbox import Bytes, Mailbox, Message, Reply, Topic, as_bytes
+from mpips._transport.mailbox import ENCLOSED_BYTES, Bytes, Mailbox, Message, Reply, Topic, as_bytes
 from mpips._transport.traffic import Traffic
 from mpips.consistency import ASP, SSP
 from mpips.keys import Keys
 
-_PIECE_BYTES = 1 << 18
+# A piece stays in the processor's cache from its arrival to its step.
+_PIECE_BYTES, _MOST_PIECES = 384 << 10, 64
 _NOBODY = Stamp(0)
 _STAMP_END = 2 + len(Stamp._fields)
 
@@ -24,7 +25,7 @@ _STAMP_END = 2 + len(Stamp._fields)
 class Op(IntEnum):
     PULL = 0
     PUSH = 1
-    PUSH_MORE = 2
+    PUSH_PIECE = 2
     PUT = 3
     DELETE = 4
     COUNT = 5
@@ -65,6 +66,13 @@ class Channel:
             self.traffic.add_message(size)
         return reply
 
+    def push_in_pieces(self, sizes: list[int], pieces: Iterable[Bytes], stamp: Stamp) -> Reply:
+        ticket, reply = self.mailbox.expect(self.note_staleness)
+        head = (self._index, Op.PUSH_PIECE, *stamp)
+        size = self.mailbox.send_series(self.rank, self._topic, head, sizes, pieces, ticket)
+        self.traffic.add_message(size)
+        return reply
+
     def note_staleness(self, message: Message) -> None:
         self.traffic.staleness[message.numbers[0]] += 1
 
@@ -73,6 +81,13 @@ def opened(request: Message) -> tuple[int, int, Stamp, Sequence[int]]:
     """Return the index, operation, stamp and numbers that ``Channel.ask`` sent."""
     numbers = request.numbers
     return numbers[0], numbers[1], Stamp(*numbers[2:_STAMP_END]), numbers[_STAMP_END:]
+
+
+def keys_and_rows(piece: Bytes, spec: TableSpec) -> tuple[Keys, Rows]:
+    """Return views of a piece of a push, which holds its keys and then their rows."""
+    count = len(piece) // (8 + spec.push_dim * spec.dtype.itemsize)
+    rows = piece[8 * count :].view(spec.dtype).reshape(count, spec.push_dim)
+    return piece[: 8 * count].view(np.uint64), rows
 
 
 class RequestPath:
@@ -104,18 +119,27 @@ class RequestPath:
     ) -> Reply:
         channel, count = self._channel, len(keys)
         channel.traffic.keys_pushed += count
-        pieces = min(count, count * values[0].nbytes // _PIECE_BYTES) if self._divisible else 1
-        if pieces < 2:
+        key_bytes = keys.itemsize + values[0].nbytes
+        if self._spec.filters or count * key_bytes <= ENCLOSED_BYTES:
             rows = gather(values, sources, sums)
             return self._ask(Op.PUSH, keys, rows, stamp, channel.note_staleness)
-        # The owner steps one piece while the next is packed and sent. It answers them in order.
-        sources = np.arange(count, dtype=np.uint32) if sources is None else sources
-        for piece in range(pieces):
-            span = slice(count * piece // pieces, count * (piece + 1) // pieces)
-            op, read = (Op.PUSH_MORE, len) if piece else (Op.PUSH, channel.note_staleness)
-            reply = self._ask(op, keys[span], gather(values, sources[span], sums), stamp, read)
-            channel.mailbox.poll()
-        return reply
+        # The owner steps one piece while the next is packed and sent.
+        wanted = count * key_bytes // _PIECE_BYTES if self._divisible else 1
+        pieces = max(1, min(wanted, count, _MOST_PIECES))
+        spans = [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+        def pack(span: slice) -> Bytes:
+            piece = np.empty((span.stop - span.start) * key_bytes, np.uint8)
+            own_keys, rows = keys_and_rows(piece, self._spec)
+            own_keys[:] = keys[span]
+            if sources is None:
+                rows[:] = values[span]
+            else:
+                gather(values, sources[span], sums, rows)
+            return piece
+
+        sizes = [(span.stop - span.start) * key_bytes for span in spans]
+        return channel.push_in_pieces(sizes, map(pack, spans), stamp)
 
     def put(self, keys: Keys, values: Rows, sources: Sources, stamp: Stamp) -> Reply:
         self._channel.traffic.keys_pushed += len(keys)
@@ -139,7 +163,7 @@ class RequestPath:
             parts = [codec.pack_keys(keys.copy())]
             channel.traffic.raw_bytes_sent += keys.nbytes - len(parts[0])
             if rows is not None:
-                parts.append(codec.pack_rows(rows, op not in (Op.PUSH, Op.PUSH_MORE)))
+                parts.append(codec.pack_rows(rows, op != Op.PUSH))
                 channel.traffic.raw_bytes_sent += rows.nbytes - len(parts[1])
             return channel.ask(op, parts, stamp, (self._servers,), read, into)
 

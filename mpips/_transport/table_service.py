@@ -10,7 +10,7 @@ from mpips._store.steps import Stamp
 from mpips._store.stored_table import StoredTable
 from mpips._transport.codec import Filtered, Plain, codec_for
 from mpips._transport.mailbox import Bytes, Mailbox, Message, as_bytes
-from mpips._transport.requests import Op, opened
+from mpips._transport.requests import Op, keys_and_rows, opened
 
 
 class TableService:
@@ -23,6 +23,9 @@ class TableService:
     def __call__(self, request: Message) -> None:
         index, op, stamp, numbers = opened(request)
         table = self._tables[index]
+        if op == Op.PUSH_PIECE:
+            self._push_piece(table, request, stamp)
+            return
         if op > Op.DELETE:
             results, arrays = _maintain(table, op, stamp, numbers, request.parts)
             self._mailbox.answer(request, results, [as_bytes(array) for array in arrays])
@@ -31,6 +34,13 @@ class TableService:
             ends = self._mailbox.rank, request.source
             codec = self._codecs[index, request.source] = codec_for(table.spec, numbers[0], ends)
         self._mailbox.answer(request, *_access(table, codec, op, stamp, request.parts))
+
+    def _push_piece(self, table: StoredTable, request: Message, stamp: Stamp) -> None:
+        keys, rows = keys_and_rows(request.parts[0], table.spec)
+        if request.ticket:
+            self._mailbox.answer(request, [table.push(keys, rows, None, None, stamp)])
+        else:
+            table.step(keys, rows, None, None, stamp, table.ledger.lr)
 
 
 def _access(
@@ -46,16 +56,7 @@ def _access(
     if op == Op.PUSH:
         rows = codec.unpack_rows(parts[1], len(keys), spec.push_dim)
         return [table.push(keys, rows, None, None, stamp)], ()
-    if op == Op.PUSH_MORE:
-        table.step(
-            keys,
-            codec.unpack_rows(parts[1], len(keys), spec.push_dim),
-            None,
-            None,
-            stamp,
-            table.ledger.lr,
-        )
-    elif op == Op.PUT:
+    if op == Op.PUT:
         table.put(keys, codec.unpack_rows(parts[1], len(keys), spec.dim), None, stamp)
     else:
         table.delete(keys, stamp)
