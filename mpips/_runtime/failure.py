@@ -95,5 +95,7 @@ class Failure:
                 if not os.path.exists(f"/proc/{pid}"):
                     self._abort(f"mpips: rank {rank} was killed, as seen by {self._who}\n", 1)
 
-        threading.Thread(target=keep_watch, name="mpips watch", daemon=True).start()
+        watcher = threading.Thread(target=keep_watch, name="mpips watch", daemon=True)
+        watcher.start()
+        cleanup.callback(watcher.join)
         cleanup.callback(stop.set)
