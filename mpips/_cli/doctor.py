@@ -29,13 +29,13 @@ def doctor(out: Path, servers: int | str, timeout: float) -> int:
     network = "check that the nodes can reach each other, and try the site's own MPI and launcher"
     with _deadline(timeout, "starting MPI", network):
         try:
-            from mpi4py import MPI
+            from mpips._runtime import diagnosis
         except (ImportError, RuntimeError) as error:
             fix = "load the site's MPI module, or on a single machine `pip install mpich`"
             _show("FAILED", "MPI library", str(error).partition("\n")[0], fix)
             return launch.BAD_INPUT
         launch.on_first(lambda: None)  # ends here if another rank had bad arguments
-    from mpips._runtime import diagnosis
+    from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
     checks = [

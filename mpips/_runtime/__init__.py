@@ -1,1 +1,5 @@
-"""The roles of a job: scheduler, servers and workers."""
+"""The roles of a job: scheduler, servers and workers. Importing most of them starts MPI."""
+
+from mpips._runtime.srun import warn_if_bare
+
+warn_if_bare()

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from counting_job import checked_counts, write_rows
-from launcher import ROOT, TESTS, Job, environment, mpi_name, run
+from launcher import ROOT, TESTS, Job, environment, mpi_name, mpiexec, run
 
 import mpips
 
@@ -96,8 +96,10 @@ def test_srun_without_its_mpi_flag_stops_before_writing(submit, tmp_path):
     data, folder = write_rows(tmp_path / "rows.svm", 10), tmp_path / "run"
     train = submit("jobs/linear.sbatch", data, "--out", folder, LAUNCH="srun")
     doctor = submit("--ntasks=2", "--wrap=srun mpips doctor")
+    # Open MPI 4 aborts as it starts, with a status of its own.
+    status = 1 if re.search(r"\) 4\.", run([mpiexec(), "--version"]).stdout) else 2
     for job in train, doctor:
-        assert job.status() == 2 and "--mpi=" in job.output, job.output
+        assert job.status() == status and "--mpi=" in job.output, job.output
     assert not folder.exists()
 
 
