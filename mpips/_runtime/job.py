@@ -11,7 +11,7 @@ from mpips._kernels.signals import Bell, Board
 from mpips._runtime import cores
 from mpips._runtime.failure import Failure
 from mpips._runtime.roles import Roles, assign_roles
-from mpips._store.memory import arena_size, memory_limit
+from mpips._store.memory import arena_size, keep_scratch_memory, memory_limit
 from mpips._store.stored_array import ArrayWindow
 from mpips._store.window import NodeWindow
 from mpips._transport.board import SCHEDULER
@@ -162,6 +162,7 @@ class Job:
         )
         others = [neighbour.cores for neighbour in neighbours if neighbour.rank in working]
         cores.limit_threads(cores.share_of_cores(own.cores, others), cleanup)
+        keep_scratch_memory()
         visible = following.pid_namespace == own.pid_namespace
         if following is not own and visible and os.path.exists(f"/proc/{following.pid}"):
             self.failure.watch(following.pid, following.rank, cleanup)

@@ -12,6 +12,15 @@ LEAST_ARENA = 1 << 18
 # The rest is for the workers' data, the dense arrays and MPI's own buffers.
 MEMORY_SHARE = 0.6
 SHM_SHARE = 0.75
+_SCRATCH_BYTES = 16 << 20
+
+
+def keep_scratch_memory() -> None:
+    """Have glibc keep a batch's freed buffers, which each call would otherwise fault in again.
+
+    It raises its thresholds for giving memory back to suit the largest block freed so far.
+    """
+    bytes(_SCRATCH_BYTES)
 
 
 def memory_limit() -> int:
