@@ -53,7 +53,11 @@ def test_a_run_frees_what_it_took_and_leaves_the_users_messages_alone():
         before = resources()
         for _ in range(3):
             assert mpips.run(lambda ps: len(ps.table("t")) + ps.step, comm=comm) == 0
-        assert all(now <= then for now, then in zip(resources(), before, strict=True))
+        # Linux lists a joined thread until it has had a core on which to exit.
+        deadline = time.monotonic() + 5
+        while (np.array(resources()) > before).any() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert (np.array(resources()) <= before).all(), (resources(), before)
         assert comm.recv() == "kept"
         letter.wait()
     meet(WORLD)
