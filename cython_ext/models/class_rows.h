@@ -2,6 +2,8 @@
 #ifndef MPIPS_CLASS_ROWS_H
 #define MPIPS_CLASS_ROWS_H
 
+#include <string.h>
+
 #include "clones.h"
 
 #define CLASS_BLOCK 16
@@ -32,13 +34,23 @@
 DEFINE_CLASS_MARGINS(margins_float32, float)
 DEFINE_CLASS_MARGINS(margins_float64, double)
 
-MPIPS_CLONES static void add_gradients(const int32_t *columns, const float *values, int64_t count,
-                                       const float *restrict slopes, int64_t classes,
-                                       float *restrict gradient) {
+/* The gradient's first `begun` rows hold sums; returns how many do afterwards. A row is cleared as
+ * it is first needed, since clearing all of them ahead would take them through the cache twice. */
+MPIPS_CLONES static int64_t add_gradients(const int32_t *columns, const float *values, int64_t count,
+                                          const float *restrict slopes, int64_t classes,
+                                          float *restrict gradient, int64_t begun) {
     for (int64_t j = 0; j < count; j++) {
         float *row = gradient + columns[j] * classes, value = values[j];
-        for (int64_t k = 0; k < classes; k++) row[k] += slopes[k] * value;
+        if (columns[j] < begun) {
+            for (int64_t k = 0; k < classes; k++) row[k] += slopes[k] * value;
+            continue;
+        }
+        if (columns[j] > begun)
+            memset(gradient + begun * classes, 0, (columns[j] - begun) * classes * sizeof *row);
+        for (int64_t k = 0; k < classes; k++) row[k] = slopes[k] * value;
+        begun = columns[j] + 1;
     }
+    return begun;
 }
 
 #endif

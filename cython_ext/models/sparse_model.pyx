@@ -10,7 +10,10 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 cdef extern from "class_rows.h" nogil:
     void margins_float32(const int32_t*, const float*, int64_t, const float*, int64_t, double*)
     void margins_float64(const int32_t*, const float*, int64_t, const double*, int64_t, double*)
-    void add_gradients(const int32_t*, const float*, int64_t, const float*, int64_t, float*)
+    int64_t add_gradients(
+        const int32_t* columns, const float* values, int64_t count,
+        const float* slopes, int64_t classes, float* gradient, int64_t begun
+    )
 
 cdef extern from "factor_rows.h" nogil:
     double pair_margin(
@@ -106,12 +109,12 @@ cdef class SparseRows:
     def gradient(self, const float[:, ::1] slopes not None):
         """Return, for each key, the sum over rows of slope times value."""
         cdef Py_ssize_t i, outputs = slopes.shape[1]
-        cdef int64_t j, begin, end
+        cdef int64_t j, begin, end, begun = self.width if outputs == 1 else 0
         cdef float slope
         cdef float* row
 
         self.require_rows(slopes.shape[0])
-        result = np.zeros((self.width, outputs), np.float32)
+        result = (np.zeros if begun else np.empty)((self.width, outputs), np.float32)
         cdef float[:, ::1] out = result
         cdef const int32_t[::1] columns = self.columns
         cdef const float[::1] values = self.values
@@ -123,11 +126,22 @@ cdef class SparseRows:
                     for j in range(begin, end):
                         row[columns[j]] += slope * values[j]
                 elif outputs and begin < end:
-                    row = &out[0, 0]
-                    add_gradients(
-                        &columns[begin], &values[begin], end - begin, &slopes[i, 0], outputs, row
+                    begun = add_gradients(
+                        &columns[begin], &values[begin], end - begin,
+                        &slopes[i, 0], outputs, &out[0, 0], begun,
                     )
+        result[begun:] = 0
         return result
+
+    def absolute_sum(self):
+        """Return the sum of the values' sizes. Times the steepest slope, it bounds a gradient."""
+        cdef int64_t j
+        cdef double total = 0
+
+        with nogil:
+            for j in range(self.offsets[0], self.offsets[self.rows]):
+                total += fabs(self.values[j])
+        return total
 
     def moments(self):
         """Return, for each key, its count of non-zero values, their sum and their squares' sum."""

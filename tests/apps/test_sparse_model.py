@@ -32,8 +32,17 @@ def test_linear_kernels(outputs, dtype):
     slopes = random.standard_normal((30, outputs), np.float32)
     np.testing.assert_allclose(rows.margins(weights), dense @ weights, atol=1e-12)
     np.testing.assert_allclose(rows.gradient(slopes), dense.T @ slopes, atol=1e-5)
+    assert rows.absolute_sum() == pytest.approx(np.abs(dense).sum())
     moments = [(dense != 0).sum(0), dense.sum(0), (dense**2).sum(0)]
     np.testing.assert_allclose(rows.moments(), moments, atol=1e-12)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_keys_outside_the_rows_have_no_gradient(outputs):
+    rows = SparseRows(np.int64([1, 3]), np.uint64([5, 6, 7, 8]), np.float32([9, 2, 3, 9]))
+    np.full((4, outputs), np.nan, np.float32)  # NumPy hands this memory out again
+    gradient = rows.gradient(np.ones((1, outputs), np.float32))
+    assert gradient.T.tolist() == [[0, 2, 3, 0]] * outputs
 
 
 @pytest.mark.parametrize("outputs", [1, 3])
