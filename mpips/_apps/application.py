@@ -48,6 +48,9 @@ class Application(ABC):
     maximizes: ClassVar[bool] = False
     """Whether a higher ``criterion`` is the better one."""
 
+    gains_dwindle: bool = False
+    """Whether the ``criterion`` improves by less in each epoch than in the one before."""
+
     all_equal: ClassVar[str] = "all labels in {data} are equal, so there is nothing to learn"
     """The warning for training rows on which a constant has no loss."""
 

@@ -54,6 +54,7 @@ class Loop:
             self._warm_start()
             if (validation := position.validation) and validation.automatic:
                 validation.least_gain = self._app.least_gain(validation.rows)
+                validation.foresees = self._app.gains_dwindle and not job.patience
         self._setup_seconds = time.monotonic() - began
 
     def run(self) -> Metrics | None:

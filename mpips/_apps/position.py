@@ -102,7 +102,7 @@ class Position:
         saved.converged &= saved.tol == self.tol
         saved.test, saved.tol, saved.options = self.test, self.tol, self.options
         if saved.validation and plan.job.patience:
-            saved.validation.patience = plan.job.patience
+            saved.validation.patience, saved.validation.foresees = plan.job.patience, False
         saved.clear_epoch()
         return saved
 

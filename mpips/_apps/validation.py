@@ -49,6 +49,10 @@ class Validation:
     search_epochs: int = 0
     """The epochs before the refit, once it has begun."""
     restarted: bool = False
+    foresees: bool = False
+    """Whether to stop once the score improves too slowly to beat the best within ``patience``."""
+    gain: float | None = None
+    """Of the last epoch over the best before it, if its score was finite."""
 
     @classmethod
     def asked_by(cls, job: Job) -> Validation | None:
@@ -76,8 +80,9 @@ class Validation:
     def observe(self, epoch: int, score: float | None, maximizes: bool = False) -> bool:
         """Note the held-out ``score`` after ``epoch`` epochs; return whether it is the best."""
         if score is None:  # not finite
+            self.gain = None
             return False
-        gain = score - self.best_score if maximizes else self.best_score - score
+        self.gain = gain = score - self.best_score if maximizes else self.best_score - score
         if not self.best_epoch:
             self.least_gain = max(self.least_gain, _LEAST_GAIN * score) if self.automatic else 0
         elif gain <= self.least_gain:
@@ -94,4 +99,8 @@ class Validation:
         }
 
     def has_stalled(self, epochs_done: int) -> bool:
-        return epochs_done - self.best_epoch >= self.patience
+        waited = epochs_done - self.best_epoch
+        # A score that has got worse may have met a bad epoch, and says nothing of the pace.
+        if self.foresees and waited and self.gain and self.gain > 0:
+            return self.gain / waited * self.patience <= self.least_gain
+        return waited >= self.patience

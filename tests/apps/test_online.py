@@ -16,6 +16,8 @@ from references import (
 
 import mpips
 from mpips._apps.click_log import ClickLog
+from mpips._apps.validation import Validation
+from mpips.errors import InputError
 
 WORKERS = [1, pytest.param(2, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)]
 
@@ -188,18 +190,65 @@ def test_plenty_of_rows_get_patient_steps_and_a_resumed_run_keeps_its_own(tmp_pa
     assert [beta("many", 1, 1000), beta("many", 2, 1001)] == [1, 1]
 
 
-def test_a_creeping_loss_ends_a_run_on_plenty_of_text(tmp_path, monkeypatch):
+@pytest.fixture
+def messages(tmp_path):
     random = np.random.default_rng(0)
     classes = random.integers(0, 20, 1000)
     texts = [f"topic{c} rare{random.integers(10**6)}" for c in classes]
     rows = "".join(map("class{},{}\n".format, classes, texts))
     (path := tmp_path / "messages.csv").write_text(f"label,text\n{rows}")
+    return path
+
+
+def test_a_creeping_loss_ends_a_run_on_plenty_of_text(messages, tmp_path, monkeypatch):
     best = []
     for plenty in (1000, 1001):
         monkeypatch.setattr("mpips._apps.linear.online.PLENTY_OF_ROWS", plenty)
         out, columns = tmp_path / str(plenty), {"label": "label", "text": "text"}
-        mpips.train("linear", path, out=out, patience=1, batch_size=50, quiet=True, **columns)
+        mpips.train("linear", messages, out=out, patience=1, batch_size=50, quiet=True, **columns)
         losses = [epoch["valid"]["logloss"] for epoch in metrics_of(out) if "valid" in epoch]
         best.append(summary_of(out)["best_epoch"])
         assert losses[-1] < losses[-2] < losses[-1] + 0.002 * np.log(20)
     assert best[0] < best[1]
+
+
+def test_dwindling_gains_spare_epochs_but_not_with_patience(messages, tmp_path, monkeypatch):
+    for module in ("linear.online", "validation"):
+        monkeypatch.setattr(f"mpips._apps.{module}.PLENTY_OF_ROWS", 500)
+    monkeypatch.setattr("mpips._apps.validation._ENOUGH_ROWS", 200)
+
+    def epochs(out, **options):
+        options |= {"label": "label", "text": "text", "batch_size": 50, "quiet": True}
+        mpips.train("linear", messages, out=tmp_path / out, **options)
+        return summary_of(tmp_path / out)["best_epoch"], summary_of(tmp_path / out)["epochs"]
+
+    best, last = epochs("default")
+    assert last < best + 3
+    assert epochs("default") == (best, last)
+    assert epochs("patient", patience=3) == epochs("default", patience=3) == (best, best + 3)
+
+
+@pytest.mark.parametrize(
+    ("scores", "last"),
+    [
+        ([9, 8.75], 2),
+        ([9, 8.5, 8.4], 3),
+        ([9, 8.5, 8.1, 7.9, 7.8], 5),
+        ([9, 9.5, 9.5, 9.5], 4),
+        ([9, 8.5, None, None], 4),
+    ],
+    ids=["slow", "slowing", "fast-enough", "worse", "not-finite"],
+)
+def test_a_run_that_foresees_stops_only_when_its_pace_is_too_slow(scores, last):
+    validation = Validation(automatic=True, least_gain=1, foresees=True)
+    stalled = []
+    for epoch, score in enumerate(scores, 1):
+        validation.observe(epoch, score)
+        stalled.append(validation.has_stalled(epoch))
+    assert stalled.index(True) + 1 == last
+
+
+def test_an_overflowing_gradient_of_many_classes_names_its_feature(tmp_path):
+    (path := tmp_path / "a.svm").write_text("0 1:1e20\n1 1:1e20\n2 1:1e20\n" * 20)
+    with pytest.raises(InputError, match="the gradient of feature 1 overflows"):
+        mpips.train("linear", path, out=tmp_path / "run", loss="softmax", epochs=1, quiet=True)

@@ -126,6 +126,10 @@ class OnlineLinear(LinearApplication):
         self.step_sizes, self._bias_steps = steps
         sparse_classes = outputs > 1 and not (self.units or per_feature)
         self._dropout = min(sample.unseen, _MOST_DROPOUT) if sparse_classes else 0
+        # Dropout lets the loss creep down for dozens of epochs, each of them long on large data.
+        self._creeps = bool(self._dropout) and sample.rows >= PLENTY_OF_ROWS
+        # The loss of factors can stay level for a while, and only then begin to fall.
+        self.gains_dwindle = self._creeps and not self.has_factors
 
     def _check_penalties(self, old: dict[str, Any]) -> None:
         """Refuse penalties that the old run's optimizer state, or its units, cannot serve."""
@@ -173,9 +177,7 @@ class OnlineLinear(LinearApplication):
         )
 
     def least_gain(self, rows: float) -> float:
-        # Dropout lets the loss creep down for dozens of epochs, each of them long on large data.
-        creeps = self._dropout and self.sample.rows >= PLENTY_OF_ROWS
-        return _CREEP * math.log(self.loss.outputs) if creeps else super().least_gain(rows)
+        return _CREEP * math.log(self.loss.outputs) if self._creeps else super().least_gain(rows)
 
     def warm_start(self, saved: SavedModel) -> None:
         self.check_start(saved)
@@ -241,7 +243,10 @@ class OnlineLinear(LinearApplication):
         loss, bias_gradient = total(losses, weights), slopes.sum(0, np.float64, keepdims=True)
         if not np.abs(bias_gradient).max() < _LARGEST_SQUARABLE:
             raise self._diverged(f"a batch's loss is {loss:.3g}")
-        self.push(self.trained.weights, rows, rows.gradient(slopes))
+        # With many classes, a bound costs far less than a look at the whole gradient.
+        has_classes = self.loss.outputs > 1
+        bound = float(np.abs(slopes).max()) * rows.absolute_sum() if has_classes else math.inf
+        self.push(self.trained.weights, rows, rows.gradient(slopes), bound=bound)
         if self.trained.bias is not None:
             self.trained.bias.push_async(BIAS_KEY, bias_gradient.astype(np.float32))
         return loss, slopes
@@ -252,12 +257,18 @@ class OnlineLinear(LinearApplication):
         rows: SparseRows,
         gradient: NDArray[Any],
         chosen: Any = slice(None),
+        bound: float = math.inf,
     ) -> None:
-        """Push the ``chosen`` keys' rows of ``gradient``, unless they would overflow."""
+        """Push the ``chosen`` keys' rows of ``gradient``, unless they would overflow.
+
+        No number in ``gradient`` is larger than ``bound``.
+        """
         limit = _LARGEST_SQUARABLE
         if self.step_sizes.per_feature:
-            gradient, limit = ScaledFTRL.pushed(gradient, rows), _LARGEST_FLOAT
-        if not -limit < gradient.min(initial=0) <= gradient.max(initial=0) < limit:
+            gradient, limit, bound = ScaledFTRL.pushed(gradient, rows), _LARGEST_FLOAT, math.inf
+        if not (
+            bound < limit or -limit < gradient.min(initial=0) <= gradient.max(initial=0) < limit
+        ):
             worst = np.unravel_index(np.abs(gradient).argmax(), gradient.shape)
             raise self._diverged(f"the gradient of feature {rows.keys[worst[0]]} overflows")
         table.push_async(rows.keys[chosen], gradient[chosen])
