@@ -5,6 +5,7 @@ Memory is the rise of the process's peak resident set, so it includes the moment
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from harness import Report, emit, megabytes, on_ranks, reset_peak_memory
@@ -13,7 +14,7 @@ import mpips
 
 BATCH = 10_000
 LEAST_KEYS, MOST_KEYS = 1_000_000, 50_000_000
-IDLE_SECONDS = 3
+START_UP_SECONDS, IDLE_SECONDS = 2, 3
 
 
 def grow(ps: mpips.Worker) -> None:
@@ -33,19 +34,23 @@ def idle() -> None:
     """All ranks but one worker wait for it: the scheduler, a server, and a worker in a barrier."""
     from mpi4py import MPI
 
-    def spent(seconds: float) -> float:
-        def work(ps: mpips.Worker) -> None:
-            ps.table("t", consistency=mpips.SSP(1))
-            time.sleep(seconds * (ps.rank == 0))
-            ps.barrier()
+    def work(ps: mpips.Worker) -> None:
+        ps.table("t", consistency=mpips.SSP(1))
+        time.sleep((START_UP_SECONDS + IDLE_SECONDS) * (ps.rank == 0))
+        ps.barrier()
 
+    def watch() -> float:
+        time.sleep(START_UP_SECONDS)
         start = time.process_time()
-        mpips.run(work, servers=1)
-        return time.process_time() - start
+        time.sleep(IDLE_SECONDS)
+        return (time.process_time() - start) / IDLE_SECONDS
 
-    spent(0)
-    share = (spent(0.5 + IDLE_SECONDS) - spent(0.5)) / IDLE_SECONDS
-    if shares := MPI.COMM_WORLD.gather(share):
+    MPI.COMM_WORLD.Barrier()
+    # The scheduler and the server run no function of ours, so a thread reads their clocks.
+    with ThreadPoolExecutor(1) as pool:
+        share = pool.submit(watch)
+        mpips.run(work, servers=1)
+    if shares := MPI.COMM_WORLD.gather(share.result()):
         emit(100 * max(shares))
 
 
