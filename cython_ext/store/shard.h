@@ -64,6 +64,21 @@ static uint64_t shard_create(arena_t *arena, const layout_t *layout, uint64_t sa
     return !sketch_bytes || sketch_create(&view, sketch_bytes) ? offset : 0;
 }
 
+/* Grows the segments before `keys` keys come, so that few rows have to move. It takes the same steps
+ * as their coming would, for a little under their share, and so needs no more memory than that.
+ * A full arena is left for their write to report. */
+static void shard_expect(const shard_view *view, uint64_t keys) {
+    uint64_t share = keys / SEGMENTS - keys / SEGMENTS / 32;
+    join_writers(&view->shard->turn);
+    for (int s = 0; s < SEGMENTS; s++) {
+        segment_t *segment = &view->shard->segments[s];
+        lock_take(&segment->lock, 1);
+        while (segment->limit < share && resize(view, segment, segment->limit + 1)) continue;
+        lock_release(&segment->lock, 1);
+    }
+    leave_turn(&view->shard->turn, 1);
+}
+
 /* Finds each key's slot, or an empty one. All keys take their first probe, then those still
  * searching their second, and so on. No branch then depends on a slot, so the cache misses of a
  * round overlap, and only lines that are needed are fetched. */

@@ -50,6 +50,7 @@ cdef extern from "shard.h" nogil:
 
     void view_open(shard_view*, arena_t*, uint64_t, const layout_t*)
     uint64_t shard_create(arena_t*, const layout_t*, uint64_t salt, uint64_t sketch_bytes, int)
+    void shard_expect(const shard_view*, uint64_t keys)
     int shard_visit(const shard_view*, batch_t*)
     uint64_t shard_count(const shard_view*)
     uint64_t shard_count_since(const shard_view*, uint64_t horizon)
@@ -232,6 +233,11 @@ cdef class Shard:
     def write_whole(self, keys, rows not None):
         """Overwrite values and state."""
         self.write(OP_WRITE, keys, rows, None, None, 1)
+
+    def expect(self, uint64_t rows):
+        """Grow ahead to hold this many rows in all, which makes storing them faster."""
+        with nogil:
+            shard_expect(&self.view, rows)
 
     def load(self, keys, records not None):
         """Store what a whole scan gave, as it was and whatever the quota."""

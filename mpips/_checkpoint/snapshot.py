@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from mpips._checkpoint.files import FileReader
-from mpips._checkpoint.layers import Layer, layers_of
+from mpips._checkpoint.layers import Layer, layers_of, stored_rows
 from mpips._checkpoint.manifest import Manifest, read_manifest
 from mpips._checkpoint.names import NamesFile
 from mpips._checkpoint.shards import Rows, ShardRecord, array_path, row_fields, table_path
@@ -84,6 +84,19 @@ class Snapshot:
                         yield chunk
                     else:
                         yield tuple(data.compress(chosen, 0) for data in chunk)
+
+    def expected_rows(self, spec: TableSpec, wanted: KeyRange) -> int:
+        """Return about how many ``rows`` gives, or fewer where the manifest does not tell."""
+        if spec.key_range != self.manifest.tables[spec.name].key_range:
+            return 0
+        total = 0
+        for shard in self._overlapping(spec, wanted).values():
+            held = _range(shard, spec.name)
+            part = held.intersection(wanted)
+            # Only mixed keys are sure to be spread evenly over a range.
+            if part == held or spec.key_range is None:
+                total += stored_rows(shard, spec.name) * part.size // held.size
+        return total
 
     def losses(self, table: str, server: int, servers: int) -> tuple[int, int, int]:
         """Return a server's share of the counts of rows that went by age."""

@@ -43,6 +43,8 @@ def restore(
     """Load the saved rows in ``held``. Those saved without an age count as written just now."""
     spec = table.spec
     _, *fields = row_fields(saved.manifest.tables[spec.name])
+    expected = saved.expected_rows(spec, held)
+    table.shard.expect(min(expected, quota or expected))
     for keys, *columns in saved.rows(spec, held):
         if not (spec.state_dim or spec.storage or spec.aged):
             table.load(keys, columns[0])  # the values are whole records

@@ -46,6 +46,20 @@ def test_the_key_range_may_change_but_never_drops_a_row(tmp_path):
         restored_keys(snapshot, narrow, 4)
 
 
+def test_the_rows_that_a_server_expects_are_near_those_it_gets_or_fewer(tmp_path):
+    keys = np.arange(30_000, dtype=np.uint64)
+    ranged = dataclasses.replace(TABLE, name="ranged", key_range=KeyRange(0, 100_000))
+    snapshot = Snapshot.open(save_once(tmp_path, servers=4, tables=[TABLE, ranged], keys=keys))
+    for server in range(3):
+        wanted = TABLE.axis.even_divide(3, server)
+        got = sum(len(chunk[0]) for chunk in snapshot.rows(TABLE, wanted))
+        assert snapshot.expected_rows(TABLE, wanted) == pytest.approx(got, rel=0.03)
+    assert snapshot.expected_rows(ranged, KeyRange(0, 26_000)) == 25_000
+    assert snapshot.expected_rows(ranged, KeyRange(30_000, 100_000)) == 0
+    moved = dataclasses.replace(ranged, key_range=KeyRange(0, 50_000))
+    assert snapshot.expected_rows(moved, KeyRange(25_000, 50_000)) == 0
+
+
 def test_only_overlapping_shards_are_opened(tmp_path):
     spec = dataclasses.replace(TABLE, key_range=KeyRange(0, 40), admit_after=2)
     step = save_once(tmp_path, servers=4, tables=[spec], keys=KEYS[:40])

@@ -104,6 +104,27 @@ def test_a_full_arena_is_an_error_and_keeps_its_rows(dim):
     assert all(scanned(rows)[key] == [1] * dim for key in (0, 99))
 
 
+@pytest.mark.parametrize("count", [*range(20_000, 200_000, 17_000)])
+def test_expecting_rows_takes_the_memory_that_storing_them_would(count):
+    keys, values = np.arange(count, dtype=np.uint64), np.arange(count, dtype="f")[:, None]
+    plain, early = Store(), Store()
+    plain.shard().put(keys, values, None, 1)
+    rows = early.shard()
+    rows.put(keys[:100], values[:100], None, 1)
+    rows.expect(count)
+    assert plain.arena.used / 2 < early.arena.used <= plain.arena.used * 1.02
+    rows.put(keys[100:], values[100:], None, 1)
+    assert early.arena.used <= plain.arena.used * 1.02
+    assert scanned(rows) == {key: [key] for key in range(count)}
+
+
+def test_expecting_more_than_fits_keeps_the_rows():
+    rows = Store(1 << 20).shard()
+    rows.put(np.arange(100, dtype=np.uint64), np.ones((100, 1), "f"), None, 1)
+    rows.expect(2**60)
+    assert scanned(rows) == {key: [1] for key in range(100)}
+
+
 def test_integer_overflow_names_the_key(store):
     rows, keys, values = store.shard(dtype="int32"), np.uint64([7]), np.int32([[2**30]])
     rows.step(keys, values, None, None, 1)
