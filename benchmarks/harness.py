@@ -140,6 +140,12 @@ def reset_peak_memory() -> float:
     return megabytes("VmRSS")
 
 
+def processor(field: str) -> str:
+    """Return a field of /proc/cpuinfo, or the architecture where it has no such field."""
+    found = re.search(rf"{field}\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else os.uname().machine
+
+
 class Report:
     """Prints figures beside their targets, and saves them as ``RESULTS/NAME.json``."""
 
@@ -179,10 +185,9 @@ class Report:
 
     def finish(self) -> None:
         """Save the figures; exit with status 1 if a target was missed."""
-        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         results = {
             "command": " ".join(["python", *sys.argv]),
-            "cpu": cpu[1] if cpu else os.uname().machine,
+            "cpu": processor("model name"),
             "cores": len(os.sched_getaffinity(0)),
             "mpi": mpi_name(),
             "figures": self.figures,

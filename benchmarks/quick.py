@@ -1,7 +1,7 @@
 """Runs a short form of each headline, and fails if a ratio has fallen by a fifth.
 
 Small inputs have ratios of their own, so each is compared with the manual's figure for the same
-short form. `--record` measures those figures, for publish.py.
+short form, from a processor of the same maker. `--record` measures those figures, for publish.py.
 """
 
 import argparse
@@ -13,12 +13,13 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from harness import ROOT, Report, end_jobs_on_sigterm, run_python
+from harness import ROOT, Report, end_jobs_on_sigterm, processor, run_python
 from headlines import HEADLINES, Headline
 from manual import published_ratios
 
 LEAST_SHARE = 0.8
 RUNS = 3
+TABLE = f"quick-{processor('vendor_id')}"
 Measure = Callable[[Headline], dict[str, float]]
 
 
@@ -48,7 +49,10 @@ def check(headlines: Sequence[Headline], published: Mapping[str, float], measure
     for headline in headlines:
         ratios = measure(headline)
         if unknown := sorted(ratios.keys() - published.keys()):
-            sys.exit(f"the manual has no figure for {unknown[0]!r}: run with --record, and publish")
+            sys.exit(
+                f"the manual has no figure for {unknown[0]!r} in a table {TABLE!r}: "
+                "see docs/quick-check.md for how to record it"
+            )
         if fallen(ratios):  # one run may have met a noisy minute
             ratios = medians([ratios, *(measure(headline) for _ in range(RUNS - 1))])
         for label, ratio in ratios.items():
@@ -59,7 +63,7 @@ def check(headlines: Sequence[Headline], published: Mapping[str, float], measure
 
 
 def record(repeats: int) -> None:
-    report = Report("quick")
+    report = Report(TABLE)
     rounds = [[run_short_form(headline) for headline in HEADLINES] for _ in range(repeats)]
     for headline, *runs in zip(HEADLINES, *rounds, strict=True):
         for label, ratio in medians(runs).items():
@@ -76,7 +80,7 @@ def main() -> None:
         record(options.repeats)
     else:
         end_jobs_on_sigterm()
-        check(HEADLINES, published_ratios("quick"), run_short_form)
+        check(HEADLINES, published_ratios(TABLE), run_short_form)
 
 
 if __name__ == "__main__":
