@@ -44,7 +44,7 @@ def restore(
     spec = table.spec
     _, *fields = row_fields(saved.manifest.tables[spec.name])
     expected = saved.expected_rows(spec, held)
-    table.shard.expect(min(expected, quota or expected))
+    table.shard.expect(min(expected, quota) if quota else expected)
     for keys, *columns in saved.rows(spec, held):
         if not (spec.state_dim or spec.storage or spec.aged):
             table.load(keys, columns[0])  # the values are whole records
