@@ -64,7 +64,8 @@ def main() -> None:
         large, small = (1e9 * seconds[prefix + size] for size in ("large", "small"))
         report.ratio(label, large, small, "ns", at_most=1.5)
 
-    seconds = on_ranks(__file__, "--keys")
+    # A process fills its tables once, so a median of inserts takes several processes.
+    seconds = interleave({"keys": partial(on_ranks, __file__, "--keys")})["keys"]
     for operation in "insert", "pull", "push":
         compare(f"{operation} a key: 100 to 10 million keys", seconds, f"{operation} ")
     with tempfile.TemporaryDirectory() as scratch:
