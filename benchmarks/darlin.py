@@ -16,7 +16,7 @@ from solver_problems import write_rows
 from training import first_epoch, train
 
 import mpips
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 TOLERANCES = [0.01 / 2**halvings for halvings in range(8)]
 

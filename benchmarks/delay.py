@@ -20,7 +20,7 @@ from commands import real
 from launcher import mpi_name, mpiexec
 from planted_ratings import write_ratings
 
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 DELAY_MS = 1
 APPLICATIONS = ("linear", "fm", "mf", "lda", "graph")

@@ -17,7 +17,7 @@ import numpy as np
 from harness import PEER_PYTHON, Report, interleave, one_core, run, run_mpips, timed
 from training import RANKS, train
 
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 
 class Log(NamedTuple):

@@ -12,7 +12,7 @@ from harness import Report, emit, interleave, kos, megabytes, on_ranks
 from training import train
 
 import mpips
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 BATCH = 10_000
 KEYS, ROWS = 10_000_000, 400_000

@@ -15,7 +15,7 @@ from harness import Report, interleave, run_mpips, run_python, timed
 from pyarrow import compute, csv, parquet
 from training import RANKS, train
 
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 FIELDS = 39
 TABLES = {"categories": 0, "mixed": 13}  # and how many of the columns are counts

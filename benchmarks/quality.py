@@ -31,7 +31,7 @@ from references import (
     mean_likelihood,
 )
 
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 DATA = Path(os.environ["MPIPS_DATA"]).resolve()
 LAYOUTS = {

@@ -59,12 +59,12 @@ TASKS = {
 
 
 def train_on_this_rank(spec: dict) -> None:
-    from mpips._apps.job import Job, Source
-    from mpips._apps.lda import LDA, Settings
-    from mpips._apps.linear.model import LinearSettings
-    from mpips._apps.linear.online import OnlineLinear
-    from mpips._apps.options import Plan, values
     from mpips._cli.train import train_and_report
+    from mpips._models.lda import LDA, Settings
+    from mpips._models.linear.model import LinearSettings
+    from mpips._models.linear.online import OnlineLinear
+    from mpips.training._job import Job, Source
+    from mpips.training._options import Plan, values
 
     if spec["task"] == "lda":
         application, settings = LDA, Settings(clocks=32, **spec["tuning"])
@@ -162,7 +162,7 @@ def draw(results: dict, path: Path) -> None:
 
 
 def main() -> None:
-    from mpips._apps.click_log import ClickLog
+    from mpips.training._click_log import ClickLog
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--delay", type=float, default=0.005, help="seconds lost at each clock")

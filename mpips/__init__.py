@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mpips import data, errors, filters, initializers, metrics, optim
-    from mpips._apps.answers.model import load
-    from mpips._apps.python_api import train
+    from mpips._answers.model import load
     from mpips._launch.run import run
     from mpips._tables.array import Array
     from mpips._tables.table import Table
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from mpips.consistency import ASP, BSP, SSP, SoftSync
     from mpips.errors import Preempted
     from mpips.keys import KeyRange
+    from mpips.training._python_api import train
 
 __version__ = "0.1.0"
 
@@ -46,9 +46,9 @@ _HOMES = {
     "Preempted": "errors",
     "Table": "_tables.table",
     "Worker": "_worker.worker",
-    "load": "_apps.answers.model",
+    "load": "_answers.model",
     "run": "_launch.run",
-    "train": "_apps.python_api",
+    "train": "training._python_api",
 }
 _OPTIONAL_MODULES = ("collectives", "torch")
 

@@ -11,11 +11,11 @@ from typing import NoReturn
 import click
 
 from mpips import __version__
-from mpips._apps import ranks
 from mpips._cli import launch
 from mpips._cli.output import checked_stdout
 from mpips._cli.registry import LazyGroup
 from mpips.errors import InputError, ServerMemoryError
+from mpips.training import _ranks as ranks
 
 COMMANDS = {
     "train": "mpips._cli.train:train",

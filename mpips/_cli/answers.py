@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from mpips._apps import ranks
-from mpips._apps.options import common
-from mpips._apps.progress import logging_to_stderr
-from mpips._apps.source import Source
 from mpips._cli import launch, values
 from mpips._cli.options import parameter_for
+from mpips.training import _ranks as ranks
+from mpips.training._options import common
+from mpips.training._progress import logging_to_stderr
+from mpips.training._source import Source
 
 log = logging.getLogger("mpips")
 
@@ -59,8 +59,8 @@ def predict(
     topic mixture for LDA, and otherwise the predicted value. A table needs no label. Under mpiexec
     or srun the ranks share the work.
     """
-    from mpips._apps.answers.model import load
-    from mpips._apps.answers.printing import Printer
+    from mpips._answers.model import load
+    from mpips._answers.printing import Printer
     from mpips.data import Columns
 
     launch.share_work()
@@ -75,8 +75,8 @@ def evaluate(
     directory: Path, data: tuple[str, ...], format: str | None, skip_bad_lines: bool | None
 ) -> None:
     """Print a model's quality on labelled data, as JSON."""
-    from mpips._apps.answers.model import load
-    from mpips._apps.records import reported
+    from mpips._answers.model import load
+    from mpips.training._records import reported
 
     source = Source.of(data, format, bool(skip_bad_lines))
     with logging_to_stderr():

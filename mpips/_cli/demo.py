@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from mpips._apps import ranks
-from mpips._apps.kinds import KINDS
 from mpips._cli.train import train_and_report
+from mpips._models.kinds import KINDS
+from mpips.training import _ranks as ranks
 
 _OPTIONS = {"label": "churned", "text": "message"}
 _LINES_SHOWN = 5
@@ -26,7 +26,7 @@ _LINES_SHOWN = 5
 )
 def demo(rows: int, out: Path | None) -> None:
     """Train on a generated table of customers, and compare with the model that generated it."""
-    from mpips._apps.python_api import scratch_folder
+    from mpips.training._python_api import scratch_folder
 
     with ExitStack() as cleanup:
         folder = out or ranks.on_first(lambda: scratch_folder(cleanup))

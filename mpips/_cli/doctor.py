@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from mpips._apps import ranks
 from mpips._cli import launch, values
+from mpips.training import _ranks as ranks
 
 
 @click.command(epilog="\b\nExample:\n  srun --mpi=pmix -N 2 -n 16 mpips doctor --out /scratch/run1")

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 import mpips
-from mpips._apps import ranks
-from mpips._apps.progress import logging_to_stderr
 from mpips._cli import values
 from mpips.errors import InputError
+from mpips.training import _ranks as ranks
+from mpips.training._progress import logging_to_stderr
 
 log = logging.getLogger("mpips")
 
@@ -41,7 +41,7 @@ def export(folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], n
 def _export(
     folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], with_names: bool
 ) -> None:
-    from mpips._apps.answers.vector_files import write_vec
+    from mpips._answers.vector_files import write_vec
     from mpips._checkpoint import export
     from mpips._checkpoint.manifest import MANIFEST_FILE
 

@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 import mpips
-from mpips._apps import ranks
 from mpips._cli import values
 from mpips._units import format_bytes
 from mpips.errors import CheckpointError
+from mpips.training import _ranks as ranks
 
 
 @click.command(epilog="\b\nExample:\n  mpips inspect run1 --verify\n  mpips inspect run1 --top 20")
@@ -35,8 +35,8 @@ def inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_jso
 
 
 def _inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_json: bool) -> None:
-    from mpips._apps.answers.saved import chosen_tag
-    from mpips._apps.answers.strongest import strongest
+    from mpips._answers.saved import chosen_tag
+    from mpips._answers.strongest import strongest
     from mpips._checkpoint.summary import summarise
 
     # Damage is reported below, along with the condition of every checkpoint.

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import click
 
-from mpips._apps.ranks import is_first, world
+from mpips.training._ranks import is_first, world
 
 BAD_INPUT = 2
 

@@ -2,7 +2,7 @@
 
 import click
 
-from mpips._apps.options import Option, values
+from mpips.training._options import Option, values
 
 
 def parameter_for(option: Option) -> click.Parameter:

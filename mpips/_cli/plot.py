@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpips._apps import ranks, records
 from mpips._cli import values
 from mpips.errors import InputError
+from mpips.training import _ranks as ranks
+from mpips.training import _records as records
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from mpips._apps import ranks
-from mpips._apps.progress import logging_to_stderr
 from mpips._cli import launch, values
+from mpips.training import _ranks as ranks
+from mpips.training._progress import logging_to_stderr
 
 _DIRECTORY = click.argument("directory", metavar="DIR", type=values.RUN_FOLDER)
 
@@ -47,9 +47,9 @@ def recommend(
     The columns are user, item and score, with tabs between them. Under mpiexec or srun the ranks
     share the work.
     """
-    from mpips._apps.answers.in_turn import print_tables
-    from mpips._apps.answers.model import load
-    from mpips._apps.answers.recommend import COLUMNS, Recommender
+    from mpips._answers.in_turn import print_tables
+    from mpips._answers.model import load
+    from mpips._answers.recommend import COLUMNS, Recommender
 
     launch.share_work()
     with logging_to_stderr():
@@ -72,8 +72,8 @@ def similar(directory: Path, names: tuple[str, ...], table: str | None, top: int
     The columns are name, neighbour and score, with tabs between them. Under mpiexec or srun the
     ranks share the work.
     """
-    from mpips._apps.answers.model import load
-    from mpips._apps.answers.vectors import as_names
+    from mpips._answers.model import load
+    from mpips._answers.vectors import as_names
     from mpips.data._csv_output import write_csv
 
     launch.share_work()

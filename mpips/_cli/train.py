@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mpips._apps.kinds import KINDS
-from mpips._apps.options import Command, OptionError, Plan
-from mpips._apps.progress import describe, logging_to_stderr
 from mpips._cli.options import parameter_for
+from mpips._models.kinds import KINDS
+from mpips.training._options import Command, OptionError, Plan
+from mpips.training._progress import describe, logging_to_stderr
 
 if TYPE_CHECKING:
-    from mpips._apps.application import Metrics
+    from mpips.training._application import Metrics
 
 
 class _Kinds(click.Group):
@@ -52,7 +52,7 @@ def _command_for(command: Command) -> click.Command:
 
 def train_and_report(plan: Plan) -> Metrics | None:
     """Train, and print and return the summary on one rank. Collective."""
-    from mpips._apps.training import run_training
+    from mpips.training._training import run_training
 
     with logging_to_stderr(plan.job.quiet):
         summary, finished_before = run_training(plan)

@@ -10,8 +10,8 @@ from commands import run_commands, train
 from planted import one_hot, split, summary_of
 
 import mpips
-from mpips._apps.linear.classes import loss_for
-from mpips._apps.linear.model import LinearSettings
+from mpips._models.linear.classes import loss_for
+from mpips._models.linear.model import LinearSettings
 from mpips.errors import InputError
 
 

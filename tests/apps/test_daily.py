@@ -13,7 +13,7 @@ from launcher import ROOT, run
 from planted_pairs import draw_pairs
 
 import mpips
-from mpips._apps.kinds import KINDS
+from mpips._models.kinds import KINDS
 from mpips.errors import InputError
 
 HERE = Path(__file__).parent

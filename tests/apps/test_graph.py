@@ -13,10 +13,10 @@ from planted import summary_of
 from references import LOWEST_MRR, graph_files
 
 import mpips
-from mpips._apps.graph import held_out
-from mpips._apps.graph import model as graph_model
-from mpips._apps.graph.settings import GraphSettings
 from mpips._cli import cli
+from mpips._models.graph import held_out
+from mpips._models.graph import model as graph_model
+from mpips._models.graph.settings import GraphSettings
 from mpips.data import hash_strings, read
 from mpips.errors import CheckpointError, InputError
 

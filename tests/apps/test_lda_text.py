@@ -14,11 +14,11 @@ from planted import summary_of
 from pyarrow import parquet
 
 import mpips
-from mpips._apps.lda.command import COMMAND
-from mpips._apps.position import Position
+from mpips._models.lda.command import COMMAND
 from mpips.data import hash_strings
 from mpips.data._documents import Bags, DocumentReader
 from mpips.errors import InputError
+from mpips.training._position import Position
 
 THEMES = [[f"{stem}{n}" for n in range(10)] for stem in ("größe", "море", "tree")]
 DOCUMENTS = 150

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mpips._apps.mf.least_squares import Basis
-from mpips._apps.mf.pairs import Collector
 from mpips._kernels.models.alternation import Problems
+from mpips._models.mf.least_squares import Basis
+from mpips._models.mf.pairs import Collector
 from mpips.data import read
 from mpips.data._formats import PAIRS
 from mpips.errors import InputError

@@ -15,9 +15,9 @@ from references import (
 )
 
 import mpips
-from mpips._apps.click_log import ClickLog
-from mpips._apps.validation import Validation
 from mpips.errors import InputError
+from mpips.training._click_log import ClickLog
+from mpips.training._validation import Validation
 
 WORKERS = [1, pytest.param(2, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)]
 
@@ -182,7 +182,7 @@ def test_plenty_of_rows_get_patient_steps_and_a_resumed_run_keeps_its_own(tmp_pa
     ClickLog(fields=6).write(log := tmp_path / "log.svm", 1000)
 
     def beta(out, epochs, plenty):
-        monkeypatch.setattr("mpips._apps.linear.online.PLENTY_OF_ROWS", plenty)
+        monkeypatch.setattr("mpips._models.linear.online.PLENTY_OF_ROWS", plenty)
         mpips.train("linear", log, out=tmp_path / out, epochs=epochs, quiet=True)
         return mpips.load(tmp_path / out)["weights"]._spec.optimizer.beta
 
@@ -203,7 +203,7 @@ def messages(tmp_path):
 def test_a_creeping_loss_ends_a_run_on_plenty_of_text(messages, tmp_path, monkeypatch):
     best = []
     for plenty in (1000, 1001):
-        monkeypatch.setattr("mpips._apps.linear.online.PLENTY_OF_ROWS", plenty)
+        monkeypatch.setattr("mpips._models.linear.online.PLENTY_OF_ROWS", plenty)
         out, columns = tmp_path / str(plenty), {"label": "label", "text": "text"}
         mpips.train("linear", messages, out=out, patience=1, batch_size=50, quiet=True, **columns)
         losses = [epoch["valid"]["logloss"] for epoch in metrics_of(out) if "valid" in epoch]
@@ -213,9 +213,9 @@ def test_a_creeping_loss_ends_a_run_on_plenty_of_text(messages, tmp_path, monkey
 
 
 def test_dwindling_gains_spare_epochs_but_not_with_patience(messages, tmp_path, monkeypatch):
-    for module in ("linear.online", "validation"):
-        monkeypatch.setattr(f"mpips._apps.{module}.PLENTY_OF_ROWS", 500)
-    monkeypatch.setattr("mpips._apps.validation._ENOUGH_ROWS", 200)
+    for module in ("_models.linear.online", "training._validation"):
+        monkeypatch.setattr(f"mpips.{module}.PLENTY_OF_ROWS", 500)
+    monkeypatch.setattr("mpips.training._validation._ENOUGH_ROWS", 200)
 
     def epochs(out, **options):
         options |= {"label": "label", "text": "text", "batch_size": 50, "quiet": True}

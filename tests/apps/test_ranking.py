@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from mpips._apps.answers import ranking
-from mpips._apps.answers.ranking import Candidates, KeyLists
+from mpips._answers import ranking
+from mpips._answers.ranking import Candidates, KeyLists
 
 
 class Table:

@@ -15,8 +15,8 @@ from planted_pairs import draw_pairs
 from references import LOWEST_RECALL
 
 import mpips
-from mpips._apps.mf.implicit import scores
 from mpips._cli import cli
+from mpips._models.als import scores
 from mpips.errors import InputError
 
 RELEASED = Path(__file__).parent / "released-mf"

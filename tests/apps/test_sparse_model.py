@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from mpips._apps.linear.losses import Logistic, Softmax
-from mpips._apps.linear.step_sizes import ScaledFTRL
 from mpips._kernels.models.sparse_model import SparseRows
+from mpips._models.linear.losses import Logistic, Softmax
+from mpips._models.linear.step_sizes import ScaledFTRL
 
 
 def random_rows(seed):

@@ -1,7 +1,7 @@
 import pytest
 from launcher import run_mpips
 
-from mpips._apps.click_log import ClickLog
+from mpips.training._click_log import ClickLog
 
 
 @pytest.fixture(scope="session")

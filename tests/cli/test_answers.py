@@ -14,10 +14,10 @@ from commands import run_commands
 from launcher import run, run_mpips
 
 import mpips
-from mpips._apps.formats import training_format
-from mpips._apps.kinds import KINDS
 from mpips._cli import cli
+from mpips._models.kinds import KINDS
 from mpips.errors import InputError
+from mpips.training._formats import training_format
 
 ANIMALS = {"purrs": "cat", "barks": "dog, large", "moos": "=cow"}
 IDS = ["007", "=1+1", "-5", 'two\n"lines"', "@home", ""]

@@ -6,7 +6,7 @@ from launcher import run_python
 
 THREADS = """
 import click, numpy, threadpoolctl
-from mpips._apps import ranks
+from mpips.training import _ranks as ranks
 from mpips._cli import launch
 
 with click.Context(click.Command("predict")):

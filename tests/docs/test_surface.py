@@ -13,7 +13,7 @@ import click
 import pytest
 
 from mpips import _cli
-from mpips._apps.answers.model import Model
+from mpips._answers.model import Model
 from mpips._checkpoint.model import SavedArray, SavedModel, SavedTable
 from mpips._datasets.dataset import Dataset
 from mpips._tables.shared import Handle

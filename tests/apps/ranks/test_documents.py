@@ -8,10 +8,10 @@ import pytest
 from mpi4py import MPI
 
 import mpips
-from mpips._apps.source import Source
 from mpips.data._document_shares import read_together
 from mpips.data._documents import Bags, DocumentReader
 from mpips.errors import InputError
+from mpips.training._source import Source
 
 DOCUMENTS, LENGTH = 90, 12
 

@@ -11,8 +11,9 @@ from mpi4py import MPI
 from planted import metrics_of, summary_of
 
 import mpips
-from mpips._apps import records, validation
 from mpips.errors import InputError
+from mpips.training import _records as records
+from mpips.training import _validation as validation
 
 ROWS = 1000
 # Each row has a rare value that says nothing, and so high a rate soon learns those by heart.

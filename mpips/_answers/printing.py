@@ -1,0 +1,102 @@
+"""Writes predictions as lines of text, in the order of the input, alone or on many ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any
+
+from mpips._answers.classes import likeliest
+from mpips._answers.in_turn import print_in_turn
+from mpips._answers.kept_cells import with_cells
+from mpips.data._csv_output import write_csv
+from mpips.training import _ranks as ranks
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from mpips._answers.model import Model
+    from mpips.training._application import Predicted
+    from mpips.training._source import Source
+
+
+@dataclass(frozen=True)
+class Printer:
+    """With ``keep`` it writes CSV, and otherwise only the predictions."""
+
+    model: Model
+    source: Source
+    keep: Sequence[str] = ()
+    top: int | None = None
+
+    def print_all(self, out: IO[bytes]) -> int:
+        """Write to the first rank's ``out``, and return the bad lines skipped. Collective."""
+        if self.top:
+            self.model._require_classes()
+        comm = ranks.world()
+        if comm is None or comm.size == 1 or self._reads_twice:
+            ranks.on_first(lambda: self._print(None, out))
+            return self.source.skipped_lines
+        print_in_turn(comm, partial(self._print, (comm.rank, comm.size)), out)
+        return comm.allreduce(self.source.skipped_lines)
+
+    @property
+    def _reads_twice(self) -> bool:
+        """Whether the kept cells need a reader of their own, whose shares would differ."""
+        return bool(self.keep) and self.model._position.format != "table"
+
+    def _print(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
+        needs_header = bool(self.keep) and ranks.is_first()
+        for values, cells in self._predictions(part):
+            if self.keep:
+                write_csv(self._table(values, cells), out, header=needs_header)
+                needs_header = False
+            elif self._shows_classes(values):
+                write_csv(self._table(values, None), out, header=False, delimiter="\t")
+            else:
+                line = b" ".join([b"%.9g"] * (values.shape[1] if values.ndim > 1 else 1)) + b"\n"
+                out.write(line * len(values) % tuple(values.ravel().tolist()))
+            out.flush()
+        if needs_header:
+            self._print_header_alone(part, out)
+
+    def _print_header_alone(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
+        """The first rank's share has no rows. If another's has, they tell the header."""
+        import pyarrow as pa
+
+        if first := part and next(self._predictions(None), None):
+            table = self._table(*first).slice(0, 0)
+        else:
+            table = pa.table([[]] * (len(self.keep) + 1), [*self.keep, "prediction"])
+        write_csv(table, out, header=True)
+        out.flush()
+
+    def _predictions(self, part: tuple[int, int] | None) -> Iterator[Predicted]:
+        if self._reads_twice:
+            return with_cells(self.model._predict(self.source), self.source, self.keep)
+        return self.model._predict(self.source, part, self.keep)
+
+    def _shows_classes(self, values: NDArray[Any]) -> bool:
+        return self.model.classes is not None and bool(self.top or values.ndim > 1)
+
+    def _table(self, values: NDArray[Any], cells: Any) -> Any:
+        import pyarrow as pa
+
+        columns: dict[str, Any] = {}
+        if self._shows_classes(values):
+            labels = pa.array(self.model.classes)
+            chosen, probabilities = likeliest(values, self.top or 1)
+            for place in range(chosen.shape[1]):
+                columns[_numbered("prediction", place)] = labels.take(chosen[:, place])
+                if self.top:
+                    columns[_numbered("probability", place)] = probabilities[:, place]
+        else:
+            for place, column in enumerate(values.reshape(len(values), -1).T):
+                columns[_numbered("prediction", place)] = column
+        names, kept = (cells.column_names, cells.columns) if cells is not None else ([], [])
+        return pa.table([*kept, *columns.values()], [*names, *columns])
+
+
+def _numbered(name: str, place: int) -> str:
+    return f"{name}_{place + 1}" if place else name

@@ -1,1 +1,0 @@
-"""The applications behind ``mpips train``. They reach the servers by the public API alone."""

@@ -1,5 +1,0 @@
-"""Darlin: block proximal coordinate descent for linear models."""
-
-from mpips._apps.linear.darlin.solver import Darlin, Settings
-
-__all__ = ["Darlin", "Settings"]

@@ -1,0 +1,113 @@
+"""Alternating least squares. Each worker solves for the users and the items that it owns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._answers.ranking import Floats
+from mpips._kernels.models.alternation import Problems
+from mpips._models.als.objective import ITEMS, USERS, Census, Objective
+from mpips._models.mf.least_squares import Basis
+from mpips._models.mf.pairs import Pairs
+from mpips.keys import Keys
+from mpips.training._initial_vectors import store_rows
+
+INITIAL_LENGTH = 0.5
+"""Of a random row."""
+BLOCK_BYTES = 128 << 20
+"""The most that a worker pulls of either table at once, unless one row has more pairs."""
+_MOST_BLOCK_PAIRS = 1 << 24  # so that a job can be stopped within seconds
+_STEPS = 2  # of conjugate gradients; more are wasted while the other side still moves
+# Each row moves past its optimum by this factor, which about halves the sweeps needed.
+_OVERSHOOT = 1.3
+
+
+def census_of(ps: Any, sides: Sequence[Pairs]) -> Census:
+    """Collective."""
+    counts = sides[USERS].values
+    own = [len(counts), *(len(side.keys) for side in sides), np.log(counts).sum(dtype=float)]
+    pairs, users, items, logs = ps.allreduce(np.array(own, float))
+    bounds = np.array([counts.max(initial=0), -counts.min(initial=np.inf)])
+    highest, minus_lowest = ps.allreduce(bounds, op="max")
+    # Rounded, since the sum's last bits depend on the number of workers.
+    typical = float(f"{np.exp(logs / max(pairs, 1)):.4g}")
+    return Census(int(pairs), int(users), int(items), typical, bool(highest > -minus_lowest))
+
+
+def blocks_of(pairs: Pairs, dim: int, others: int) -> list[Pairs]:
+    """Cut ``pairs`` so that a block's rows fit in memory, and its share of all ``others`` too."""
+    most_rows = max(1, BLOCK_BYTES // (4 * dim))
+    most_pairs = _MOST_BLOCK_PAIRS if others <= most_rows else most_rows
+    return [run.compacted() for run in pairs.in_runs(most_pairs, most_rows)]
+
+
+class _Block(NamedTuple):
+    keys: Keys
+    column_keys: Keys
+    pairs: int
+    penalties: Floats
+    problems: Problems
+
+    @staticmethod
+    def of(pairs: Pairs, objective: Objective, side: int) -> _Block:
+        penalties, problems = objective.penalties(pairs, side), objective.problems(pairs, side)
+        return _Block(pairs.keys, pairs.column_keys, len(pairs.columns), penalties, problems)
+
+
+class Sweeps:
+    """``tables`` and ``sides`` are of the users and of the items; the latter are this worker's."""
+
+    def __init__(
+        self, ps: Any, tables: Sequence[Any], sides: Sequence[Pairs], objective: Objective
+    ) -> None:
+        self._ps, self._tables = ps, tables
+        counts = objective.census.users, objective.census.items
+        self._blocks = [
+            [
+                _Block.of(block, objective, side)
+                for block in blocks_of(sides[side], tables[side].dim, counts[1 - side])
+            ]
+            for side in (USERS, ITEMS)
+        ]
+        self._total_weight = float(objective.weights(sides[USERS]).sum(dtype=float))
+
+    def sweep(self, is_first: bool) -> Iterator[tuple[int, float]]:
+        """Solve for the items and then the users; yield pairs and loss after each. Collective."""
+        for side in (ITEMS, USERS):
+            yield from self.solve(side, is_first)
+
+    def solve(self, side: int, is_first: bool) -> Iterator[tuple[int, float]]:
+        table, other = self._tables[side], self._tables[1 - side]
+        basis = Basis(self._gram(1 - side))
+        for keys, column_keys, pairs, penalties, problems in self._blocks[side]:
+            before = table.pull(keys)
+            rows, loss = basis.improved(problems, before, other.pull(column_keys), _STEPS)
+            if not is_first:
+                rows = before + _OVERSHOOT * (rows - before)
+            table.put(keys, rows)
+            # The users' objectives hold every term but the items' penalties.
+            yield (pairs, loss) if side == USERS else (0, penalties @ np.square(rows).sum(1))
+        self._ps.barrier()
+
+    def store_rows(self) -> None:
+        """Give this worker's users and items their initial rows."""
+        for table, blocks in zip(self._tables, self._blocks, strict=True):
+            for block in blocks:
+                store_rows(table, block.keys)
+
+    def _gram(self, side: int) -> NDArray[np.float64]:
+        """Return the sum of each row's outer product with itself. Collective."""
+        table = self._tables[side]
+        gram = np.zeros((table.dim, table.dim))
+        for keys, *_ in self._blocks[side]:
+            rows = table.pull(keys)
+            gram += rows.T @ rows
+        return self._ps.allreduce(gram)
+
+    def relative_loss(self, summed: float) -> float:
+        """Return the loss of the last sweep, as a share of that of rows of zeros. Collective."""
+        return 1 + summed / self._ps.allreduce(self._total_weight)

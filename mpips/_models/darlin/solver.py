@@ -1,0 +1,304 @@
+"""The passes over the blocks, the servers' proximal step, the KKT filter and when to stop."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpips
+from mpips._checkpoint import SavedModel
+from mpips._models.darlin.schedules import SCHEDULES, Block
+from mpips._models.darlin.search import Search
+from mpips._models.darlin.share import Doubles, Share
+from mpips._models.linear.losses import Logistic
+from mpips._models.linear.model import LinearApplication, LinearSettings
+from mpips._models.linear.parameters import BIAS_KEY, Parameters
+from mpips.errors import InputError
+from mpips.training._application import MAY_CHANGE, Metrics
+from mpips.training._job import Job
+
+# A weight at zero stays awake while its gradient is at least this share of l1.
+_NEAR_THRESHOLD = 0.9
+_CHECK_PRECISION = 1 / 64  # of l1, summed over the workers
+# A step lowers the loss if its curvature is over half of that of the steps made with it.
+_SAFE_SHARE = 0.6
+_LEAST_CAUTION = 1 / 256
+_MOST_PASSES_BETWEEN_CHECKS = 16
+_FEWEST_PASSES_JUDGED = 4
+
+
+@dataclass(frozen=True)
+class Settings(LinearSettings):
+    schedule: str = field(default="cyclic", metadata=MAY_CHANGE)
+    kkt_filter: bool = field(default=True, metadata=MAY_CHANGE)
+
+
+@dataclass
+class _Tally:
+    """A worker's part of the sums over one pass."""
+
+    overlap_met: float = 0  # what concurrent steps cost each other in the quadratic model
+    overlap_possible: float = 0  # the most that they could have
+    slack: float = 0  # each coordinate's violation of optimality, times its weight
+    updates: float = 0
+    nonzeros: float = 0
+    penalty: float = 0
+
+
+class ProximalStep(mpips.optim.Rule):
+    """Takes a summed (gradient, curvature). With no curvature the weight is only tested.
+
+    A weight at zero becomes -0.0 if it is near to leaving zero. That tells every worker which
+    features to keep sending, at no cost in bytes.
+    """
+
+    push_dim, state_dim = 2, 0
+
+    def __init__(self, l1: float, l2: float) -> None:
+        self.l1, self.l2 = l1, l2
+
+    def step(self, values: Doubles, state: Doubles, pushed: Doubles) -> None:
+        weights, curvatures = values[:, 0], pushed[:, 1]
+        pull = curvatures * weights - pushed[:, 0]
+        strength = np.abs(pull)
+        shrunk = np.copysign(np.maximum(strength - self.l1, 0), pull)
+        np.divide(shrunk, curvatures + self.l2, out=weights, where=curvatures > 0)
+        np.copysign(weights, _NEAR_THRESHOLD * self.l1 - strength, out=weights, where=weights == 0)
+
+
+class Darlin(LinearApplication):
+    """An epoch is one pass over the blocks, on a quadratic model of the loss, and a search."""
+
+    monitor = "objective"
+    default_epochs = 1000
+    resumes_mid_epoch = False
+
+    def __init__(self, ps: mpips.Worker, job: Job, settings: Settings) -> None:
+        super().__init__(ps, job, settings)
+        options = job.table_options(mpips.BSP())
+        self._lag = options["consistency"].lag
+        rule = ProximalStep(settings.l1, settings.l2)
+        self.weights = ps.table("weights", dtype="float64", optimizer=rule, **options)
+        self.bias = ps.table("bias", dtype="float64") if settings.bias else None
+        self._owners = ps.table("owners", dtype="int32", filters=job.filters)
+        self.model = Parameters(self.weights, self.bias)
+        self.tables = self.model.tables
+
+        self._share = share = Share(
+            job.data.read(part=(ps.rank, ps.size), name_keys=ps.name_keys),
+            lambda batch: self.loss.targets(batch.labels, job.data),
+            isinstance(self.loss, Logistic),
+        )
+        self._label_sums = ps.allreduce(self.loss.label_sums(share.targets, share.row_weights))
+        self._search = Search(ps, share, settings.l1, settings.l2, settings.bias)
+        self._schedule = SCHEDULES[settings.schedule](ps, share, self._lag, job.seed)
+        self._filters = settings.kkt_filter and settings.l1 > 0
+        self._in_flight: deque[tuple[Block, Any, Doubles, Doubles]] = deque()
+        self._next_check = 0
+        self._settled = self._has_converged = False
+
+        saved = self.inherited
+        self._objectives: list[float] = list(saved.get("objectives", []))
+        self._updates: int = saved.get("coordinate_updates", 0)
+        # The share of the worst-case overlap between concurrent steps that is allowed for.
+        self._caution: float = saved.get("caution", 1.0)
+
+    def warm_start(self, saved: SavedModel) -> None:
+        """Copy the weights of the features that occur here; for the others the optimum is zero."""
+        try:
+            weights = saved["weights"]
+        except KeyError:
+            weights = None
+        if weights is None or weights.dim != 1:
+            raise InputError(f"--init-from needs a linear model, which {self.job.init_from} is not")
+        self.check_start(saved)
+        values = weights.pull(self._share.keys)[:, 0]
+        self.weights.put(self._share.keys[values != 0], values[values != 0])
+        if self.bias is not None and saved.states[0]["run"]["settings"].get("bias"):
+            self.bias.put(BIAS_KEY, saved["bias"].pull(BIAS_KEY))
+
+    def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        share, search = self._share, self._search
+        if not self._next_check:
+            self._load_weights()
+        self._checked = epoch >= self._next_check
+        if self._checked:
+            self._check(epoch)
+        self._before = share.weights[search.columns]
+        self._terms = search.terms.copy()
+        self._tally = _Tally()
+        blocks = self._schedule.plan(epoch, search.terms, whole=self._settled)
+        for index, block in enumerate(blocks):
+            self._send(block)
+            yield (share.matrix.rows if index + 1 == len(blocks) else 0), 0.0
+            if len(self._in_flight) > self._lag:
+                self._receive()
+
+    def _load_weights(self) -> None:
+        share = self._share
+        if self.ps.restored or self.job.init_from:
+            self.ps.barrier()
+            share.weights[:] = self.weights.pull(share.keys)[:, 0]
+            if self.bias is not None:
+                share.bias = float(self.bias.pull(BIAS_KEY)[0, 0])
+            share.recompute_margins()
+        self._search.terms = share.fit(share.margins)[1]
+
+    def _check(self, epoch: int) -> None:
+        """Send the gradient of every feature, and wake those that would leave zero."""
+        ps, share, search = self.ps, self._share, self._search
+        if self._filters:
+            asleep = np.flatnonzero(share.weights == 0)
+            gradients = np.zeros((len(share.keys), 2))
+            # The test has room for this rounding, after which the gradients compress well.
+            grain = 2.0 ** math.floor(math.log2(self.settings.l1 * _CHECK_PRECISION / ps.size))
+            exact = share.matrix.derivatives(asleep, search.terms)[:, 0]
+            gradients[asleep, 0] = exact - np.fmod(exact, grain)
+            self.weights.push(share.keys, gradients)
+            ps.barrier()
+            share.awake = _is_awake(self.weights.pull(share.keys)[:, 0])
+        else:
+            share.awake[:] = True
+        if ps.size == 1:
+            share.owned[:] = True
+        else:
+            new = np.flatnonzero(share.awake & ~share.claimed)
+            self._owners.put(share.keys[new], np.full(len(new), ps.rank, np.int32))
+            ps.barrier()
+            share.owned[new] = self._owners.pull(share.keys[new])[:, 0] == ps.rank
+            share.claimed[new] = True
+        search.widen(np.flatnonzero(share.awake))
+        search.evaluate()
+        self._schedule.wake(search.terms)
+        self._next_check = epoch + min(epoch + 1, _MOST_PASSES_BETWEEN_CHECKS)
+
+    def _send(self, block: Block) -> None:
+        keys = self._share.keys[block.columns]
+        derivatives = self._share.matrix.derivatives(block.columns, self._terms)
+        curvatures = derivatives[:, 1].copy()
+        if len(keys):
+            safe = _SAFE_SHARE * (1 + self._caution * block.overlaps)
+            derivatives[:, 1] = _rounded_up(curvatures * np.maximum(safe, 1))
+            self.weights.push(keys, derivatives)
+        self._in_flight.append((block, keys, derivatives, curvatures))
+
+    def _receive(self) -> None:
+        share, tally = self._share, self._tally
+        (columns, overlaps), keys, pushed, curvatures = self._in_flight.popleft()
+        if not len(keys):
+            return
+        weights = self.weights.pull(keys)[:, 0]
+        steps = weights - share.weights[columns]
+        share.weights[columns] = weights
+        if self._filters:
+            share.awake[columns] = _is_awake(weights)
+        gains = steps * steps * curvatures
+        self._schedule.moved(columns, gains)
+        met = share.matrix.move(columns, steps, self._terms)
+        tally.overlap_met += 2 * (met - float(steps @ pushed[:, 0]))
+        tally.overlap_possible += float(gains @ overlaps)
+        tally.slack += float(np.abs(steps * weights) @ pushed[:, 1])
+        tally.updates += np.count_nonzero(share.owned[columns])
+
+    def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        while self._in_flight:
+            self._receive()
+        share, search = self._share, self._search
+        served = share.weights[search.columns]
+        slopes, curvatures = search.terms.T
+        # A row of weight 0 has no curvature, and its margin counts for nothing.
+        margin_step = (self._terms[:, 0] - slopes) / np.where(curvatures, curvatures, 1)
+        overshot = search.finish_pass(self._before, margin_step)
+        self._publish(served)
+        owned = search.columns[share.owned[search.columns]]
+        self._tally.nonzeros = int(np.count_nonzero(share.weights[owned]))
+        self._tally.penalty = search.penalty(share.weights[search.columns])
+        total = _Tally(*self.ps.allreduce(np.array(astuple(self._tally), float)).tolist())
+        needed = 2 * total.overlap_met / total.overlap_possible if total.overlap_possible else 0
+        self._caution *= 4 if overshot else 1 / 2
+        self._caution = min(1, max(self._caution, needed, _LEAST_CAUTION))
+        self._updates += int(total.updates)
+        self._objectives.append(search.objective)
+
+        # Neither measure is a bound, and each has a blind spot, so both must agree with room left.
+        slack = total.slack / search.objective if search.objective else 0
+        distance = max(2 * slack, 5 * _remaining(self._objectives))
+        settled = self._schedule.is_whole and self.job.tol is not None and distance <= self.job.tol
+        self._has_converged = settled and self._checked
+        self._settled = settled
+        if settled:
+            self._next_check = epoch + 1
+        metrics = {
+            "objective": search.objective,
+            **self.loss_metrics(search.objective - total.penalty, self._label_sums),
+            "nonzeros": int(total.nonzeros),
+            "updated_features": int(total.updates),
+            "coordinate_updates": self._updates,
+        }
+        if self.job.test and self.is_tested(epoch):
+            self.ps.barrier()  # the scores need the weights that were just published
+        return metrics
+
+    def is_tested(self, epoch: int) -> bool:
+        return self._checked or epoch + 1 == self.job.epochs
+
+    def _publish(self, served: Doubles) -> None:
+        """Give the servers the weights that the search has changed from ``served``."""
+        share, columns = self._share, self._search.columns
+        changed = columns[share.weights[columns] != served]
+        share.awake[changed] = True
+        changed = changed[share.owned[changed]]
+        if len(changed):
+            self.weights.put(share.keys[changed], share.weights[changed])
+        if self.bias is not None and self.ps.rank == 0:
+            self.bias.put(BIAS_KEY, [share.bias])
+
+    def converged(self, previous: Metrics | None, current: Metrics, tol: float) -> bool:
+        return self._has_converged
+
+    def summary(self) -> Metrics:
+        share = self._share
+        if not self._next_check:
+            self._load_weights()
+        self.weights.delete(share.keys[share.weights == 0])
+        self._owners.delete(share.keys[share.claimed])
+        self.ps.barrier()
+        return {"schedule": self.settings.schedule, "nonzeros": len(self.weights)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            **super().state_dict(),
+            "objectives": np.array(self._objectives),
+            "coordinate_updates": self._updates,
+            "caution": self._caution,
+        }
+
+
+def _rounded_up(curvatures: Doubles) -> Doubles:
+    """Keep 12 bits, which compress well. A higher curvature only shortens a step."""
+    dropped = (1 << 40) - 1
+    return (curvatures.view(np.int64) + dropped & ~dropped).view(np.float64)
+
+
+def _is_awake(weights: Doubles) -> NDArray[np.bool_]:
+    return weights.view(np.uint64) != 0
+
+
+def _remaining(objectives: list[float]) -> float:
+    """Estimate by what share the objective can still fall, from its last two stretches."""
+    stretch = max(_FEWEST_PASSES_JUDGED, len(objectives) // 5)
+    if len(objectives) <= 2 * stretch:
+        return math.inf
+    first, middle, last = objectives[-1 - 2 * stretch :: stretch]
+    earlier, later = first - middle, middle - last
+    if later <= 1e-12 * last:
+        return 0.0
+    if later >= earlier:
+        return math.inf
+    return max(later, later * later / (earlier - later)) / last

@@ -1,0 +1,208 @@
+"""The losses: how labels become targets, what an error costs, and what margins predict."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.models.sparse_model import logistic_loss
+from mpips.errors import InputError
+
+if TYPE_CHECKING:
+    from mpips.training._job import Source
+
+Doubles = NDArray[np.float64]
+Floats = NDArray[np.float32]
+
+_ROUNDING = 1e-12  # of a mean square: a smaller variance comes from summing alone
+
+
+class Loss(ABC):
+    """Margins have a row for each input row, and a column for each of the ``outputs``."""
+
+    name: ClassVar[str]
+    """The value of ``--loss``."""
+    criterion: ClassVar[str]
+    """The score that measures it."""
+    curvature: ClassVar[float]
+    """The most that a row's loss has in its margins."""
+    outputs = 1
+    classes: list[Any] | None = None
+    """A classifier's labels as the input writes them; of two, the positive one is last."""
+
+    @abstractmethod
+    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> NDArray[Any]:
+        """Return what a batch's ``labels`` stand for; raise if one is of no known class."""
+
+    @abstractmethod
+    def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
+        """Return each row's loss, and its derivatives by the margins."""
+
+    @abstractmethod
+    def predictions(self, margins: Doubles) -> Doubles: ...
+
+    @abstractmethod
+    def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
+        """Return sums over rows for ``constant_loss``. The first is the rows' total weight."""
+
+    @abstractmethod
+    def constant_loss(self, sums: Doubles) -> float:
+        """Return the mean loss of the best constant prediction; 0 if all labels are equal."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loss": self.name, "classes": None}
+
+
+class Squared(Loss):
+    name, criterion, curvature = "squared", "rmse", 1
+
+    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> Floats:
+        return labels
+
+    def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
+        errors = margins - targets[:, None]
+        with np.errstate(over="ignore"):  # the solver reports a run that diverges
+            return np.square(errors[:, 0]) / 2, errors.astype(np.float32)
+
+    def predictions(self, margins: Doubles) -> Doubles:
+        return margins[:, 0]
+
+    def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
+        values = targets.astype(np.float64)
+        return np.array([total(power, weights) for power in (values**0, values, values**2)])
+
+    def constant_loss(self, sums: Doubles) -> float:
+        _, mean, mean_square = sums / sums[0]
+        variance = float(mean_square - mean**2)
+        return variance / 2 if variance > _ROUNDING * mean_square else 0
+
+
+class Classifier(Loss):
+    """``labels`` are the classes as batches hold them: numbers, or else positions in ``words``."""
+
+    criterion = "logloss"
+    classes: list[Any]
+
+    def __init__(self, labels: list[float], words: list[str] | None) -> None:
+        self.labels, self.words = labels, words
+        self.classes = [words[int(label)] if words else as_number(label) for label in labels]
+
+    @abstractmethod
+    def are_right(self, margins: Doubles, targets: NDArray[Any]) -> NDArray[np.bool_]:
+        """Return for each row whether its likeliest class is the true one."""
+
+    def constant_loss(self, sums: Doubles) -> float:
+        counts = sums[1:][sums[1:] > 0]
+        shares = counts / counts.sum()
+        return float(shares @ np.log(1 / shares))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loss": self.name, "classes": self.labels, "words": self.words}
+
+    def _class_sums(self, classes: NDArray[Any], weights: Floats | None) -> Doubles:
+        counts = np.bincount(classes, weights, len(self.labels))
+        return np.append(float(counts.sum()), counts)
+
+    def _unknown(self, label: float, source: Source, advice: str) -> InputError:
+        return InputError(
+            f"{source} has the label {as_number(label)}, but the classes in training are "
+            f"{listed(self.classes)}; {advice}"
+        )
+
+
+class Logistic(Classifier):
+    """Two classes, whose targets are -1 and +1."""
+
+    name, curvature = "logistic", 1 / 4
+
+    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> Floats:
+        negative, positive = self.labels
+        is_positive = labels == positive
+        known = is_positive | (labels == negative)
+        if held_out and positive == 1 and negative in (0, -1):
+            known |= (labels == 0) | (labels == -1)
+        if not known.all():
+            advice = "relabel it, or train with --loss softmax for classes or --loss squared"
+            raise self._unknown(labels[~known][0], source, f"{advice} for numbers")
+        return is_positive * np.float32(2) - np.float32(1)
+
+    def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
+        return logistic_loss(margins, targets)
+
+    def predictions(self, margins: Doubles) -> Doubles:
+        return np.exp(-np.logaddexp(0, -margins[:, 0]))
+
+    def are_right(self, margins: Doubles, targets: Floats) -> NDArray[np.bool_]:
+        return (margins[:, 0] > 0) == (targets > 0)
+
+    def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
+        return self._class_sums(targets > 0, weights)
+
+
+class Softmax(Classifier):
+    """A margin for each class. The ``labels`` ascend, and a target is a position in them."""
+
+    name, curvature = "softmax", 1 / 2
+
+    def __init__(self, labels: list[float], words: list[str] | None) -> None:
+        super().__init__(labels, words)
+        self.outputs, self._sorted = len(labels), np.array(labels, np.float32)
+
+    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> NDArray[np.intp]:
+        positions = self._sorted.searchsorted(labels)
+        unknown = self._sorted.take(positions, mode="clip") != labels
+        if unknown.any():
+            raise self._unknown(labels[unknown][0], source, "relabel it, or leave those rows out")
+        return positions
+
+    def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
+        true = np.arange(len(targets)), targets
+        slopes, log_sums = _probabilities(margins)
+        slopes[true] -= 1
+        return log_sums - margins[true], slopes.astype(np.float32)
+
+    def predictions(self, margins: Doubles) -> Doubles:
+        return _probabilities(margins)[0]
+
+    def are_right(self, margins: Doubles, targets: NDArray[Any]) -> NDArray[np.bool_]:
+        return margins.argmax(axis=1) == targets
+
+    def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
+        return self._class_sums(targets, weights)
+
+
+def saved_loss(state: dict[str, Any]) -> Loss:
+    """Return the loss whose ``state_dict()`` is in ``state``. Older runs saved only classes."""
+    if state["classes"] is None:
+        return Squared()
+    kind = Softmax if state.get("loss") == Softmax.name else Logistic
+    return kind(state["classes"], state.get("words"))
+
+
+def total(values: NDArray[Any], weights: Floats | None) -> float:
+    """Return the sum of a number for each row, in which a row counts by its weight."""
+    return float((values if weights is None else values * weights).sum(dtype=np.float64))
+
+
+def as_number(label: float) -> int | float:
+    """Return a label as it was written, before it became a float32."""
+    return int(label) if label == int(label) else float(str(np.float32(label)))
+
+
+def listed(classes: list[Any]) -> str:
+    """Return the first few of ``classes``, for a message."""
+    if len(classes) == 2:
+        return f"{classes[0]!r} and {classes[1]!r}"
+    return ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
+
+
+def _probabilities(margins: Doubles) -> tuple[Doubles, Doubles]:
+    """Return each row's softmax, and the logarithm of the sum of its exponentials."""
+    highest = margins.max(axis=1, keepdims=True)
+    powers = np.exp(margins - highest)
+    sums = powers.sum(axis=1, keepdims=True)
+    powers *= 1 / sums
+    return powers, (highest + np.log(sums))[:, 0]

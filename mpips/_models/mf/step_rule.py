@@ -1,0 +1,77 @@
+"""The learning rates and penalties of each user and item, which follow its count of ratings."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from mpips._answers.ranking import Floats
+
+
+def _pair(of_bias: float, of_factors: float) -> Floats:
+    return np.array([[of_bias], [of_factors]], np.float32)
+
+
+# All for ratings with a standard deviation of 1.
+_FIRST_RATES = _pair(0.1, 0.5)
+_SETTLING_COUNTS = _pair(4, 36)  # beyond these, rates fall with the root of the count
+_RATE_DECAYS = _pair(0.3, 1.5)  # an epoch
+_BIAS_PRIOR, _FACTOR_PRIOR = 2, 3  # for each row, so rows with few ratings stay near 0
+_CHANCE_PENALTY = 0.22
+# The factors see errors clipped to this many mean absolute deviations of the ratings. A few huge
+# ratings inflate the standard deviation, and within that the factors would learn them by heart.
+_LARGEST_ERROR = 3
+
+
+class StepRule(NamedTuple):
+    """Its methods take the ``counts`` of some rows' ratings, and return a column for each row."""
+
+    spread: float
+    noise: float | None
+    """The last epoch's training error."""
+    age: int
+    """The epochs trained."""
+    lr: float | None
+    l2: float | None
+
+    def rates(self, counts: Floats) -> Floats:
+        """Return the learning rates of the bias and of the factors."""
+        if self.lr:
+            return np.full((2, len(counts)), self.lr, np.float32)
+        now = _FIRST_RATES / (1 + _RATE_DECAYS * self.age) / _pair(1, self.spread)
+        return now * np.sqrt(_SETTLING_COUNTS) / np.sqrt(_SETTLING_COUNTS + counts)
+
+    def penalties(self, counts: Floats) -> Floats:
+        """Return what one rating lays on the bias, on the factors, and on both sides' factors."""
+        result = np.zeros((3, len(counts)), np.float32)
+        if self.l2 is not None:
+            result[:2] = self.l2
+            return result
+        noise = min(self.noise or self.spread, self.spread)
+        share = 1 / np.maximum(counts, 1)
+        result[0] = _BIAS_PRIOR * share
+        result[1] = _FACTOR_PRIOR * noise**2 / self.spread * share
+        # Factors should fit only what stands out from the noise, whose mean over n ratings falls
+        # with the root of n. A penalty that did not fall would flatten the well-known rows.
+        result[2] = _CHANCE_PENALTY * noise * np.sqrt(share)
+        return result
+
+    def shares(self, rates: Floats, repeats: Floats, usual: Floats, workers: int) -> Floats:
+        """Return how much to push of the change that ``repeats`` steps at ``rates`` have made.
+
+        Every worker moves a popular row most of the way to its optimum, so those changes must be
+        averaged; the small changes of a rare row add up. A row has its ``usual`` repeats in the
+        other workers' batches, unless its recurring here shows that its ratings come in a burst.
+        """
+        elsewhere = (workers - 1) * np.maximum(usual, repeats - 1)
+        way = rates * _pair(0.5, 0.5 * self.spread)
+        own = 1 + way * repeats
+        return own / (own + way * elsewhere)
+
+    def largest_error(self, ratings: Floats, mean: float) -> float:
+        if self.lr:
+            return math.inf
+        return _LARGEST_ERROR * min(float(np.abs(ratings - np.float32(mean)).mean()), self.spread)

@@ -1,0 +1,73 @@
+"""metrics.jsonl and summary.json."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from mpips._checkpoint.files import writing
+from mpips.training._application import CONSTANT
+
+METRICS = "metrics.jsonl"
+SUMMARY = "summary.json"
+
+
+def plain(value: Any) -> Any:
+    """Return ``value`` as strict JSON holds it: no NumPy scalars, and null for NaN."""
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def reported(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Return ``metrics`` without the scores of a constant, which are there only for a warning."""
+    return {
+        name: reported(value) if isinstance(value, dict) else value
+        for name, value in metrics.items()
+        if name != CONSTANT
+    }
+
+
+def read_metrics(directory: Path) -> list[dict[str, Any]]:
+    """Return the records of all finished epochs."""
+    path = directory / METRICS
+    lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+    # A kill can leave the last line cut short.
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def rewind(directory: Path, epochs_done: int) -> None:
+    """Drop what was recorded after the checkpoint that training now continues from."""
+    kept = [record for record in read_metrics(directory) if record["epoch"] <= epochs_done]
+    _replace(directory / METRICS, "".join(json.dumps(record) + "\n" for record in kept))
+    with writing(directory / SUMMARY):
+        (directory / SUMMARY).unlink(missing_ok=True)
+
+
+def append_metrics(directory: Path, record: dict[str, Any]) -> None:
+    with writing(directory / METRICS), open(directory / METRICS, "a") as file:
+        file.write(json.dumps(record) + "\n")
+
+
+def read_summary(directory: Path) -> dict[str, Any] | None:
+    """Return the summary, which only a finished run has."""
+    path = directory / SUMMARY
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def write_summary(directory: Path, summary: dict[str, Any]) -> None:
+    _replace(directory / SUMMARY, json.dumps(summary, indent=2) + "\n")
+
+
+def _replace(path: Path, text: str) -> None:
+    aside = path.with_name(f".{path.name}.partial")
+    with writing(path):
+        try:
+            aside.write_text(text)
+            aside.replace(path)
+        finally:
+            aside.unlink(missing_ok=True)
