@@ -15,7 +15,7 @@ test: $(VENV)/.built
 		--no-loadscope-reorder $(PYTEST_ARGS)
 
 test-huge: $(VENV)/.built
-	PYTHONPATH=tests $(BIN)/python tests/core/huge_messages.py
+	PYTHONPATH=tests/support $(BIN)/python tests/tables/huge_messages.py
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check

@@ -35,7 +35,7 @@ def main() -> None:
     rng = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         data, folder = write_rows(Path(scratch, "rows.svm"), ROWS), Path(scratch, "run")
-        command = [sys.executable, ROOT / "tests" / "counting_job.py", data, folder]
+        command = [sys.executable, ROOT / "tests" / "support" / "counting_job.py", data, folder]
         command += ["--incremental"] * options.incremental
         run([*command, 1], ranks=2)
         clock, inside_saves, advanced, chains = mpips.load(folder).step, 0, 0, 0

@@ -28,7 +28,16 @@ APPLICATIONS = ("linear", "fm", "mf", "lda", "graph")
 
 def on_two_hosts(delay: float, *arguments: object) -> str:
     per_host = ["-ppn", 1] if mpi_name() == "mpich" else ["--map-by", "ppr:1:node"]
-    hosts = [ROOT / "tests" / "netns-hosts.sh", "--delay", delay, 2, mpiexec(), "-n", 2, *per_host]
+    hosts = [
+        ROOT / "tests" / "support" / "netns-hosts.sh",
+        "--delay",
+        delay,
+        2,
+        mpiexec(),
+        "-n",
+        2,
+        *per_host,
+    ]
     return run([*hosts, sys.executable, "-m", "mpips", *arguments], timeout=900).stdout
 
 

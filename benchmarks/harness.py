@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
 from launcher import Job, end_jobs_on_sigterm, mpi_name, run, run_mpips, run_python  # noqa: E402
 

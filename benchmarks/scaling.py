@@ -46,7 +46,7 @@ def main() -> None:
     crowded = on_ranks(__file__, "--on-rank", ranks=64)
     report.figure("64 ranks on one node: wrong sums", crowded["wrong"], at_most=0)
     per_host = ["-ppn", 2] if mpi_name() == "mpich" else ["--map-by", "ppr:2:node:oversubscribe"]
-    hosts = [ROOT / "tests" / "netns-hosts.sh", 8, mpiexec(), "-n", 16, *per_host]
+    hosts = [ROOT / "tests" / "support" / "netns-hosts.sh", 8, mpiexec(), "-n", 16, *per_host]
     spread = read_answer(run([*hosts, sys.executable, __file__, "--on-rank"], timeout=900).stdout)
     report.figure("16 ranks on 8 hosts: wrong sums", spread["wrong"], at_most=0)
 

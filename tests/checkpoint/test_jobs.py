@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from counting_job import checked_counts, write_rows
-from launcher import ROOT, TESTS, Job, run, run_mpips, run_pytest, run_python
+from launcher import ROOT, SUPPORT, Job, run, run_mpips, run_pytest, run_python
 
 import mpips
 from mpips.errors import CheckpointError, InputError
@@ -22,7 +22,7 @@ ROWS = 2000
 def counting(tmp_path):
     """The counting job's command, but for its number of epochs."""
     data = write_rows(tmp_path / "rows.svm", ROWS)
-    return [sys.executable, TESTS / "counting_job.py", data, tmp_path / "run"]
+    return [sys.executable, SUPPORT / "counting_job.py", data, tmp_path / "run"]
 
 
 def test_resuming(nodes):

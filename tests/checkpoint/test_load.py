@@ -1,10 +1,9 @@
 import dataclasses
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
-from launcher import run_python
+from launcher import FIXTURES, run_python
 from saved_models import DENSE, KEYS, TABLE, flip_values, rows_of, save, save_once
 
 from mpips._checkpoint import Folder, Snapshot, load
@@ -13,7 +12,7 @@ from mpips._store.spec import TableSpec
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange
 
-VERSION_1 = Path(__file__).parent / "version-1"
+VERSION_1 = FIXTURES / "format-1"
 INITIAL = [0.2305932343006134, -0.6124769449234009]  # of key 1234, when that checkpoint was written
 
 
@@ -34,7 +33,7 @@ def test_a_checkpoint_of_format_version_1_opens():
 
 
 def test_a_checkpoint_of_format_version_2_opens():
-    model = load(VERSION_1.with_name("version-2"))
+    model = load(VERSION_1.with_name("format-2"))
     snapshot = Snapshot.open(model.path)
     snapshot.verify()
     assert snapshot.manifest.earlier_shards and snapshot.manifest.tables["weights"].aged

@@ -1,11 +1,11 @@
 """Names from a worker's calls to a loaded checkpoint, without a job."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from launcher import FIXTURES
 from saved_models import KEYS, TABLE, flip, name_files, save_once
 
 import mpips
@@ -142,7 +142,7 @@ def test_names_outlive_a_failed_write_and_the_later_one_wins(tmp_path):
 
 
 def test_a_checkpoint_from_before_names_has_none():
-    model = mpips.load(Path(__file__).parent / "version-1")
+    model = mpips.load(FIXTURES / "format-1")
     assert model.names(KEYS[:2]) == [None, None]
 
 

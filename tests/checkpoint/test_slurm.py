@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from counting_job import checked_counts, write_rows
-from launcher import ROOT, TESTS, Job, environment, mpi_name, mpiexec, run
+from launcher import ROOT, SUPPORT, Job, environment, mpi_name, mpiexec, run
 
 import mpips
 
@@ -62,7 +62,7 @@ class SlurmJob:
 def slurm():
     """The words that run a command beside a Slurm of the tests' own."""
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        script = TESTS / "slurm-local.sh"
+        script = SUPPORT / "slurm-local.sh"
         run([script, "start", folder], timeout=300)
         yield [script, "run", folder]
         run([script, "stop", folder])
@@ -78,7 +78,7 @@ def submit(slurm, tmp_path):
 
 def counting(folder):
     data = write_rows(folder.with_suffix(".svm"), ROWS)
-    return ["python", TESTS / "counting_job.py", data, folder]
+    return ["python", SUPPORT / "counting_job.py", data, folder]
 
 
 @pytest.mark.slurm

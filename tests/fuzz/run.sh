@@ -18,7 +18,7 @@ cp -R sanitized/mpips/_kernels mpips
 
 runtime=$(python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so
 # Python's own allocator would hide overruns of small objects from the sanitizer.
-PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$PWD:$root/tests:${PYTHONPATH:-} \
+PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$PWD:$root/tests/support:${PYTHONPATH:-} \
     LD_PRELOAD="$runtime $(clang -print-file-name=libstdc++.so)" \
     python "$root/tests/fuzz/fuzz_readers.py" -max_total_time="$seconds" -max_len=600 \
     -timeout=20 "$@" corpus

@@ -1,11 +1,11 @@
 """Incremental checkpoints, and new runs that continue old ones."""
 
 import shutil
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from launcher import FIXTURES
 from mpi4py import MPI
 from numpy.testing import assert_array_equal
 
@@ -142,7 +142,7 @@ def test_a_run_continued_is_bit_equal_to_one_never_stopped(mpi_tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_format_version_can_be_continued_with_a_bound(version):
-    folder = Path(__file__).parents[1] / f"version-{version}"
+    folder = FIXTURES / f"format-{version}"
     old = mpips.load(folder)["weights"]
     spec = old._spec
 

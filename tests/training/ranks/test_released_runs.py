@@ -1,15 +1,15 @@
 """Runs that release 0.1.0 saved still answer, and resume as they would have."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
+from launcher import FIXTURES
 from mpi4py import MPI
 from planted import metrics_of
 
 import mpips
 
-RELEASED = Path(__file__).parents[1] / "released-mf"
+RELEASED = FIXTURES / "mf-0.1.0"
 
 
 def test_a_run_stopped_in_its_second_epoch(train, folder):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launcher import TESTS, mpi_name, mpiexec, run, run_pytest
+from launcher import SUPPORT, mpi_name, mpiexec, run, run_pytest
 
 SUITE = Path(__file__).parent / "ranks"
 
@@ -31,5 +31,5 @@ def test_hosts_with_several_ranks_on_the_librarys_default_network():
     if os.geteuid() != 0:
         pytest.skip("network namespaces need root")
     per_host = ["-ppn", 2] if mpi_name() == "mpich" else ["--map-by", "ppr:2:node:oversubscribe"]
-    launch = [TESTS / "netns-hosts.sh", 2, mpiexec(), "-n", 4, *per_host]
+    launch = [SUPPORT / "netns-hosts.sh", 2, mpiexec(), "-n", 4, *per_host]
     assert "FAILED" not in run([*launch, sys.executable, "-m", "mpips", "doctor"]).stdout

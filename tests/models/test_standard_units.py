@@ -2,17 +2,17 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import real, run_commands, train
+from launcher import FIXTURES
 from planted import draw_classes, metrics_of, split, summary_of
 
 import mpips
 
 ROWS, TEST_ROWS = 3000, 1000
-RELEASED = Path(__file__).parent / "released-linear"
+RELEASED = FIXTURES / "linear-0.1.0"
 
 
 def awkward_rows(random):

@@ -1,11 +1,11 @@
 import shutil
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 import torch_released_job
+from launcher import FIXTURES
 from mpi4py import MPI
 from torch import nn
 from torch.nn.functional import mse_loss
@@ -14,7 +14,7 @@ from torch_cases import OPTIMIZERS, batch, build, on
 from mpips.torch import Pipeline
 
 pytestmark = pytest.mark.mpi(min_size=3)
-VERSION_1 = Path(__file__).parent.parent / "version-1"
+VERSION_1 = FIXTURES / "torch-0.1.0"
 
 
 @pytest.mark.filterwarnings("ignore:a state_dict has no rows")

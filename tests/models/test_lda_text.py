@@ -3,13 +3,12 @@
 import csv
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from commands import run_commands
-from launcher import run_mpips
+from launcher import FIXTURES, run_mpips
 from planted import summary_of
 from pyarrow import parquet
 
@@ -94,7 +93,7 @@ def test_topics_from_a_table_or_prose_have_clean_words(tmp_path):
 
 
 def test_a_released_run_answers_as_it_did_and_gains_names_when_it_resumes(tmp_path):
-    old = shutil.copytree(Path(__file__).parent / "released-lda", tmp_path / "old", symlinks=True)
+    old = shutil.copytree(FIXTURES / "lda-0.1.0", tmp_path / "old", symlinks=True)
     run, text = old / "run", old / "documents.txt"
     printed = [0.0239562057, 0.0314654559, 0.5, 0.968591571, 0.968649089]
     assert mpips.load(run).predict(text)[:, 0] == pytest.approx(printed, rel=1e-4)

@@ -2,21 +2,18 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from commands import run_commands
 from drifting_log import write_days
-from launcher import ROOT, run
+from launcher import FIXTURES, ROOT, run
 from planted_pairs import draw_pairs
 
 import mpips
 from mpips._models.kinds import KINDS
 from mpips.errors import InputError
-
-HERE = Path(__file__).parent
 
 
 def summary(folder):
@@ -148,7 +145,7 @@ def test_a_finished_day_is_not_taken_for_one_that_continues_another_run(days):
 
 
 def test_a_penalty_that_needs_another_optimizer_is_refused(tmp_path):
-    old, rows = HERE / "released-linear" / "sgd", HERE / "released-linear" / "rows.svm"
+    old, rows = FIXTURES / "linear-0.1.0" / "sgd", FIXTURES / "linear-0.1.0" / "rows.svm"
     command = ["mpips", "train", "linear", rows, "--out", tmp_path, "--continue-from", old]
     assert "trained with no penalty" in run([*command, "--l1", 1], status=2).stderr
 
@@ -165,8 +162,8 @@ def test_words_and_numbers_as_labels_cannot_continue_each_other(tmp_path):
 
 
 def test_released_runs_continue_and_a_resumed_one_needs_the_old_no_longer(tmp_path):
-    old = shutil.copytree(HERE / "released-linear" / "ftrl", tmp_path / "old", symlinks=True)
-    rows, ratings = HERE / "released-linear" / "rows.svm", HERE / "released-mf" / "ratings.csv"
+    old = shutil.copytree(FIXTURES / "linear-0.1.0" / "ftrl", tmp_path / "old", symlinks=True)
+    rows, ratings = FIXTURES / "linear-0.1.0" / "rows.svm", FIXTURES / "mf-0.1.0" / "ratings.csv"
     command = [
         "train",
         "fm",
@@ -177,7 +174,7 @@ def test_released_runs_continue_and_a_resumed_one_needs_the_old_no_longer(tmp_pa
         tmp_path / "new",
         "--epochs",
     ]
-    stopped = ["--continue-from", HERE / "released-mf" / "stopped", "--out", tmp_path / "mf"]
+    stopped = ["--continue-from", FIXTURES / "mf-0.1.0" / "stopped", "--out", tmp_path / "mf"]
     log = run_commands([[*command, 1], ["train", "mf", ratings, *stopped, "--epochs", 1]]).stderr
     assert "has not finished" in log
     before = mpips.load(old).evaluate(rows)["logloss"]

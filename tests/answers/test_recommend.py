@@ -3,13 +3,12 @@
 import csv
 import json
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from commands import real, run_commands, train
-from launcher import run_mpips, run_python
+from launcher import FIXTURES, run_mpips, run_python
 from planted import summary_of
 from planted_pairs import draw_pairs
 from references import LOWEST_RECALL
@@ -19,7 +18,7 @@ from mpips._cli import cli
 from mpips._models.als import scores
 from mpips.errors import InputError
 
-RELEASED = Path(__file__).parent / "released-mf"
+RELEASED = FIXTURES / "mf-0.1.0"
 # User 7 and item 007 have one key. Other items are text, some of it awkward.
 ITEMS = [f"{n:03d}" for n in range(40)] + [f"Bj\u00f6rk, no. {n}" for n in range(40)]
 IMPLICIT = "--implicit", "--rank", 6

@@ -1,6 +1,6 @@
-"""A job with every kind of PyTorch state. pytorch/version-1 holds its first three steps.
+"""A job with every kind of PyTorch state. fixtures/torch-0.1.0 holds its first three steps.
 
-The first release made that folder: mpiexec -n 2 python tests/torch_released_job.py FOLDER
+The first release made that folder: mpiexec -n 2 python tests/support/torch_released_job.py FOLDER
 """
 
 import sys

@@ -12,8 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parent
-ROOT = TESTS.parent
+SUPPORT = Path(__file__).resolve().parent
+FIXTURES = SUPPORT.parent / "fixtures"
+ROOT = SUPPORT.parents[1]
 
 _RANK_VARIABLE = re.compile(rb"(?:^|\0)(?:PMI_RANK|OMPI_COMM_WORLD_RANK)=(\d+)")
 _OPEN_MPI_SETTINGS = {
@@ -58,7 +59,7 @@ def mpi_name():
 
 def environment(extra=None):
     """Return the environment of a launched program, which can import mpips and these helpers."""
-    imports = [str(ROOT), str(TESTS), *filter(None, [os.environ.get("PYTHONPATH")])]
+    imports = [str(ROOT), str(SUPPORT), *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {
         "PATH": search_path(),
         "PYTHONPATH": os.pathsep.join(imports),
@@ -82,7 +83,7 @@ def launch_prefix(ranks, nodes=1):
     slots = [len(range(node, ranks, nodes)) for node in range(nodes)]
     hosts = ",".join(f"node{node}:{count}" for node, count in enumerate(slots, 1))
     placement = ["--host", hosts, "--map-by", "slot:oversubscribe"]
-    return [str(TESTS / "netns-hosts.sh"), str(nodes), *launch, *placement]
+    return [str(SUPPORT / "netns-hosts.sh"), str(nodes), *launch, *placement]
 
 
 def end_jobs_on_sigterm():
