@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpips._answers.ranking import Candidates, Floats
 from mpips._answers.vectors import as_names
 from mpips._kernels.models.grouping import Numbering
 from mpips._models.mf.exchange import ROUND_PAIRS, Listed, exchange, listed
@@ -23,6 +22,7 @@ from mpips.data._rating_ids import LOWEST_HASH, spelled
 from mpips.data._table_shape import names_users
 from mpips.keys import Keys
 from mpips.training import _ranks as ranks
+from mpips.training._ranking import Candidates, Floats
 from mpips.training._source import Source
 
 if TYPE_CHECKING:

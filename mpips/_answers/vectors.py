@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Best, Candidates, Floats, KeyLists
 from mpips._checkpoint.strings import Strings
 from mpips._kernels.models.grouping import Numbering
 from mpips.data import hash_strings
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import _ranks as ranks
+from mpips.training._ranking import Best, Candidates, Floats, KeyLists
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -12,10 +12,10 @@ from pyarrow import parquet
 from saved_models import DENSE, KEYS, TABLE, flip_values, name_files, rows_of, save_once
 
 import mpips
-from mpips._answers.leaders import Leaders
 from mpips._checkpoint.export import Names, export
 from mpips._cli import cli
 from mpips.errors import InputError
+from mpips.training._leaders import Leaders
 
 
 def command(*arguments):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpips._answers.ranking import Floats
 from mpips._kernels.models.ranking import exact_scores
 from mpips._models.als.objective import USERS, Objective
 from mpips._models.als.scores import HeldOut
@@ -18,6 +17,7 @@ from mpips._models.mf.least_squares import Basis
 from mpips._models.mf.pairs import Pairs
 from mpips.data._formats import PAIRS, UNRATED
 from mpips.training._application import Metrics, Predicted
+from mpips.training._ranking import Floats
 
 if TYPE_CHECKING:
     from mpips.training._source import Source

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpips._answers.ranking import Floats
 from mpips._kernels.models.alternation import Problems
 from mpips._models.mf.pairs import Pairs
+from mpips.training._ranking import Floats
 
 USERS, ITEMS = 0, 1
 _PENALTY_POWER = 0.5  # of a row's number of pairs

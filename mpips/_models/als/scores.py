@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Candidates, Floats
 from mpips._kernels.models.grouping import Numbering
-from mpips._models.mf.exchange import ROUND_PAIRS, Listed, draws, exchange, listed
+from mpips._models.mf.exchange import ROUND_PAIRS, Listed, exchange, listed
 from mpips._models.mf.pairs import Pairs
 from mpips.errors import InputError
+from mpips.training._numbering import draws
+from mpips.training._ranking import Candidates, Floats
 
 if TYPE_CHECKING:
     import mpips

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mpips._answers.ranking import Candidates, Floats
 from mpips._kernels.transport.slicing import mix
 from mpips._models.als.objective import Census, Objective
 from mpips._models.als.scores import judge
 from mpips._models.als.sweeps import INITIAL_LENGTH, Sweeps, census_of
-from mpips._models.mf.exchange import draws
 from mpips._models.mf.pairs import Pairs
 from mpips.keys import Keys
+from mpips.training._numbering import draws
+from mpips.training._ranking import Candidates, Floats
 
 if TYPE_CHECKING:
     import mpips

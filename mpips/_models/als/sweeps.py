@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Floats
 from mpips._kernels.models.alternation import Problems
 from mpips._models.als.objective import ITEMS, USERS, Census, Objective
 from mpips._models.mf.least_squares import Basis
 from mpips._models.mf.pairs import Pairs
 from mpips.keys import Keys
 from mpips.training._initial_vectors import store_rows
+from mpips.training._ranking import Floats
 
 INITIAL_LENGTH = 0.5
 """Of a random row."""

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Candidates, KeyLists
 from mpips._kernels.store.row_index import RowIndex
 from mpips._kernels.transport.slicing import mix
 from mpips._models.graph.edges import NO_EDGES, Edges, read_edges
 from mpips.errors import InputError
 from mpips.keys import Keys
+from mpips.training._ranking import Candidates, KeyLists
 
 if TYPE_CHECKING:
     import mpips

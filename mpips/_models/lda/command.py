@@ -46,7 +46,7 @@ def _plan(job: Job, **settings: Any) -> Plan:
 
 
 def _report(job: Job, summary: Metrics) -> Iterator[str]:
-    from mpips._answers.labels import printable
+    from mpips.training._leaders import printable
 
     topics = summary["top_words"]
     for topic, words in enumerate(topics[:_TOPICS_SHOWN]):

@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._answers.labels import labels_of
-from mpips._answers.leaders import Leaders
 from mpips._answers.saved import scorer_of
 from mpips._checkpoint import SavedModel
 from mpips._kernels.models import gibbs
@@ -27,6 +25,7 @@ from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training._application import MAY_CHANGE, Application, Metrics
 from mpips.training._job import Job, Source
+from mpips.training._leaders import Leaders, labels_of
 
 _LIKELIHOOD = "log_likelihood_per_token"
 _TOP_WORDS = 10

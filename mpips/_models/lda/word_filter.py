@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.labels import printable
 from mpips.data import hash_strings, read
 from mpips.data._documents import Bags, DocumentReader
 from mpips.data._words import split_words
 from mpips.errors import InputError
+from mpips.training._leaders import printable
 
 if TYPE_CHECKING:
     import mpips

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from mpips._answers.ranking import Floats
 from mpips._models.mf.ids import SIDES, Ids
 from mpips._models.mf.pairs import Pairs
 from mpips.errors import InputError
 from mpips.training._application import Scorer
+from mpips.training._ranking import Floats
 
 if TYPE_CHECKING:
     from mpips._checkpoint import SavedModel

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Floats
 from mpips._kernels.models.alternation import ROW_MULTIPLE, Problems
+from mpips.training._ranking import Floats
 
 
 class Basis:

@@ -21,11 +21,11 @@ from mpips.errors import InputError
 from mpips.training._application import CONSTANT, Metrics, Predicted
 
 if TYPE_CHECKING:
-    from mpips._answers.ranking import Floats
     from mpips._checkpoint import SavedModel
     from mpips._models.mf.pairs import Pairs
     from mpips.data import Batch
     from mpips.training._job import Source
+    from mpips.training._ranking import Floats
 
 
 def open_factors(saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> Factors:

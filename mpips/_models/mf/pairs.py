@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._answers.ranking import Floats, KeyLists
 from mpips._kernels.models.grouping import Numbering, merge_repeats, scatter
 from mpips.keys import Keys
+from mpips.training._ranking import Floats, KeyLists
 
 
 class Pairs(NamedTuple):

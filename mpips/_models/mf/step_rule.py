@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from mpips._answers.ranking import Floats
+    from mpips.training._ranking import Floats
 
 
 def _pair(of_bias: float, of_factors: float) -> Floats:

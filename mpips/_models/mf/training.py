@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 import mpips
 from mpips._kernels.models.factorization import Side, descend
-from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.mf.factors import SCORED_ROWS
 from mpips._models.mf.ids import id_widths
 from mpips._models.mf.model import saved_scale, score
@@ -30,6 +29,7 @@ from mpips.optim import SGD
 from mpips.training._application import CONSTANT, Application, Metrics
 from mpips.training._fetching import may_look_ahead
 from mpips.training._initial_vectors import start_from_vectors, store_rows
+from mpips.training._numbering import number_keys
 
 if TYPE_CHECKING:
     from mpips._checkpoint import SavedModel
@@ -219,11 +219,4 @@ def _batch_size(data: Source, workers: int, rank: int) -> int:
 
 
 def _number_sides(batch: Batch) -> list[Any]:
-    return [_number(batch.keys[column::2]) for column in (0, 1)]
-
-
-def _number(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.int32]]:
-    """Return the distinct keys, and the index among them of each of ``keys``."""
-    count = len(keys)
-    rows = SparseRows(np.array([0, count]), keys.copy(), np.empty(count, np.float32))
-    return rows.keys, np.asarray(rows.columns)[:count]
+    return [number_keys(batch.keys[column::2]) for column in (0, 1)]

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from mpips._answers import ranking
-from mpips._answers.ranking import Candidates, KeyLists
+from mpips.training import _ranking as ranking
+from mpips.training._numbering import number_keys
+from mpips.training._ranking import Candidates, KeyLists
 
 
 class Table:
@@ -52,3 +53,11 @@ def test_the_best_and_the_ranks_are_those_of_a_plain_sort(
         1 + (scores > targets).sum(1) + (scores == targets).sum(1) / 2,
     )
     assert table.scans == (2 if chunk_bytes == 1 and count > 500 else 1)
+
+
+@pytest.mark.parametrize("shape", [(0,), (500,), (40, 3)])
+def test_keys_are_numbered_as_they_first_appear(shape):
+    keys = np.random.default_rng(0).integers(-30, 30, shape).view(np.uint64)
+    distinct, places = number_keys(keys)
+    assert distinct.tolist() == list(dict.fromkeys(keys.ravel().tolist()))
+    np.testing.assert_array_equal(distinct[places], keys)
