@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mpips._answers.vectors import Vectors
 from mpips._checkpoint.export import replacing
-from mpips.data import hash_strings
+from mpips.data._vectors import as_words, escaped
 from mpips.errors import InputError
+from mpips.training._vectors import Vectors
 
 log = logging.getLogger("mpips")
 
@@ -20,37 +20,35 @@ _BLOCK_NUMBERS = 1 << 20
 
 def write_vec(vectors: Vectors, path: Path) -> None:
     """Write the count and the dimension, and then a line for each name and its numbers."""
-    from pyarrow import compute
-
-    step, changed = max(1, _BLOCK_NUMBERS // vectors.table.dim), [np.empty(0, np.uint64)]
+    step, changed = max(1, _BLOCK_NUMBERS // vectors.table.dim), 0
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(b"%d %d\n" % (len(vectors.table), vectors.dim))
         for keys, rows in vectors.table.scan():
             for start in range(0, len(keys), step):
-                names = vectors.names_of(keys[start : start + step])
-                # A blank would end the name.
-                words = compute.replace_substring_regex(names, r"\s|^$", "_")
-                changed.append(_distinct(vectors, words.filter(compute.not_equal(names, words))))
+                words, count = _words(vectors, vectors.names_of(keys[start : start + step]))
                 file.write(_lines(words, vectors.of(rows[start : start + step])))
-        hashes = np.concatenate(changed)
-        if len(np.unique(hashes)) < len(hashes):
-            raise _ambiguous("two names")
-    if len(hashes):
-        log.warning("%d names have _ in place of blanks; .parquet keeps them exact", len(hashes))
+                changed += count
+    if changed:
+        log.info("%d names have _ or %%20 in place of blanks, as the format needs", changed)
 
 
-def _distinct(vectors: Vectors, changed: Any) -> Any:
-    """Return the hashes of names that have been changed, none of which another row may have."""
-    taken = vectors.is_stored(vectors.keys_of(changed))
-    if taken.any():
-        raise _ambiguous(f"{changed[int(taken.argmax())].as_py()!r} and another name")
-    return hash_strings(changed)
+def _words(vectors: Vectors, names: Any) -> tuple[Any, int]:
+    """Return a word for each name that no other row's name equals, and how many differ from it."""
+    from pyarrow import compute
 
+    def is_taken(words: Any) -> Any:
+        is_stored = vectors.as_arrow(vectors.is_stored(vectors.keys_of(words)))
+        return compute.and_(is_stored, compute.not_equal(words, names))
 
-def _ambiguous(names: str) -> InputError:
-    return InputError(
-        f"{names} would be the same in a .vec file, which writes blanks as _; export to .parquet"
-    )
+    words = as_words(names)
+    if changed := compute.not_equal(words, names).true_count:
+        words = compute.if_else(is_taken(words), escaped(names), words)
+        if len(taken := words.filter(is_taken(words))):
+            raise InputError(
+                f"{taken[0].as_py()!r} and another name would be the same in a .vec file, which "
+                "cannot hold blanks; export to .parquet"
+            )
+    return words, changed
 
 
 def _lines(words: Any, rows: Any) -> Any:

@@ -1,132 +1,11 @@
-"""A saved table's rows as vectors with names, and their nearest neighbours."""
+"""Vectors of a table that its model says nothing about."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-from mpips._checkpoint.strings import Strings
-from mpips._kernels.models.grouping import Numbering
-from mpips.data import hash_strings
-from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import _ranks as ranks
-from mpips.training._ranking import Best, Candidates, Floats, KeyLists
+from mpips.training._vectors import Vectors, as_names
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
-    from mpips._checkpoint import SavedModel
-
-_NAMES_SHOWN = 5
-
-
-class Vectors:
-    """Rows from ``first_column`` on, under the keys that ``ps.name_keys(names)`` returns.
-
-    Names come and go as Arrow arrays of text.
-    """
-
-    def __init__(self, saved: SavedModel, table: str, first_column: int = 0) -> None:
-        self._saved, self.table, self._first = saved, saved[table], first_column
-        self.dim = self.table.dim - first_column
-
-    def keys_of(self, names: Any) -> Keys:
-        """Return the key that each name would have."""
-        return hash_strings(names)
-
-    def names_of(self, keys: Keys) -> Any:
-        """Return each key's name, or else its number."""
-        from pyarrow import compute
-
-        strings, named = self._saved._names.look_up(keys)
-        names = strings.to_arrow(named)
-        return names if named.all() else compute.coalesce(names, self.numerals(keys))
-
-    def repeated_names_of(self, keys: Keys) -> Any:
-        """Return the names of keys that repeat, as a dictionary array."""
-        import pyarrow as pa
-
-        numbering = Numbering()
-        numbers = self.as_arrow(numbering.add(keys))
-        return pa.DictionaryArray.from_arrays(numbers, self.names_of(numbering.keys()))
-
-    def is_stored(self, keys: Keys) -> NDArray[np.bool_]:
-        stored = np.zeros(len(keys), bool)
-        allowed = self.table._spec.key_range
-        inside = slice(None) if allowed is None else (keys >= allowed.begin) & (keys < allowed.end)
-        stored[inside] = self.table.contains(keys[inside])
-        return stored
-
-    def find(self, names: Any) -> Keys:
-        """Return the keys of ``names``, which must all have a row."""
-        keys = self.keys_of(names)
-        if len(unknown := np.flatnonzero(~self.is_stored(keys))):
-            raise self.unknown(names.take(self.as_arrow(unknown)))
-        return keys
-
-    def unknown(self, names: Any, advice: str = "check the spelling, and --table") -> InputError:
-        shown = ", ".join(map(repr, names[:_NAMES_SHOWN].to_pylist()))
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        where = f"table {self.table.name!r} of {self._saved.path.parent}"
-        return InputError(
-            f"unknown name{'s' * (len(names) > 1)} in {where}: {shown}{more}; {advice}"
-        )
-
-    def of(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """Return the vectors in some of the table's ``rows``."""
-        if not self.dim:
-            raise InputError(
-                f"table {self.table.name!r} has only biases; train with --rank above 0"
-            )
-        return rows[:, self._first :]
-
-    def pull(self, names: Any) -> NDArray[Any]:
-        return np.ascontiguousarray(self.of(self.table.pull(self.find(names))))
-
-    def similar(self, names: Any, top: int, comm: MPI.Intracomm | None = None) -> Any:
-        """Return a table of each name's nearest others. With ``comm``, ranks share the rows."""
-        import pyarrow as pa
-
-        top = max(1, min(top, len(self.table) - 1))
-
-        def search() -> Best:
-            keys = self.find(names)
-            itself = KeyLists(np.arange(len(keys) + 1), keys)
-            part = (comm.rank, comm.size) if comm else None
-            candidates = Candidates(self.table, self._directions, part)
-            return candidates.top(self._directions(self.table.pull(keys)), top, itself)
-
-        best = search() if comm is None else comm.allreduce(ranks.on_all(search), Best.joined)
-        filled = np.isfinite(best.scores)
-        columns = {
-            "name": names.take(self.as_arrow(np.nonzero(filled)[0])),
-            "neighbour": self.names_of(best.keys[filled]),
-            "score": self.as_arrow(best.scores[filled].clip(-1, 1)),
-        }
-        return pa.Table.from_arrays(list(columns.values()), list(columns))
-
-    def _directions(self, rows: NDArray[Any]) -> Floats:
-        vectors = self.of(rows).astype(np.float64)
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
-
-    @staticmethod
-    def as_arrow(values: NDArray[Any]) -> Any:
-        from mpips.data._arrow import array_of
-
-        return (
-            array_of(values.view(np.uint8)).cast("bool")
-            if values.dtype == bool
-            else array_of(values)
-        )
-
-    @classmethod
-    def numerals(cls, keys: Keys) -> Any:
-        return cls.as_arrow(keys).cast("large_string")
+__all__ = ["AnyVectors", "Vectors", "as_names"]
 
 
 class AnyVectors(Vectors):
@@ -143,21 +22,9 @@ class AnyVectors(Vectors):
         if not missing.any():
             return keys
         keys[missing] = keys_of_ids(names)[missing]
-        for stored, _ in () if self._saved._names.empty else self.table.scan():
+        for stored, _ in self.table.scan() if self.has_names else ():
             strings, named = self._saved._names.look_up(stored)
             places = compute.index_in(names, strings.to_arrow(named))
             found = missing & ~nulls_of(places)
             keys[found] = stored[values_of(places)[found]]
         return keys
-
-
-def as_names(given: Any) -> Any:
-    """Return one name, or any sequence of names or numbers, as an Arrow array of text."""
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        given = [given]
-    if hasattr(given, "to_pylist"):
-        given = given.to_pylist()
-    if hasattr(given, "columns"):
-        raise TypeError("names come as a list, not as a table; give one of its columns")
-    texts = [name if isinstance(name, str | bytes) else str(name) for name in given]
-    return Strings.of(texts).to_arrow(np.ones(len(texts), bool))

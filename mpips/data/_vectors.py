@@ -17,6 +17,7 @@ from mpips.errors import InputError
 _HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)[ \t]*\n")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _BATCH_ROWS = 8192
+_ESCAPED = "% \t\n\v\f\r"
 
 
 class NamedVectors(NamedTuple):
@@ -24,6 +25,30 @@ class NamedVectors(NamedTuple):
     """Which table they are from, if the file says so."""
     names: Any
     rows: NDArray[np.float32]
+
+
+def as_words(names: Any) -> Any:
+    """Return names as a .vec file has them: with _ for a space if that can be undone."""
+    is_plain = compute.match_substring_regex(names, r"^[^_%\t-\r]+$")
+    is_word = compute.match_substring_regex(names, r"^[^ \t-\r]+$")
+    others = compute.if_else(is_word, names, escaped(names))
+    return compute.if_else(is_plain, compute.replace_substring(names, " ", "_"), others)
+
+
+def escaped(names: Any) -> Any:
+    """Return names with their blanks written as in a URL. An empty one becomes a lone %."""
+    for character in _ESCAPED:
+        names = compute.replace_substring(names, character, f"%{ord(character):02X}")
+    return compute.replace_substring_regex(names, "^$", "%")
+
+
+def as_names(words: Any) -> Any:
+    """Return the names with blanks that the ``words`` of a .vec file may stand for."""
+    names = words
+    for character in reversed(_ESCAPED):
+        names = compute.replace_substring(names, f"%{ord(character):02X}", character)
+    is_escaped = compute.match_substring(words, "%")
+    return compute.if_else(is_escaped, names, compute.replace_substring(words, "_", " "))
 
 
 def read_vectors(file: File, part: tuple[int, int]) -> Iterator[NamedVectors]:

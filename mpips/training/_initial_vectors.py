@@ -29,7 +29,7 @@ def start_from_vectors(
 
     Vectors that name no table are for the first. They fill a row, or all from ``first_column`` on.
     """
-    from mpips.data._vectors import promised_count, read_vectors
+    from mpips.data._vectors import as_names, promised_count, read_vectors
 
     refuse_pipes(files := find_files(path))
     by_name: dict[str | None, mpips.Table] = {table.name: table for table in tables}
@@ -40,7 +40,10 @@ def start_from_vectors(
         for name, names, rows in read_vectors(task[0], (task[1], ps.size)):
             if name in by_name and len(rows):
                 read += len(rows)
-                used += _overwrite(by_name[name], keys_of(names), rows, first_column, path)
+                table, keys = by_name[name], keys_of(names)
+                if task[0].kind != "parquet":
+                    keys = np.where(table.contains(keys), keys, keys_of(as_names(names)))
+                used += _overwrite(table, keys, rows, first_column, path)
         return read, used
 
     ps.barrier()

@@ -207,9 +207,9 @@ def test_tables_of_ones_own_have_neighbours(tmp_path):
         model.vectors("c", "plain")
     with pytest.raises(InputError, match="choose with --table"):
         model.similar("c")
-    with pytest.raises(InputError, match="'a_b' and another name would be the same"):
-        flags = "export", tmp_path / "run", tmp_path / "w.vec", "--table", "words"
-        cli.main(list(map(str, flags)), standalone_mode=False)
+    flags = "export", tmp_path / "run", tmp_path / "w.vec", "--table", "words"
+    cli.main(list(map(str, flags)), standalone_mode=False)
+    assert {"a%20b 1 0", "a_b 2 1"} < set((tmp_path / "w.vec").read_text().splitlines())
 
 
 @pytest.mark.slow

@@ -25,10 +25,9 @@ _PREDICTED_ROWS = 4096
 
 
 class Model(Scorer):
-    vector_tables = ("entities", "relations")
-
     def __init__(self, saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> None:
         super().__init__(saved, settings, state)
+        self.vector_tables = table_names(state["model"])[:2]  # type: ignore[misc]
         self._embeddings = Embeddings(
             state["model"], [saved[n] for n in table_names(state["model"])]
         )

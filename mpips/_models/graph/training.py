@@ -22,7 +22,6 @@ from mpips._models.graph.edges import EdgeFile, Edges, edges_of, read_files
 from mpips._models.graph.embeddings import Embeddings, table_names
 from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
 from mpips._models.graph.model import told
-from mpips._models.graph.negatives import Negatives
 from mpips._models.graph.settings import LARGEST_STEP, GraphSettings
 from mpips.data import hash_strings
 from mpips.errors import InputError
@@ -31,6 +30,7 @@ from mpips.keys import Keys
 from mpips.optim import Adagrad
 from mpips.training._application import Application, Metrics
 from mpips.training._initial_vectors import start_from_vectors
+from mpips.training._negatives import Negatives
 
 if TYPE_CHECKING:
     from mpips._checkpoint import SavedModel
