@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from mpips._tables.array import Array
     from mpips._tables.shared import Handle
     from mpips._tables.table import Table
+    from mpips._worker.session import Session
     from mpips._worker.worker import Worker
 
 Hook = Callable[[], object]
+T = TypeVar("T")
 
 
 @dataclass
@@ -28,15 +30,52 @@ class Framework:
     """A communicator of all the workers, apart from the user's ``ps.comm``."""
     tie_clocks: Hook
     """Declares that the workers step together, so that a checkpoint finds them at one clock."""
+    before_delivery: list[Hook] = field(default_factory=list)
+    """Called where writes are due: at ``clock()``, a collective, and the end of a thread."""
     before_barrier: list[Hook] = field(default_factory=list)
     on_return: list[Hook] = field(default_factory=list)
     """Called when the user's function has returned, unless the job was stopped."""
     on_close: list[Hook] = field(default_factory=list)
     """Called on all workers when the job ends, the last one first."""
+    rates_set: set[str] = field(default_factory=set)
+    """The names of the tables and arrays whose learning rate the program has set."""
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def shared(self, kind: Callable[[Framework], T]) -> T:
+        """Return this worker's one object of a ``kind``, which is made at the first call."""
+        if kind not in self._shared:
+            self._shared.setdefault(kind, kind(self))
+        return self._shared[kind]
 
 
 def framework_of(ps: Worker) -> Framework:
     return ps._framework
+
+
+def framework_of_table(table: Table) -> Framework:
+    return cast("Session", table._owner).framework
+
+
+def is_running(table: Table) -> bool:
+    owner = cast("Session", table._owner)
+    return not (owner.ended or owner.stop)
+
+
+class UseWatcher:
+    """While it is armed, calls ``hook`` before any use of a table. Disarmed, it costs nothing."""
+
+    def __init__(self, table: Table, hook: Hook) -> None:
+        self._table, self._access, self._hook = table, table._access, hook
+
+    def arm(self) -> None:
+        self._table._access = cast(Any, self)
+
+    def disarm(self) -> None:
+        self._table._access = self._access
+
+    def __getattr__(self, name: str) -> Any:
+        self._hook()
+        return getattr(self._access, name)
 
 
 def declaration_of(table: Table) -> TableSpec:

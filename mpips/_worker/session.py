@@ -1,5 +1,6 @@
 """A worker's dealings with the scheduler: collectives, pauses for a checkpoint, and its return."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from mpips._transport.mailbox import Topic
 from mpips._transport.messages import Collective, Positions, Request, Result, SaveState
 from mpips._transport.roles import SCHEDULER
 from mpips._worker.communicator import CountingComm
+from mpips._worker.framework import Framework
 from mpips._worker.naming import Naming
 from mpips.errors import InputError, Preempted
 
@@ -60,6 +62,7 @@ class Session:
         """Inside ``threads``: waits for all of them, and gives each the result of one call."""
         self.safe_points = SafePoints(start.clock)
         self.naming = Naming(start.scratch, self.worker)
+        self.framework = Framework(job.role_comm, lambda: self.tie_clocks(math.inf))
         self.pause_wanted = self.ended = False
         self._meetings = 0
         self.stop: Preempted | None = None
@@ -91,6 +94,8 @@ class Session:
 
     def clock(self) -> None:
         self.require_running()
+        for hook in self.framework.before_delivery:
+            hook()
         start, thread = time.perf_counter(), self.clocks.current()
         if self.cached:
             with self.clocks.outbox:
@@ -141,6 +146,8 @@ class Session:
 
     def deliver(self, thread: ThreadClock) -> None:
         """Finish everything that the calling thread has begun."""
+        for hook in () if self.stop else self.framework.before_delivery:
+            hook()
         start = time.perf_counter()
         self.clocks.finish_reads(thread)
         self._flush()
@@ -182,6 +189,7 @@ class Session:
 
     def set_lr(self, spec: Spec, lr: float) -> None:
         self.meet(messages.SetLearningRate(spec.name, lr))
+        self.framework.rates_set.add(spec.name)
 
     def retire(self) -> None:
         """Leave the job, and wait for its end: later checkpoints still need this worker's state."""

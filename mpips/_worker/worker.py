@@ -1,6 +1,5 @@
 """The ``ps`` that a user's function is given."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -22,7 +21,6 @@ from mpips._transport.mailbox import Topic
 from mpips._transport.messages import Barrier, Checkpoint, Start
 from mpips._worker.communicator import CountingComm
 from mpips._worker.declarations import Declarations
-from mpips._worker.framework import Framework
 from mpips._worker.group import Group
 from mpips._worker.session import Session
 from mpips._worker.threads import run_threads
@@ -61,7 +59,7 @@ class Worker:
         self._session = Session(job, comm, start, lambda: self.state)
         self._declarations = Declarations(self._session, self.barrier)
         self._group = Group(self._session)
-        self._framework = Framework(job.role_comm, lambda: self._session.tie_clocks(math.inf))
+        self._framework = self._session.framework
         self._framework.on_close.append(self._group.free)
 
     @property
@@ -218,6 +216,7 @@ class Worker:
         if not isinstance(table, Table):
             raise TypeError(f"retune takes what ps.table returned, not {table!r}")
         self._declarations.retune(table, optimizer)
+        self._framework.rates_set.add(table.name)
 
     def clear(self, table: Table) -> None:
         """Delete all rows of a table, and forget the pushes that ``admit_after`` has counted.
