@@ -180,17 +180,27 @@ MPIPS_INLINE int cell_number(Cell cell, int thousands, double *out) {
     return CELL_GOOD;
 }
 
+/* Drops a time such as 14:05 or 2:05:09.5, whose hours have at `most` so many digits, and the blanks
+ * after it; returns if there was one. The rest of it goes to `seconds`, to the microsecond. */
+static int cell_drop_clock(Cell *cell, int most, int *hours, double *seconds) {
+    int minute, second = 0, fraction = 0, places = 0, digit;
+    if (!cell_drop_digits(cell, most, hours) || !cell_drop_start(cell, ":") ||
+        cell_drop_digits(cell, 2, &minute) != 2 ||
+        (cell_drop_start(cell, ":") && cell_drop_digits(cell, 2, &second) != 2))
+        return 0;
+    if (cell_drop_start(cell, "."))
+        for (places = cell_drop_digits(cell, 6, &fraction); cell_drop_digits(cell, 1, &digit);) {}
+    for (; places < 6; places++) fraction *= 10;
+    *cell = cell_trimmed(*cell);
+    *seconds = 60 * minute + second + fraction / 1e6;
+    return minute <= 59 && second <= 60;
+}
+
 /* Adds to `seconds` a time such as 14:05, 2:05:09.5 PM or 14:05:09+01:00; returns if it was one. */
 static int cell_add_time(Cell cell, double *seconds) {
-    int hour, minute, second = 0, digit;
-    if (!cell_drop_digits(&cell, 2, &hour) || !cell_drop_start(&cell, ":") ||
-        cell_drop_digits(&cell, 2, &minute) != 2 ||
-        (cell_drop_start(&cell, ":") && cell_drop_digits(&cell, 2, &second) != 2))
-        return 0;
-    if (cell_drop_start(&cell, ".")) /* dates are read to the second */
-        while (cell_drop_digits(&cell, 1, &digit)) {}
-    cell = cell_trimmed(cell);
-    if (hour > 24 || minute > 59 || second > 60) return 0;
+    int hour, minute = 0;
+    double rest;
+    if (!cell_drop_clock(&cell, 2, &hour, &rest) || hour > 24) return 0;
     if (cell_is_among(cell, "am pm ")) {
         hour = hour % 12 + 12 * cell_is_among(cell, "pm ");
     } else if (cell_drop_start(&cell, "+") || cell_drop_start(&cell, "-")) {
@@ -203,7 +213,7 @@ static int cell_add_time(Cell cell, double *seconds) {
     } else if (cell.size && !cell_is_among(cell, "z utc ")) {
         return 0;
     }
-    *seconds += 3600 * hour + 60 * minute + second;
+    *seconds += 3600 * hour + 60 * minute + rest;
     return 1;
 }
 

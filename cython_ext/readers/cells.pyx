@@ -1,47 +1,115 @@
-"""A column of text, in Arrow's own buffers, read as keys, numbers or dates."""
+"""A column of text, in the reader's or Arrow's own buffers, read as keys, numbers or times."""
 
-from libc.math cimport NAN
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.math cimport NAN, fabs, llround
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdio cimport snprintf
+from libc.string cimport memcmp, memcpy
 
 from scan cimport SCAN_HASH_START, mix_key, scan_hash
+from spelling cimport (
+    CELL_AMBIGUOUS, CELL_EMPTY, CELL_GOOD, CELL_INVALID, FOLD_AMOUNT, FOLD_MISSING, FOLD_POINT_ZERO,
+    FOLD_TRIM, FOLD_TRUTH, FOLD_VERSION_1, IS_MISSING, IS_NUMERAL, IS_PADDED, IS_ROUNDED,
+    IS_TRAILING, IS_TRUTH, LONGEST_PART, ROOM, Cell, Rules, cell_date, cell_drop_clock,
+    cell_drop_digits, cell_drop_start, cell_is_among, cell_number, cell_trimmed, read_number,
+    FOLD_OWN_KEY, is_own_key, shape_of, spelled, written,
+)
 
 import numpy as np
 
-
-cdef extern from "cell_text.h" nogil:
-    ctypedef struct Cell:
-        const uint8_t* text
-        Py_ssize_t size
-
-    enum:
-        CELL_GOOD, CELL_EMPTY, CELL_INVALID, CELL_AMBIGUOUS
-
-    Cell cell_label(Cell cell)
-    Cell cell_category(Cell cell)
-    int cell_number(Cell cell, int thousands, double* out)
-    int cell_date(Cell cell, int order, double* out)
-
 GOOD, EMPTY, INVALID, AMBIGUOUS = CELL_GOOD, CELL_EMPTY, CELL_INVALID, CELL_AMBIGUOUS
+TRIM, POINT_ZERO, MISSING, TRUTH = FOLD_TRIM, FOLD_POINT_ZERO, FOLD_MISSING, FOLD_TRUTH
+AMOUNT, VERSION_1, OWN_KEY = FOLD_AMOUNT, FOLD_VERSION_1, FOLD_OWN_KEY
+NUMERAL, PADDED, TRAILING_ZERO, ROUNDED = IS_NUMERAL, IS_PADDED, IS_TRAILING, IS_ROUNDED
+NO_VALUE, TRUTH_WORD = IS_MISSING, IS_TRUTH
 
-cdef enum Spelling:
-    EXACT, LABEL, CATEGORY
+cdef enum:
+    MARK_BLANK = 1
+    MARK_LOST = 2
+    MARK_HASHED = 4
+    MARK_WIDE = 128
 
-_SPELLINGS = {"exact": EXACT, "label": LABEL, "category": CATEGORY}
+BLANK, LOST, HASHED, WIDE = MARK_BLANK, MARK_LOST, MARK_HASHED, MARK_WIDE
+
+cdef enum Reading:
+    NUMBER, DATE, DURATION
+
+ctypedef fused integer:
+    int64_t
+    uint64_t
+
+_NAMED = {"exact": (0, 0, 0, ""), "label": (3, 0, 0, ""), "category": (32, 0, 0, "")}
 
 
-cdef inline Cell spelled(Cell cell, Spelling spelling) noexcept nogil:
-    if spelling == CATEGORY:
-        return cell_category(cell)
-    return cell_label(cell) if spelling == LABEL else cell
+cdef Rules rules_of(spelling) except *:
+    folds, digits, decimals, thousands = _NAMED.get(spelling) or spelling or (0, 0, 0, "")
+    if not (0 <= digits <= LONGEST_PART and 0 <= decimals <= LONGEST_PART):
+        raise ValueError(f"numbers cannot be padded to {digits} digits and {decimals} decimals")
+    return Rules(folds, digits, decimals, ord(thousands or "\0"))
+
+
+cdef int read_duration(Cell cell, double* out) noexcept nogil:
+    """Read 8:30, 8:30 PM, -26:00:00.5, 2 days or -1 days +23:00:00, as seconds."""
+    cdef int days = 0, hours = 0
+    cdef double rest = 0
+    cell = cell_trimmed(cell)
+    cdef Cell given = cell, after_days
+    cdef int sign = -1 if cell_drop_start(&cell, b"-") else 1
+    after_days = cell
+    if cell_drop_digits(&after_days, 9, &days) and cell_drop_start(&after_days, b" day"):
+        cell_drop_start(&after_days, b"s")
+        cell_drop_start(&after_days, b",")
+        cell, days, sign = cell_trimmed(after_days), sign * days, 1
+        cell_drop_start(&cell, b"+")
+        if not cell.size:
+            out[0] = 86400.0 * days
+            return CELL_GOOD
+    else:
+        days = 0
+    if not cell_drop_clock(&cell, 9, &hours, &rest):
+        return CELL_EMPTY if cell_number(given, 0, out) == CELL_EMPTY else CELL_INVALID
+    if cell_is_among(cell, b"am pm "):
+        hours, cell.size = hours % 12 + 12 * cell_is_among(cell, b"pm "), 0
+    out[0] = 86400.0 * days + sign * (3600.0 * hours + rest)
+    return CELL_INVALID if cell.size else CELL_GOOD
+
+
+cdef inline bint is_quote(uint8_t byte) noexcept nogil:
+    return byte == c"'" or byte == c'"'
+
+
+cdef inline bint is_gap(uint8_t byte) noexcept nogil:
+    return byte == c"," or byte <= c" "
+
+
+cdef inline Cell next_item(Cell* rest, Cell separator) noexcept nogil:
+    """Cut the first item off a list."""
+    cdef Cell item = Cell(rest.text, 0)
+    while item.size < rest.size and not (
+        rest.text[item.size] == separator.text[0] and item.size + separator.size <= rest.size
+        and not memcmp(rest.text + item.size, separator.text, separator.size)
+    ):
+        item.size += 1
+    cdef Py_ssize_t used = min(item.size + separator.size, rest.size)
+    rest[0] = Cell(rest.text + used, rest.size - used)
+    return cell_trimmed(item)
+
+
+cdef inline Cell next_bracketed_item(Cell* rest) noexcept nogil:
+    """As ``next_item``, for what stands between the brackets of ['a', 'b'] or [1 2]."""
+    cdef bint quoted = is_quote(rest.text[0])
+    cdef Py_ssize_t end = quoted
+    while end < rest.size and not (
+        rest.text[end] == rest.text[0] if quoted else is_gap(rest.text[end])
+    ):
+        end += 1
+    cdef Cell item = Cell(rest.text + quoted, end - quoted)
+    end = min(end + 1, rest.size)
+    rest[0] = Cell(rest.text + end, rest.size - end)
+    return item
 
 
 cdef class Cells:
-    """Strings, of which number ``i`` is ``text[starts[i]:ends[i]]``.
-
-    A ``spelling`` is "exact"; or "label", without outer spaces and with 7 for 7.0; or "category",
-    which also has nothing for NA and the like, and true and false in lower case.
-    """
+    """Strings, of which number ``i`` is ``text[starts[i]:ends[i]]``. The stub has the rules."""
 
     cdef readonly object starts, ends, text
     cdef const int32_t* start
@@ -69,68 +137,120 @@ cdef class Cells:
     def __len__(self):
         return self.count
 
+    def __reduce__(self):
+        return Cells, (self.starts, self.ends, self.text)
+
     cdef inline Cell at(self, Py_ssize_t i) noexcept nogil:
         return Cell(self.base + self.start[i], self.end[i] - self.start[i])
 
     def take(self, indices):
         return Cells(self.starts[indices], self.ends[indices], self.text)
 
-    def hash(self, bytes prefix=b"", str spelling="exact"):
-        """Return ``hash_strings`` of each cell with ``prefix`` before it."""
-        keys = np.empty(self.count, np.uint64)
+    def to_list(self):
+        return [
+            (<const char*>self.base)[self.start[i]:self.end[i]].decode(errors="surrogateescape")
+            for i in range(self.count)
+        ]
+
+    def hash(self, bytes prefix=b"", spelling=None):
+        return self.keys(prefix, spelling)[0]
+
+    def keys(self, bytes prefix, spelling):
+        keys, marks = np.empty(self.count, np.uint64), np.empty(self.count, np.uint8)
         cdef uint64_t[::1] key = keys
-        cdef uint64_t state = scan_hash(SCAN_HASH_START, prefix, len(prefix))
-        cdef Spelling how = _SPELLINGS[spelling]
-        cdef Py_ssize_t i
+        cdef uint8_t[::1] mark = marks
+        cdef uint64_t state = scan_hash(SCAN_HASH_START, prefix, len(prefix)), hashed
+        cdef Rules rules = rules_of(spelling)
+        cdef uint8_t room[ROOM]
+        cdef uint8_t bits, found = 0
+        cdef Py_ssize_t i, place
         cdef Cell cell
         with nogil:
             for i in range(self.count):
-                cell = spelled(self.at(i), how)
-                key[i] = mix_key(scan_hash(state, cell.text, cell.size))
-        return keys
+                cell = spelled(self.at(i), &rules, room)
+                if rules.folds & FOLD_OWN_KEY and is_own_key(cell, &key[i]):
+                    mark[i] = 0
+                    continue
+                hashed, bits = state, 0
+                for place in range(cell.size):
+                    hashed = scan_hash(hashed, cell.text + place, 1)
+                    bits |= cell.text[place]
+                bits = bits & MARK_WIDE | MARK_HASHED
+                if not cell.size:
+                    bits = MARK_BLANK if cell.text else MARK_LOST
+                key[i], mark[i] = mix_key(hashed), bits
+                found |= bits
+        return keys, marks, found
 
-    def joined(self, bytes prefix=b"", str spelling="exact", Cells before=None):
-        """Return new cells, end to end: any cell of ``before``, then ``prefix``, then this one."""
+    def joined(self, bytes prefix=b"", spelling=None, Cells before=None):
         if before is not None and before.count != self.count:
             raise ValueError(f"cannot join {before.count} cells to {self.count}")
         cdef const uint8_t* middle = prefix
         cdef Py_ssize_t i, middle_size = len(prefix)
         cdef int64_t size = middle_size * self.count
         cdef bint follows = before is not None
+        cdef Rules rules = rules_of(spelling)
+        cdef uint8_t room[ROOM]
         with nogil:
             for i in range(self.count):
-                size += self.at(i).size + (before.at(i).size if follows else 0)
-        if size >> 31:
-            raise ValueError("the joined cells must stay below 2 GiB")
-        text, offsets = np.empty(size + 1, np.uint8), np.zeros(self.count + 1, np.int32)
-        cdef uint8_t[::1] out = text
-        cdef int32_t[::1] offset = offsets
-        cdef Spelling how = _SPELLINGS[spelling]
-        cdef Cell cell
-        size = 0
+                size += spelled(self.at(i), &rules, room).size
+                size += before.at(i).size if follows else 0
+        cdef Writer out = Writer(self.count, size)
         with nogil:
             for i in range(self.count):
                 if follows:
-                    cell = before.at(i)
-                    memcpy(&out[size], cell.text, cell.size)
-                    size += cell.size
-                memcpy(&out[size], middle, middle_size)
-                size += middle_size
-                cell = spelled(self.at(i), how)
-                memcpy(&out[size], cell.text, cell.size)
-                size += cell.size
-                offset[i + 1] = size
-        return Cells(offsets[:self.count], offsets[1:], text[:size])
+                    out.add(before.at(i))
+                out.add(Cell(middle, middle_size))
+                out.add(spelled(self.at(i), &rules, room))
+                out.end_cell()
+        return out.cells()
+
+    def shapes(self, str thousands=""):
+        shapes = np.empty(self.count, np.uint32)
+        cdef uint32_t[::1] shape = shapes
+        cdef uint8_t point = c"," if thousands == "." else c"."
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(self.count):
+                shape[i] = shape_of(self.at(i), point)
+        return shapes
+
+    def split(self, bytes separator):
+        if not separator:
+            raise ValueError("the separator of a list cannot be empty")
+        cdef Cell mark = Cell(<const uint8_t*>separator, len(separator)), rest, item
+        cdef Py_ssize_t i, most = 0, count = 0
+        cdef bint bracketed
+        for i in range(self.count):
+            most += self.at(i).size // 2 + 1
+        offsets, bounds = np.zeros(self.count + 1, np.int64), np.empty((2, most + 1), np.int32)
+        cdef int64_t[::1] offset = offsets
+        cdef int32_t[::1] first = bounds[0], last = bounds[1]
+        with nogil:
+            for i in range(self.count):
+                rest = cell_trimmed(self.at(i))
+                bracketed = (
+                    rest.size > 1 and rest.text[0] == c"[" and rest.text[rest.size - 1] == c"]"
+                )
+                rest = Cell(rest.text + bracketed, rest.size - 2 * bracketed)
+                while rest.size:
+                    item = next_bracketed_item(&rest) if bracketed else next_item(&rest, mark)
+                    first[count] = item.text - self.base
+                    last[count] = first[count] + item.size
+                    count += item.size > 0
+                offset[i + 1] = count
+        return offsets, Cells(bounds[0, :count], bounds[1, :count], self.text)
 
     def numbers(self, str thousands):
-        """Return each cell's number, or NaN, and its state; see ``cell_number``."""
-        return self.read(False, ord(thousands or "\0"))
+        return self.read(NUMBER, ord(thousands or "\0"))
 
     def dates(self, str order):
-        """Return each cell's seconds since 1970, or NaN, and its state; see ``cell_date``."""
-        return self.read(True, ord(order))
+        return self.read(DATE, ord(order))
 
-    cdef read(self, bint dates, int notation):
+    def durations(self):
+        return self.read(DURATION, 0)
+
+    cdef read(self, Reading reading, int notation):
         values, states = np.empty(self.count), np.empty(self.count, np.uint8)
         cdef double[::1] value = values
         cdef uint8_t[::1] state = states
@@ -138,11 +258,93 @@ cdef class Cells:
         cdef int found
         with nogil:
             for i in range(self.count):
-                if dates:
+                if reading == NUMBER:
+                    found = read_number(self.at(i), notation, &value[i])
+                elif reading == DATE:
                     found = cell_date(self.at(i), notation, &value[i])
                 else:
-                    found = cell_number(self.at(i), notation, &value[i])
+                    found = read_duration(self.at(i), &value[i])
                 state[i] = found
                 if found != CELL_GOOD:
                     value[i] = NAN
         return values, states
+
+
+cdef class Writer:
+    """Room for ``count`` cells end to end, of at most ``size`` bytes in all."""
+
+    cdef object text, offsets
+    cdef uint8_t* out
+    cdef int32_t* offset
+    cdef Py_ssize_t size
+
+    def __init__(self, Py_ssize_t count, int64_t size):
+        if size >> 31:
+            raise ValueError("the cells must stay below 2 GiB")
+        self.text, self.offsets = np.empty(size + 1, np.uint8), np.zeros(count + 1, np.int32)
+        cdef uint8_t[::1] text = self.text
+        cdef int32_t[::1] offsets = self.offsets
+        self.out, self.offset = &text[0], &offsets[0]
+
+    cdef inline void add(self, Cell cell) noexcept nogil:
+        if cell.size:
+            memcpy(self.out + self.size, cell.text, cell.size)
+            self.size += cell.size
+
+    cdef inline void end_cell(self) noexcept nogil:
+        self.offset += 1
+        self.offset[0] = self.size
+
+    cdef cells(self):
+        count = len(self.offsets) - 1
+        return Cells(self.offsets[:count], self.offsets[1:], self.text[:self.size])
+
+
+def concatenate(list columns not None):
+    cdef Cells cells
+    cdef Py_ssize_t i
+    cdef int64_t size = 0
+    for cells in columns:
+        if cells is None:
+            raise TypeError("only Cells can be concatenated")
+        for i in range(cells.count):
+            size += cells.at(i).size
+    cdef Writer out = Writer(sum(map(len, columns)), size)
+    for cells in columns:
+        with nogil:
+            for i in range(cells.count):
+                out.add(cells.at(i))
+                out.end_cell()
+    return out.cells()
+
+
+def integer_cells(const integer[::1] values not None):
+    cdef Writer out = Writer(values.shape[0], 20 * values.shape[0])
+    cdef uint8_t room[ROOM]
+    cdef Py_ssize_t i
+    cdef bint negative
+    with nogil:
+        for i in range(values.shape[0]):
+            negative = integer is int64_t and <int64_t>values[i] < 0
+            out.add(written(-<uint64_t>values[i] if negative else values[i], negative, 1, room))
+            out.end_cell()
+    return out.cells()
+
+
+def duration_cells(const double[::1] seconds not None):
+    cdef Writer out = Writer(seconds.shape[0], 32 * seconds.shape[0])
+    cdef char room[32]
+    cdef Py_ssize_t i, size
+    cdef long long ticks
+    with nogil:
+        for i in range(seconds.shape[0]):
+            if fabs(seconds[i]) < 1e12:
+                ticks = llround(fabs(seconds[i]) * 1e6)
+                size = snprintf(
+                    room, 32, b"%.*s%02lld:%02lld:%02lld.%06lld", <int>(seconds[i] < 0), b"-",
+                    ticks // 3600000000LL, ticks // 60000000 % 60, ticks // 1000000 % 60,
+                    ticks % 1000000,
+                )
+                out.add(Cell(<const uint8_t*>room, size if ticks % 1000000 else size - 7))
+            out.end_cell()
+    return out.cells()

@@ -98,6 +98,5 @@ class EncodedRows:
             self._kept = [join_kept(self._kept).combine_chunks()]
         weights = None if self._weights is None else self._weights[order]
         kept = self._kept[0].take(array_of(order)) if self._kept else None
-        return Batch(
-            self._labels[order], offsets, keys, values, weights, kept, (book.names, columns)
-        )
+        rows = self._labels[order], offsets, keys, values, weights, kept
+        return Batch(*rows, None, columns, book.names, book.coded)

@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+ABOVE_ZERO: float
+
+def find_edges(
+    values: NDArray[np.float64], counts: NDArray[np.int64], resolutions: NDArray[np.int64]
+) -> tuple[NDArray[np.float64], NDArray[np.uint8]]: ...
+def find_bins(values: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.uint64]: ...

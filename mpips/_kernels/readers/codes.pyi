@@ -1,0 +1,20 @@
+import numpy as np
+from numpy.typing import NDArray
+
+KEY: int
+BIN: int
+VALUED_BIN: int
+
+def first_in_row(rows: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.bool_]: ...
+def interleave(
+    columns: list[tuple[NDArray[np.uint64], NDArray[np.int32] | None]], rows: NDArray[np.uint64]
+) -> None: ...
+def expand(
+    codes: NDArray[np.uint64],
+    order: NDArray[np.uint32],
+    kinds: NDArray[np.uint8],
+    code_fields: NDArray[np.uint16],
+    value_keys: NDArray[np.uint64],
+    bin_keys: NDArray[np.uint64],
+    gaps: NDArray[np.int64],
+) -> tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.float32], NDArray[np.uint16]]: ...

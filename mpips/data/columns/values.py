@@ -1,0 +1,117 @@
+"""A column, of text cells or of any Arrow type, as text, numbers, times or lists."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, Cells
+from mpips.data._text import quote
+from mpips.data.columns._arrow import cells_from, whole
+from mpips.errors import InputError
+
+# Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.
+Read: TypeAlias = tuple[NDArray[np.float64], NDArray[np.uint8]]
+
+
+def as_column(values: Any) -> Any:
+    """Return ``Cells`` or one Arrow array, given either, a chunked array or a list."""
+    if isinstance(values, Sequence | np.ndarray):
+        return cells_from(["" if value is None else str(value) for value in values])
+    return values if isinstance(values, Cells) else whole(values)
+
+
+def stored_kind(column: Any) -> str:
+    """Return what a column's type says that it holds; see ``typed.kind_of``."""
+    if isinstance(column, Cells):
+        return "text"
+    from mpips.data.columns import typed  # and so pyarrow, which a file of text does not need
+
+    return typed.kind_of(column.type)
+
+
+def coded_cells(column: Any, truncate: bool = False) -> tuple[Cells, NDArray[np.int32] | None]:
+    """Return a column's values as text, and which of them each row has, unless it has its own.
+
+    A null is an empty cell. With ``truncate``, floats may lose their decimals.
+    """
+    if isinstance(column, Cells):
+        return column, None
+    from mpips.data.columns import typed
+
+    if stored_kind(column) in ("list", ""):
+        raise InputError(f"a value of the type {column.type} is no number, time or text")
+    return typed.coded_cells(column, truncate)
+
+
+def cells_of(column: Any) -> Cells:
+    """Return a column's values as text, one for each row."""
+    cells, indices = coded_cells(as_column(column))
+    return cells if indices is None else cells.take(indices)
+
+
+def numbers_of(column: Any, thousands: str) -> Read:
+    return values_as("number", column, thousands)
+
+
+def values_as(kind: str, column: Any, notation: str) -> Read:
+    """Read a column as a "number", or in seconds as a "time" or a "duration".
+
+    The ``notation`` of numbers is their mark between thousands. That of times is "d" or "m" for
+    what comes first in 01/02/2024, or "?".
+    """
+    stored = stored_kind(column)
+    if stored == kind:
+        from mpips.data.columns import typed
+
+        if (values := typed.floats_of(column)) is not None:
+            return values, np.isnan(values).view(np.uint8) * np.uint8(EMPTY)
+    cells, indices = coded_cells(column)
+    if kind == "number":
+        values, states = cells.numbers(notation if stored == "text" else "")
+    else:
+        values, states = cells.dates(notation) if kind == "time" else cells.durations()
+    return (values, states) if indices is None else (values[indices], states[indices])
+
+
+def date_order(cells: Cells) -> str:
+    """Return the order of day and month in which more of the cells are dates, or "?"."""
+    day, month = (np.count_nonzero(cells.dates(order)[1] == INVALID) for order in "dm")
+    return "?" if day == month else "d" if day < month else "m"
+
+
+def items_of(column: Any, separator: str) -> tuple[NDArray[np.int64], Any]:
+    """Return where the items of each row's list begin, and a column of the items."""
+    stored = stored_kind(column)
+    if stored == "list":
+        from mpips.data.columns import typed
+
+        return typed.items_of(column)
+    if stored == "text":
+        return cells_of(column).split(separator.encode())
+    return np.arange(len(column) + 1), column
+
+
+def rounded_floats(column: Any) -> NDArray[np.bool_]:
+    """Mark the floats that have the size of an id, and too few bits to tell it from the next."""
+    if stored_kind(column) != "number":
+        return np.zeros(len(column), np.bool_)
+    from mpips.data.columns import typed
+
+    return typed.rounded_floats(column)
+
+
+def shown(column: Any, row: int) -> str:
+    """Return a cell as a message shows it."""
+    cell = column.take([row]) if isinstance(column, Cells) else column.slice(row, 1)
+    return quote(cells_of(cell).joined().text.tobytes().strip())
+
+
+def why_not(kind: str, state: int) -> str:
+    """Return what is wrong with a cell that should be a "number", a "time" or a "duration"."""
+    if state != AMBIGUOUS:
+        return "is missing" if state == EMPTY else f"is not a {kind.replace('time', 'date')}"
+    if kind == "time":
+        return "may have the day or the month first; write dates as 2024-01-31"
+    return "has a comma that may mark decimals or thousands; write numbers as 1234.5"
