@@ -1,7 +1,8 @@
 """Cutting sorted numbers into nested bins, and finding the bins of others."""
 
 from libc.math cimport INFINITY, fabs, floor, log10, pow
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -75,8 +76,17 @@ def find_edges(
     return edges[:found], levels[:found]
 
 
-def find_bins(const double[::1] values not None, const double[::1] edges not None):
-    """Return how many of the sorted ``edges`` are at most each value; NaN comes after all."""
+def find_bins(
+    const double[::1] values not None,
+    const double[::1] edges not None,
+    uint64_t first=0,
+    tuple scale=(),
+):
+    """Return ``first`` plus how many sorted ``edges`` are at most each value; NaN comes after all.
+
+    Given a ``scale`` of mean, deviation and limits, the high half of each result is the value as a
+    float: limited, standardised, and 0 for NaN.
+    """
     cdef Py_ssize_t n = values.shape[0], count = edges.shape[0], i, j, run, step, first_step = 1
     if count > MOST_EDGES:
         raise ValueError(f"there are {count} edges, and the limit is {MOST_EDGES}")
@@ -85,6 +95,11 @@ def find_bins(const double[::1] values not None, const double[::1] edges not Non
     cdef double value[8]
     bins = np.empty(n, np.uint64)
     cdef uint64_t[::1] out = bins
+    cdef double mean, deviation, low, high
+    cdef float standard
+    cdef uint32_t bits
+    cdef bint scaled = len(scale)
+    mean, deviation, low, high = scale or (0, 1, 0, 0)
     with nogil:
         for i in range(MOST_EDGES + 1):
             padded[i] = edges[i] if i < count else INFINITY
@@ -101,5 +116,10 @@ def find_bins(const double[::1] values not None, const double[::1] edges not Non
                     below[j] += step & -<Py_ssize_t>(padded[below[j] + step - 1] <= value[j])
                 step >>= 1
             for j in range(run):
-                out[i + j] = min(below[j], count) + (count + 1) * (value[j] != value[j])
+                out[i + j] = first + min(below[j], count) + (count + 1) * (value[j] != value[j])
+        for i in range(n * scaled):
+            if values[i] == values[i]:
+                standard = <float>((min(max(values[i], low), high) - mean) / deviation)
+                memcpy(&bits, &standard, 4)
+                out[i] |= <uint64_t>bits << 32
     return bins

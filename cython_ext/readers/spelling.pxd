@@ -96,8 +96,8 @@ cdef inline Cell without_last_zeros(Cell digits) noexcept nogil:
 
 cdef inline bint is_rounded(const Numeral* numeral) noexcept nogil:
     """A float holds 15 digits. A spreadsheet shows a number of 12 or more with only six."""
-    return numeral.exponent >= 11 and 0 < numeral.fraction.size < numeral.exponent or (
-        numeral.exponent >= 16
+    return 11 <= numeral.exponent < 20 and (
+        numeral.exponent >= 16 or 0 < numeral.fraction.size < numeral.exponent
     )
 
 
@@ -213,14 +213,14 @@ cdef inline Cell spelled(Cell cell, const Rules* rules, uint8_t* room) noexcept 
         if folds & FOLD_TRUTH and truth_of(cell) >= 0:
             return written(truth_of(cell), False, 1, room)
         return cell
+    if numeral.exponent >= 0 and not folds & FOLD_POINT_ZERO:
+        return cell
+    if is_rounded(&numeral):
+        return Cell(NULL, 0)
     if folds & FOLD_AMOUNT and (numeral.exponent >= 0 or numeral.fraction.size):
         return by_value(cell, rules, room)
     if numeral.exponent >= 0:
-        if not folds & FOLD_POINT_ZERO:
-            return cell
-        if is_rounded(&numeral):
-            return Cell(NULL, 0)
-        if without_last_zeros(numeral.fraction).size > numeral.exponent:
+        if not without_last_zeros(numeral.fraction).size <= numeral.exponent < 20:
             return cell
         return by_value(cell, rules, room)
     if rules.digits and (
