@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from mpips._checkpoint.files import writing
+from mpips._files import writing
 from mpips.data._csv_output import write_csv
 from mpips.training import _ranks as ranks
 

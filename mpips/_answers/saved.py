@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mpips._checkpoint import SavedModel, load
+from mpips._checkpoint.listing import list_steps
 from mpips._models.kinds import KINDS
 from mpips.errors import InputError
 from mpips.training._application import Scorer
@@ -14,8 +15,8 @@ from mpips.training._validation import BEST_TAG
 
 def chosen_tag(directory: str | os.PathLike[str]) -> str | None:
     """Return the tag of a validated run's best epoch, or None if its model is the newest."""
-    if not os.path.lexists(Path(directory, "tags", BEST_TAG)):
-        return None
+    if not list_steps(Path(directory)):
+        return None  # it is a single checkpoint
     state = load(directory).states[0]
     return BEST_TAG if is_run(state) and Position.of(state["run"]).keeps_best else None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpips._checkpoint.export import replacing
+from mpips._files import output_file
 from mpips.data._vectors import as_words, escaped
 from mpips.errors import InputError
 from mpips.training._vectors import Vectors
@@ -18,10 +18,10 @@ log = logging.getLogger("mpips")
 _BLOCK_NUMBERS = 1 << 20
 
 
-def write_vec(vectors: Vectors, path: Path) -> None:
+def write_vec(vectors: Vectors, path: Path, inputs: list[str]) -> None:
     """Write the count and the dimension, and then a line for each name and its numbers."""
     step, changed = max(1, _BLOCK_NUMBERS // vectors.table.dim), 0
-    with replacing(path) as partial, partial.open("wb") as file:
+    with output_file(path, inputs) as partial, partial.open("wb") as file:
         file.write(b"%d %d\n" % (len(vectors.table), vectors.dim))
         for keys, rows in vectors.table.scan():
             for start in range(0, len(keys), step):

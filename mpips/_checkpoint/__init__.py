@@ -1,6 +1,6 @@
 """Checkpoints on disk, as docs/checkpoint-format.md specifies them. Nothing here uses MPI."""
 
-from mpips._checkpoint.files import DamagedError, WriteError
+from mpips._checkpoint.files import DamagedError
 from mpips._checkpoint.folder import Folder, check_tag
 from mpips._checkpoint.manifest import Manifest
 from mpips._checkpoint.model import SavedArray, SavedModel, SavedTable, load, open_model
@@ -22,7 +22,6 @@ __all__ = [
     "Snapshot",
     "States",
     "TablePart",
-    "WriteError",
     "check_tag",
     "load",
     "open_model",

@@ -1,9 +1,7 @@
 """Writes a saved model as one file for other tools, streamed and without optimizer state."""
 
-import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,13 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr, write_array_header_1_0
 from numpy.typing import NDArray
 
-from mpips._checkpoint.files import create_file, writing
+from mpips._checkpoint.files import create_file
 from mpips._checkpoint.model import SavedArray, SavedModel, SavedTable
 from mpips._checkpoint.names import SavedNames
 from mpips._checkpoint.shards import array_path, table_path
 from mpips._checkpoint.snapshot import CHUNK_BYTES
 from mpips._checkpoint.strings import Strings
+from mpips._files import output_file
 from mpips._units import format_bytes
 from mpips.data._csv_output import write_csv
 from mpips.errors import InputError
@@ -52,20 +51,8 @@ def export(
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path} names no export format; end it in {', '.join(_WRITERS)}, .vec")
-    with replacing(path) as partial:
+    with output_file(path, model._input_files()) as partial:
         write([model[name] for name in chosen], names, partial)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a file to write, which becomes ``path`` if all goes well."""
-    partial = path.with_name(f".mpips-export-{os.getpid()}")
-    with writing(path):
-        try:
-            yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _datasets(members: Sequence[Member], names: Names | None, text: str) -> Iterator[Dataset]:

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from zlib_ng.zlib_ng import crc32
 
+from mpips._files import writing
 from mpips.errors import CheckpointError
 
 # Small enough to stay in the processor's cache between a read and its checksum.
@@ -30,10 +31,6 @@ HDF5_VERSIONS = ("v110", "v110")
 
 class DamagedError(CheckpointError):
     """A file of a checkpoint is missing, or is not as it was written."""
-
-
-class WriteError(CheckpointError):
-    """The filesystem refused a write; a later try may succeed."""
 
 
 class DatasetRecord(TypedDict):
@@ -54,32 +51,6 @@ def group_name(name: str) -> str:
     """Return ``name`` as one component of an HDF5 path."""
     escaped = name.replace("%", "%25").replace("/", "%2F")
     return "%2E" if escaped == "." else escaped
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turn a failure of the filesystem into an error that names ``path`` and the fix."""
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "free some space" if full else "use a writable folder that all nodes share"
-        raise WriteError(
-            f"cannot write {path}: {error.strerror or error}; {fix} (earlier saves are intact)"
-        ) from error
-
-
-def sync_folder(path: Path) -> None:
-    """Make the names in ``path`` durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some network filesystems cannot sync a folder, having no need to.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:

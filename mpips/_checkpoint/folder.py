@@ -1,27 +1,26 @@
-"""A job's checkpoint folder: which checkpoints it holds, and how one is added or dropped."""
+"""A running job's checkpoint folder: how a checkpoint is resumed, added or dropped."""
 
 import copy
 import logging
 import os
 import re
-import shutil
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from mpips._checkpoint.files import DamagedError, FileRecord, sync_folder, writing
-from mpips._checkpoint.lock import FolderLock
-from mpips._checkpoint.manifest import MANIFEST_FILE, Manifest, read_manifest, write_manifest
-from mpips._checkpoint.names import NamesFile
+from mpips._checkpoint.files import DamagedError, FileRecord
+from mpips._checkpoint.listing import list_candidates, list_steps, list_tags, order_of
+from mpips._checkpoint.lock import LOCK_FILES, FolderLock
+from mpips._checkpoint.manifest import Manifest, read_manifest, write_manifest
 from mpips._checkpoint.snapshot import Snapshot
-from mpips._checkpoint.states import States
+from mpips._files import RunFiles, writing
+from mpips._files.ownership import MANIFEST_FILE, STEP, holds_users_files, is_checkpoint
+from mpips._files.writing import sync_folder
 from mpips.errors import CheckpointError
 
 logger = logging.getLogger("mpips")
-_STEP = re.compile(r"step-(\d+)(?:\.(\d+))?")
-_SCRATCH = ".partial-"
 Record = TypeVar("Record", bound=FileRecord)
 
 
@@ -47,55 +46,28 @@ def holder_of(record: FileRecord) -> str | None:
     return Path(record["file"]).parent.name or None
 
 
-def _order(step: Path) -> tuple[int, int]:
-    match = _STEP.fullmatch(step.name)
-    return (int(match[1]), int(match[2] or 0)) if match else (-1, 0)
-
-
-def list_steps(folder: Path) -> list[Path]:
-    """Return the checkpoints in ``folder``, newest first."""
-    steps = [path for path in folder.glob("step-*") if _STEP.fullmatch(path.name)]
-    return sorted(steps, key=_order, reverse=True)
-
-
-def list_tags(folder: Path) -> dict[str, Path]:
-    """Return the checkpoint that each tag names."""
-    return {link.name: link.resolve() for link in sorted(folder.glob("tags/*"))}
-
-
-def list_candidates(folder: Path) -> list[Path]:
-    """Return every checkpoint that ``folder`` claims to hold, even if deleted, newest first."""
-    steps = list_steps(folder)
-    latest = folder / "latest"
-    if latest.is_symlink():
-        named = folder / latest.readlink()
-        if not steps or _order(named) > _order(steps[0]):
-            return [named, *steps]
-    # A copy that followed links has a real folder there.
-    elif not steps and (latest / MANIFEST_FILE).exists():
-        return [latest]
-    return steps
-
-
 class Folder:
     """The checkpoint folder of a running job, created if need be and locked until ``close``."""
 
     def __init__(self, path: str | os.PathLike[str], keep: int = 2) -> None:
         self.path = Path(path).absolute()
-        self._keep = max(1, keep)
-        if (self.path / MANIFEST_FILE).exists():
-            raise CheckpointError(
-                f"{path} is a single checkpoint; give the folder that holds it, {self.path.parent}"
-            )
+        self._files, self._keep = RunFiles(self.path), max(1, keep)
+        self._manifests: dict[Path, Manifest] = {}
         with writing(self.path):
+            if (self.path / MANIFEST_FILE).exists() and is_checkpoint(self.path):
+                raise CheckpointError(
+                    f"{path} is a single checkpoint; give the folder that holds it, "
+                    f"{self.path.parent}"
+                )
+            self._files.require_free("latest", "resume", *LOCK_FILES)
             self.path.mkdir(parents=True, exist_ok=True)
-        self._lock = FolderLock(self.path)
-        self._remove_scratch()
+            self._lock = FolderLock(self.path)
+            self._files.remove_scratch()
 
     def close(self) -> None:
-        with suppress(CheckpointError):
+        with suppress(CheckpointError, OSError):
             self._lock.confirm()
-            self._remove_scratch()
+            self._files.remove_scratch()
         self._lock.release()
 
     def resume(self, verify: Callable[[Snapshot], None] = Snapshot.verify) -> Snapshot | None:
@@ -121,23 +93,17 @@ class Folder:
             )
         return None
 
-    def hold_states(self, snapshot: Snapshot) -> States:
-        """Return the workers' states, readable until ``close`` even if ``snapshot`` is dropped."""
-        held, records = self.begin(), snapshot.manifest.states
-        for record in filter(None, records):
-            _hold(snapshot.path / record["file"], held / record["file"])
-        return States(held, records)
-
     def begin(self) -> Path:
         """Return a new staging folder, for the ranks to write their files in."""
         self._lock.confirm()
-        staging = self._scratch_name()
+        staging = self._files.scratch_path()
         with writing(staging):
             staging.mkdir()
         return staging
 
     def abandon(self, staging: Path) -> None:
-        shutil.rmtree(staging, ignore_errors=True)
+        with suppress(CheckpointError):
+            self._files.remove(staging.name)
 
     def commit(self, staging: Path, manifest: Manifest) -> Path:
         """Make ``staging`` the newest checkpoint, drop the surplus, and return its new path."""
@@ -150,111 +116,73 @@ class Folder:
             with writing(step):
                 sync_folder(staging)
                 staging.rename(step)
+                sync_folder(self.path)
         except BaseException:
             self.abandon(staging)
             raise
-        with writing(self.path):
-            self._publish(step, manifest.tag)
-            self._prune(step, manifest)
+        self._manifests[step] = manifest
+        self._files.link("latest", step)
+        if manifest.tag is not None:
+            self._files.link(f"tags/{manifest.tag}", step)
+        try:
+            self._prune()
+        except (CheckpointError, OSError) as error:
+            logger.warning("older checkpoints are kept for now: %s", error)
         return step
 
-    def _prune(self, newest: Path, manifest: Manifest) -> None:
-        """Remove the surplus, newest first, so that a kill leaves none without what it needs."""
-        steps, tagged = list_steps(self.path), list_tags(self.path).values()
-        surplus = [old for old in steps[self._keep :] if old.resolve() not in tagged]
-        needed: set[str | None] = set()
-        for kept in [step for step in steps if surplus and step not in surplus]:
-            try:
-                files = manifest.files if kept == newest else read_manifest(kept).files
-            except DamagedError:
-                continue
-            except CheckpointError:
-                return  # it may be whole, and need any of them
-            needed.update(map(holder_of, files))
-        for old in surplus:
-            if old.name not in needed:
-                self._remove(old)
+    def _manifest_of(self, step: Path) -> Manifest:
+        if step not in self._manifests:
+            self._manifests[step] = read_manifest(step)
+        return self._manifests[step]
 
-    def mark_stopped(self, reason: str = "") -> None:
+    def _prune(self) -> None:
+        """Remove the surplus, newest first, so that a kill leaves none without what it needs."""
+        steps, (tags, damaged) = list_steps(self.path), list_tags(self.path, self._manifest_of)
+        # A damaged one may be tagged, and its other files may yet be of use.
+        whole = [step for step in steps if step not in damaged]
+        kept = {*whole[: self._keep], *tags.values()}
+        kept.update(step for step in whole if step.is_symlink() or holds_users_files(step))
+        needed = {
+            holder_of(record)
+            for step in kept.intersection(whole)
+            for record in self._manifest_of(step).files
+        }
+        for old in whole:
+            if old not in kept and old.name not in needed:
+                self._files.remove(old.name)
+                del self._manifests[old]
+
+    def mark_stopped(self, reason: str) -> None:
         """Write ``resume``, which tells a job script to run the job again."""
-        with writing(self.path / "resume"):
-            (self.path / "resume").write_text(f"{reason}\n")
-            sync_folder(self.path)
+        with self._files.write("resume") as file:
+            file.write(f"{reason}\n".encode())
 
     def mark_running(self) -> None:
-        with writing(self.path / "resume"):
-            (self.path / "resume").unlink(missing_ok=True)
+        self._files.remove("resume")
 
     def _adopt(self, snapshot: Snapshot, damaged: dict[Path, DamagedError]) -> None:
-        with writing(self.path):
-            for path, error in damaged.items():
-                logger.warning("%s; falling back to checkpoint %s", error, snapshot.path.name)
+        for path, error in damaged.items():
+            logger.warning("%s; falling back to checkpoint %s", error, snapshot.path.name)
+            with writing(path):
                 if path.exists():
-                    aside = path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:6]}")
-                    # Its tags go too, or they would name whichever step next takes this name.
-                    for tag, step in list_tags(self.path).items():
-                        if step == path.resolve():
-                            self._link(self.path / "tags" / tag, aside)
-                    path.rename(aside)
-            # The last job may have been killed between the rename and the links.
-            if _STEP.fullmatch(snapshot.path.name) and snapshot.path.parent == self.path:
-                self._publish(snapshot.path, snapshot.manifest.tag)
+                    path.rename(path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:6]}"))
+        if not STEP.fullmatch(snapshot.path.name):
+            return
+        # Their tags go too, or they would name whichever step next takes such a name.
+        for name in self._files.names("tags"):
+            if (self.path / name).resolve().name in {path.name for path in damaged}:
+                self._files.remove(name)
+        # The last job may have been killed before it made the links, or a copy may lack them.
+        self._files.link("latest", snapshot.path)
+        for tag, step in list_tags(self.path, self._manifest_of)[0].items():
+            if STEP.fullmatch(step.name) and step.parent == self.path:
+                self._files.link(f"tags/{tag}", step)
 
     def _next_step(self, clock: int) -> Path:
-        newest = next(map(_order, list_steps(self.path)), (-1, 0))
-        if clock > newest[0]:
-            return self.path / f"step-{clock:08d}"
-        return self.path / f"step-{newest[0]:08d}.{newest[1] + 1:06d}"
-
-    def _publish(self, step: Path, tag: str | None) -> None:
-        if tag is not None:
-            (self.path / "tags").mkdir(exist_ok=True)
-            self._link(self.path / "tags" / tag, step)
-            sync_folder(self.path / "tags")
-        self._link(self.path / "latest", step)
-        sync_folder(self.path)
-
-    def _link(self, link: Path, step: Path) -> None:
-        fresh = self._scratch_name()
-        fresh.symlink_to(os.path.relpath(step, link.parent))
-        if not link.is_symlink() and (link / MANIFEST_FILE).exists():
-            self._remove(link)
-        fresh.replace(link)
-
-    def _remove(self, step: Path) -> None:
-        # Renamed first, so that a kill leaves no half-deleted checkpoint in view.
-        _delete(step.rename(self._scratch_name()))
-
-    def _scratch_name(self) -> Path:
-        return self.path / f"{_SCRATCH}{uuid.uuid4().hex[:12]}"
-
-    def _remove_scratch(self) -> None:
-        for path in self.path.glob(f"{_SCRATCH}*"):
-            _delete(path)
-
-
-def hold_names(files: Sequence[NamesFile], scratch: Path, link: bool = True) -> list[NamesFile]:
-    """Return the files, put in ``scratch`` so that they outlive their checkpoint."""
-    held = []
-    for folder, record in files:
-        held.append(NamesFile(scratch, record.copy()))
-        name = held[-1].record["file"] = f"held-{uuid.uuid4().hex}.h5"
-        with writing(scratch / name):
-            (_hold if link else shutil.copyfile)(folder / record["file"], scratch / name)
-    return held
-
-
-def _hold(source: Path, target: Path) -> None:
-    with writing(target):
-        try:
-            os.link(source, target)
-        except OSError:  # BeeGFS, for one, has no hard links between folders
-            shutil.copyfile(source, target)
-
-
-def _delete(path: Path) -> None:
-    if path.is_symlink():
-        path.unlink()
-    else:
-        # NFS keeps a file that a reader has open; the next job removes what is left.
-        shutil.rmtree(path, ignore_errors=True)
+        newest, repeat = next(map(order_of, list_steps(self.path)), (-1, 0))
+        clock, repeat = (clock, 0) if clock > newest else (newest, repeat + 1)
+        while True:
+            step = self.path / (f"step-{clock:08d}" + f".{repeat:06d}" * bool(repeat))
+            if not os.path.lexists(step):
+                return step
+            repeat += 1  # something of the user's has that name

@@ -3,16 +3,19 @@
 from os import PathLike
 from pathlib import Path
 
-from mpips._checkpoint.folder import list_steps
-from mpips._checkpoint.manifest import MANIFEST_FILE, read_manifest
+from mpips._checkpoint.listing import list_steps, split_link
+from mpips._checkpoint.manifest import read_manifest
 from mpips._checkpoint.snapshot import Snapshot
+from mpips._files import is_run_file
+from mpips._files.ownership import MANIFEST_FILE, is_checkpoint
 from mpips.errors import CheckpointError
 
 
 def run_folder(path: str | PathLike[str]) -> Path:
     """Return the folder of the run, given that or one of its checkpoints."""
-    folder = Path(path).resolve()
-    return folder.parent if (folder / MANIFEST_FILE).exists() else folder
+    folder = split_link(path)[0]
+    is_step = (folder / MANIFEST_FILE).exists() and is_checkpoint(folder)
+    return folder.parent if is_step else folder
 
 
 def require_apart(folder: str | PathLike[str], old: str | PathLike[str]) -> None:
@@ -37,7 +40,7 @@ def require_continued(own: Snapshot, folder: str | PathLike[str]) -> None:
 def has_finished(saved: Snapshot) -> bool:
     """Return whether the run that saved this, perhaps as its best epoch, went on to its end."""
     folder = saved.path.parent
-    if (folder / "resume").exists():
+    if is_run_file(folder / "resume"):
         return False
     steps = list_steps(folder)
     if saved.path not in steps:  # it has been copied out of its run

@@ -18,13 +18,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from mpips._checkpoint.files import writing
+from mpips._files import RunFiles, writing
 from mpips.errors import CheckpointError
 
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 5.0
 # The ranks of a job that was killed a moment ago may still be exiting.
 EXIT_SECONDS = 1.0
+LOCK_FILES = ".lock", ".flock"
 _RECORD_BYTES = 512
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _FileLock = Literal["taken", "busy", "unsupported"]
@@ -35,8 +36,7 @@ class FolderLock:
     """Held from construction until ``release``."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / ".lock"
-        self._lock_path = folder / ".flock"
+        self._path, self._lock_path = (folder / name for name in LOCK_FILES)
         self._released = threading.Event()
         with writing(self._path):
             self._path.open("ab").close()
@@ -117,9 +117,9 @@ class FolderLock:
         """Leave a dead node its lock, and lock a new file of the same name."""
         self._file.close()
         try:
-            self._lock_path.unlink(missing_ok=True)
+            RunFiles(self._lock_path.parent).remove(self._lock_path.name)
             self._file = self._lock_path.open("ab")
-        except OSError:  # SMB cannot replace an open file; the beats guard the folder alone
+        except (CheckpointError, OSError):  # SMB cannot replace an open file; the beats must do
             return "unsupported"
         if (file_lock := self._lock_file()) == "busy":
             raise self._in_use(self._holder())
@@ -157,6 +157,13 @@ class FolderLock:
             f"{self._path.parent} is in use by another running job{who}; "
             "wait for it, stop it, or use another folder"
         )
+
+
+def is_locked(folder: Path) -> bool:
+    """Return whether a job holds ``folder``, or held it until it was killed."""
+    with suppress(OSError):
+        return (folder / LOCK_FILES[0]).stat().st_size > 0
+    return False
 
 
 def _close_inherited() -> None:

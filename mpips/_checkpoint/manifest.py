@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from mpips._checkpoint.files import HDF5_VERSIONS, DamagedError, FileRecord, unreadable, writing
+from mpips._checkpoint.files import HDF5_VERSIONS, DamagedError, FileRecord, unreadable
 from mpips._checkpoint.names import NamesRecord
 from mpips._checkpoint.shards import ShardRecord, array_path, table_path
+from mpips._files import writing
+from mpips._files.ownership import MANIFEST_FILE, MANIFEST_MARK
 from mpips._store.spec import ArraySpec, TableSpec
 from mpips.errors import CheckpointError
 
 FORMAT_VERSION = 2
-MANIFEST_FILE = "checkpoint.h5"
 _HEADER_BYTES = 512  # HDF5's smallest user block
 
 
@@ -45,17 +46,12 @@ class Manifest:
     tag: str | None = None
     reason: str = "requested"
     created: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    format_version: int = FORMAT_VERSION
 
     @property
     def files(self) -> list[FileRecord]:
         earlier = (shard for shards in self.earlier_shards for shard in shards)
         return [*self.shards, *earlier, *filter(None, self.states), *self.names]
-
-    @property
-    def format_version(self) -> int:
-        """The lowest that describes this checkpoint, so that earlier releases read all they can."""
-        later = any(spec.aged or spec.storage for spec in self.tables.values())
-        return 2 if later or self.earlier_shards else 1
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -66,10 +62,11 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
         "tables": {name: spec.to_json() for name, spec in manifest.tables.items()},
         "arrays": {name: spec.to_json() for name, spec in manifest.arrays.items()},
     }
+    del content["format_version"]
     text = json.dumps(content, default=np.generic.item)
     image = io.BytesIO()
     with h5py.File(image, "w", libver=HDF5_VERSIONS, userblock_size=_HEADER_BYTES) as file:
-        file.attrs["format_version"] = manifest.format_version
+        file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["clock"] = manifest.clock
         file["manifest"] = np.bytes_(text)
         file.create_group("tables")
@@ -114,7 +111,7 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if text is None:
         raise DamagedError(f"{path} is damaged: wrong checksum")
-    content = json.loads(text)
+    content = json.loads(text) | {"format_version": version}
     content["tables"] = {name: TableSpec.from_json(s) for name, s in content["tables"].items()}
     content["arrays"] = {name: ArraySpec.from_json(s) for name, s in content["arrays"].items()}
     known = {entry.name for entry in dataclasses.fields(Manifest)}
@@ -122,7 +119,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _header(body: bytes) -> bytes:
-    return f"mpips checkpoint crc32={crc32(body):08x}\n".encode().ljust(_HEADER_BYTES, b"\0")
+    return (b"%s crc32=%08x\n" % (MANIFEST_MARK, crc32(body))).ljust(_HEADER_BYTES, b"\0")
 
 
 def _join(file: Any, shards: list[ShardRecord], name: str) -> Any:
@@ -144,4 +141,7 @@ def _join(file: Any, shards: list[ShardRecord], name: str) -> Any:
             pattern = name.replace("%", "%%")
             layout[row : row + rows] = h5py.VirtualSource(source, pattern, tuple(part["shape"]))
             row += rows
-    return file.create_virtual_dataset(name, layout)
+    # HDF5 has no error for a missing source, and reads this value in its place.
+    dtype = np.dtype(first["dtype"])
+    missing = np.nan if dtype.kind == "f" else np.iinfo(dtype).min or np.iinfo(dtype).max
+    return file.create_virtual_dataset(name, layout, fillvalue=dtype.type(missing))

@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 import os
 import resource
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mpips._checkpoint.files import DamagedError, FileReader
-from mpips._checkpoint.folder import list_candidates, list_tags
 from mpips._checkpoint.layers import Layer, layers_of, stored_rows
-from mpips._checkpoint.manifest import MANIFEST_FILE, Manifest
+from mpips._checkpoint.listing import locate
+from mpips._checkpoint.manifest import Manifest
 from mpips._checkpoint.names import SavedNames
 from mpips._checkpoint.shards import ShardRecord, array_path, table_path
 from mpips._checkpoint.snapshot import CHUNK_BYTES, Snapshot
@@ -26,11 +25,10 @@ from mpips._checks import share, whole
 from mpips._kernels.store.row_index import RowIndex
 from mpips._store.arguments import checked_out, default_row, delivered, require_inside
 from mpips._store.spec import ArraySpec, TableSpec
-from mpips.errors import CheckpointError
 from mpips.keys import Keys, as_keys
 
 Shards = list[tuple[ShardRecord, FileReader]]
-M = TypeVar("M", bound="SavedModel")
+M = TypeVar("M")
 
 
 class SavedTable:
@@ -200,18 +198,20 @@ class SavedArray:
 class SavedModel(Mapping[str, Any]):
     """The tables and arrays of one checkpoint, by name.
 
-    ``step`` is its clock, ``path`` its folder and ``states[i]`` worker i's ``ps.state``. Tables and
-    arrays stay readable even if a running job drops the checkpoint.
+    ``step`` is its clock, ``path`` its folder and ``states[i]`` worker i's ``ps.state``. All of it
+    stays readable even if a running job drops the checkpoint.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         manifest = snapshot.manifest
         self.path = snapshot.path
         self.step = manifest.clock
-        self.states = States(snapshot.path, manifest.states)
+        self._manifest = manifest
         files = list(chain(manifest.shards, *manifest.earlier_shards))
         # Each mapped dataset holds a descriptor of its own.
-        _allow_open_files(len(files) * (1 + len(manifest.tables)) + 5 * len(manifest.names))
+        mapped = len(files) * (1 + len(manifest.tables)) + 5 * len(manifest.names)
+        _allow_open_files(mapped + len(manifest.states))
+        self.states = States(snapshot.path, manifest.states).opened()
         readers = {shard["file"]: FileReader(snapshot.path, shard) for shard in files}
         shards = [(shard, readers[shard["file"]]) for shard in manifest.shards]
         tables = {name: SavedTable(s, manifest, readers) for name, s in manifest.tables.items()}
@@ -233,6 +233,15 @@ class SavedModel(Mapping[str, Any]):
         names[~named] = None
         return names.reshape(wanted.shape).tolist()
 
+    def _verify(self, part: tuple[int, int] | None = None) -> None:
+        """Raise ``CheckpointError`` unless every byte of this share of the files is as written."""
+        Snapshot(self.path, self._manifest).verify(*share(part))
+
+    def _input_files(self) -> list[str]:
+        """Return the files that the run has read, as far as its checkpoint tells."""
+        datasets = self._manifest.datasets.values()
+        return [file[0] for dataset in datasets for file in dataset["input"]["files"]]
+
     def __getitem__(self, name: str) -> Any:
         if name not in self._members:
             raise KeyError(f"{self.path} has no table or array {name!r}; it has {list(self)}")
@@ -252,7 +261,9 @@ def _has_row(tables: list[SavedTable], keys: Keys) -> NDArray[np.bool_]:
     return np.any([table._index.contains(keys) for table in tables], axis=0)
 
 
-def open_model(kind: type[M], dir: str | os.PathLike[str], tag: str | None = None) -> M:
+def open_model(
+    kind: Callable[[Snapshot], M], dir: str | os.PathLike[str], tag: str | None = None
+) -> M:
     """Open the newest checkpoint in ``dir``, or the one with ``tag``, as a ``kind``."""
     path = locate(dir, tag)
     while True:
@@ -268,26 +279,6 @@ def open_model(kind: type[M], dir: str | os.PathLike[str], tag: str | None = Non
 def load(dir: str | os.PathLike[str], tag: str | None = None) -> SavedModel:
     """Open a checkpoint's tables and arrays, whichever program made them."""
     return open_model(SavedModel, dir, tag)
-
-
-def locate(dir: str | os.PathLike[str], tag: str | None = None) -> Path:
-    """Return the folder of the checkpoint that ``load`` opens."""
-    folder = Path(dir).resolve()
-    if folder.name == MANIFEST_FILE:
-        folder = folder.parent
-    if not folder.is_dir():
-        raise CheckpointError(f"{dir} is not a folder; give the checkpoint folder of a run")
-    if tag is not None:
-        tags = list_tags(folder)
-        if tag not in tags:
-            known = f"its tags are {', '.join(tags)}" if tags else "it has no tags"
-            raise CheckpointError(f"{dir} has no checkpoint tagged {tag!r}; {known}")
-        return tags[tag]
-    if (folder / MANIFEST_FILE).exists():
-        return folder
-    if not (candidates := list_candidates(folder)):
-        raise CheckpointError(f"{dir} holds no checkpoint; give the folder of a run that has saved")
-    return candidates[0]
 
 
 def _allow_open_files(count: int) -> None:

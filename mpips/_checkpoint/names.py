@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._checkpoint.files import FileReader, FileRecord, write_file, writing
+from mpips._checkpoint.files import FileReader, FileRecord, write_file
 from mpips._checkpoint.strings import Strings
+from mpips._files import writing
 from mpips._kernels.transport.slicing import mix
 from mpips.keys import KeyRange, Keys
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from zlib_ng import zlib_ng
 
-from mpips._checkpoint.files import FileRecord, FileWriter, create_file, group_name, writing
+from mpips._checkpoint.files import FileRecord, FileWriter, create_file, group_name
+from mpips._files import writing
 from mpips._kernels.store.aggregate import all_finite
 from mpips._store.spec import ArraySpec, TableSpec
 from mpips.errors import CheckpointError

@@ -29,6 +29,13 @@ class Snapshot:
 
     path: Path
     manifest: Manifest
+    held_in: Path | None = None
+    """Where a job has put its files, so that they outlive it."""
+
+    @property
+    def folder(self) -> Path:
+        """The folder to read from."""
+        return self.held_in or self.path
 
     @classmethod
     def open(cls, path: Path) -> "Snapshot":
@@ -37,7 +44,7 @@ class Snapshot:
     def verify(self, part: int = 0, parts: int = 1) -> None:
         """Raise ``DamagedError`` unless every byte of this share of the files is as written."""
         for record in self.manifest.files[part::parts]:
-            FileReader(self.path, record).verify()
+            FileReader(self.folder, record).verify()
 
     def ranges(self, table: str) -> list[KeyRange]:
         """Return the range that each server held."""
@@ -67,7 +74,7 @@ class Snapshot:
             held = _range(shard, spec.name)
             all_wanted = spec.key_range == saved.key_range and held.intersection(wanted) == held
             for layer in layers_of(
-                self.manifest, spec.name, server, partial(FileReader, self.path)
+                self.manifest, spec.name, server, partial(FileReader, self.folder)
             ):
                 for start in range(0, layer.rows, size):
                     keys = read(layer, "keys", start)
@@ -109,20 +116,20 @@ class Snapshot:
         """Yield, in chunks, all keys of each whole shard that may hold positions in ``wanted``."""
         size = CHUNK_BYTES // 8
         for shard in self._overlapping(spec, wanted).values():
-            reader, total = FileReader(self.path, shard), shard["tables"][spec.name]["rows"]
+            reader, total = FileReader(self.folder, shard), shard["tables"][spec.name]["rows"]
             for start in range(0, total, size):
                 keys = np.empty(min(size, total - start), np.uint64)
                 yield reader.read_into(table_path(spec.name, "keys"), start, keys)
 
     def name_files(self) -> list[NamesFile]:
-        return [NamesFile(self.path, record) for record in self.manifest.names]
+        return [NamesFile(self.folder, record) for record in self.manifest.names]
 
     def sketches(self, spec: TableSpec, wanted: KeyRange) -> Iterator[NDArray[np.uint16]]:
         """Yield the admission sketch of each shard that may have counted keys in ``wanted``."""
         name = table_path(spec.name, "sketch")
         for shard in self._overlapping(spec, wanted).values():
             if name in shard["datasets"]:
-                packed = FileReader(self.path, shard).read(name)
+                packed = FileReader(self.folder, shard).read(name)
                 yield np.frombuffer(zlib_ng.decompress(packed.data), "<u2")
 
     def read_array(
@@ -139,7 +146,7 @@ class Snapshot:
             low, high = max(begin, held["begin"]), min(begin + len(values), held["end"])
             if low >= high:
                 continue
-            reader = FileReader(self.path, shard)
+            reader = FileReader(self.folder, shard)
             target, first = slice(low - begin, high - begin), low - held["begin"]
             reader.read_into(array_path(name, "values"), first, values[target])
             for index, plane in enumerate(() if state is None else state):

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -36,6 +36,13 @@ class States(Sequence[dict[Any, Any]]):
     def __init__(self, folder: Path = Path(), records: Sequence[FileRecord | None] = ()) -> None:
         self._folder = folder
         self._records = records
+        self._readers: dict[str, FileReader] = {}
+
+    def opened(self) -> Self:
+        """Open every file now, so that the states outlive their checkpoint."""
+        records = filter(None, self._records)
+        self._readers = {record["file"]: FileReader(self._folder, record) for record in records}
+        return self
 
     def __len__(self) -> int:
         return len(self._records)
@@ -51,7 +58,7 @@ class States(Sequence[dict[Any, Any]]):
             raise IndexError(f"no saved state for worker {index}: {len(self)} were saved")
         if (record := self._records[index]) is None:
             return {}
-        reader = FileReader(self._folder, record)
+        reader = self._readers.get(record["file"]) or FileReader(self._folder, record)
         reader.verify()
         return _decode(json.loads(reader.read("tree").tobytes()), reader)
 

@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from mpips._checkpoint.files import DamagedError, FileReader
-from mpips._checkpoint.folder import holder_of, list_candidates, list_tags
+from mpips._checkpoint.folder import holder_of
 from mpips._checkpoint.layers import stored_rows
-from mpips._checkpoint.model import locate
+from mpips._checkpoint.listing import list_candidates, list_tags, locate, split_link
 from mpips._checkpoint.snapshot import Snapshot
 
 
 def summarise(folder: Path, tag: str | None, verify: bool) -> dict[str, Any]:
     """Return every checkpoint's condition, and the contents of the one that ``load`` opens."""
     chosen = locate(folder, tag)
-    folder = folder.resolve()
-    tags = list_tags(folder)
+    folder = split_link(folder)[0]
+    tags, _ = list_tags(folder)
     summary: dict[str, Any] = {}
     checkpoints = []
     for path in dict.fromkeys([*list_candidates(folder), *tags.values(), chosen]):

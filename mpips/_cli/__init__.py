@@ -14,6 +14,7 @@ from mpips import __version__
 from mpips._cli import launch
 from mpips._cli.output import checked_stdout
 from mpips._cli.registry import LazyGroup
+from mpips._signals import StopSignals
 from mpips.errors import InputError, ServerMemoryError
 from mpips.training import _ranks as ranks
 
@@ -65,6 +66,8 @@ def _spare_idle_work() -> None:
 
 def main() -> NoReturn:
     """Run the command in ``sys.argv`` and exit with its status."""
+    if sys.argv[1:2] == ["train"]:
+        StopSignals().until_exit()  # a warning during start-up must wait for the job
     _spare_idle_work()
     fault = None
     try:

@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from mpips._cli.train import train_and_report
+from mpips._files import scratch_folder
+from mpips._launcher import start_mpi
 from mpips._models.kinds import KINDS
 from mpips.training import _ranks as ranks
 
@@ -26,10 +28,9 @@ _LINES_SHOWN = 5
 )
 def demo(rows: int, out: Path | None) -> None:
     """Train on a generated table of customers, and compare with the model that generated it."""
-    from mpips.training._python_api import scratch_folder
-
+    shared = start_mpi().size > 1
     with ExitStack() as cleanup:
-        folder = out or ranks.on_first(lambda: scratch_folder(cleanup))
+        folder = out or ranks.on_first(lambda: scratch_folder(cleanup, shared))
         best = ranks.on_first(lambda: _generate(folder, rows))
         files = {"data": folder / "train.csv", "test": folder / "test.csv", "out": folder / "run"}
         summary = train_and_report(KINDS["linear"].command.resolve(files | _OPTIONS))
@@ -41,12 +42,9 @@ def _generate(folder: Path, rows: int) -> float:
     """Write and show the data, and return the planted model's AUC on the test rows."""
     import numpy as np
 
-    from mpips._checkpoint.files import writing
     from mpips._cli.demo_table import write_customers
     from mpips.metrics import auc
 
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(0)
     write_customers(folder / "train.csv", rows, random)
     best = auc(*write_customers(folder / "test.csv", rows // 4, random))

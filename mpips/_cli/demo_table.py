@@ -1,11 +1,12 @@
 """The demo's table: customers who leave, by the rule of a planted logistic model."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._checkpoint.files import writing
+from mpips._files import write_new
 from mpips.data._csv_output import write_csv
 
 _PLANS = {"free": 0.9, "basic": 0.0, "family": -0.7, "business": -1.4}
@@ -42,6 +43,6 @@ def write_customers(
     }
     left = margins > random.logistic(size=rows)
     columns["churned"] = pa.array(["no", "yes"]).take(left.view(np.uint8))
-    with writing(path), open(path, "wb") as file:
-        write_csv(pa.table(columns), file, header=True)
+    write_csv(pa.table(columns), text := io.BytesIO(), header=True)
+    write_new(path, text.getvalue())
     return left, margins

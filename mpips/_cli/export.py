@@ -43,18 +43,15 @@ def _export(
 ) -> None:
     from mpips._answers.vector_files import write_vec
     from mpips._checkpoint import export
-    from mpips._checkpoint.manifest import MANIFEST_FILE
 
     model = mpips.load(folder, tag)
     if unknown := [name for name in tables if name not in model]:
         raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(model)}")
-    if file.exists() and file.suffix == ".h5" and (file.parent / MANIFEST_FILE).exists():
-        raise InputError(f"{file} is part of a checkpoint; export to another folder")
     if file.suffix.lower() == ".vec":
         if len(set(tables)) > 1:
             raise InputError("a .vec file holds one table; export each to a file of its own")
         vectors = model._vectors(tables[0] if tables else None)
-        write_vec(vectors, file)
+        write_vec(vectors, file, model._input_files())
         tables = (vectors.table.name,)
     else:
         spelled = {table: model._vectors(table).names_of for table in model._vector_tables}

@@ -17,15 +17,13 @@ def share_work() -> None:
 
     It raises if a launcher started the command several times over, and not as one job.
     """
-    if world() or "SLURM_STEP_NUM_TASKS" in os.environ:
-        from mpips._launch.refusals import refuse_separate_jobs
-
-        refuse_separate_jobs()
     if comm := world():
         from mpi4py import MPI
 
         from mpips._launch.cores import limit_threads, share_of_cores
+        from mpips._launch.refusals import refuse_separate_jobs
 
+        refuse_separate_jobs()
         node, own = comm.Split_type(MPI.COMM_TYPE_SHARED), os.sched_getaffinity(0)
         threads = share_of_cores(own, node.allgather(own))
         node.Free()

@@ -14,11 +14,11 @@ from mpips._checks import whole
 from mpips._launch.cores import favour_serving_thread
 from mpips._launch.failure import tell_once_if_uncaught
 from mpips._launch.refusals import refuse_separate_jobs, require_calling_thread
-from mpips._launch.signals import StopSignals
 from mpips._launch.start import start_job
 from mpips._scheduler.scheduler import start_scheduler
 from mpips._scheduler.settings import Settings
 from mpips._server.server import Server, open_array_window
+from mpips._signals import StopSignals
 from mpips._stopping.schedule import Times
 from mpips._transport.board import listeners_of, slowest_slot
 from mpips._transport.job import Job
@@ -80,9 +80,9 @@ def run(
 
     try:
         with ExitStack() as cleanup:
-            signals = StopSignals(speaks=comm.rank == 0)
+            signals = StopSignals()
             if checkpoint_dir is not None:
-                cleanup.enter_context(signals)
+                cleanup.enter_context(signals).cover_job(speaks=comm.rank == 0)
             job = start_job(comm, servers, memory, cleanup)
             rank = _Rank[Result](job, signals, cleanup)
             try:
@@ -151,6 +151,7 @@ class _Rank(Generic[Result]):
         self._ended, self.ending = True, ending or self.ending
 
     def _forward_signal(self) -> None:
+        self._signals.quiet_libraries()
         if self._signals.received and not self._signal_forwarded:
             self._signal_forwarded = True
             self._job.calls.tell(SCHEDULER, Signalled(self._signals.received))

@@ -10,8 +10,9 @@ from mpips._kernels.transport.signals import Board, Wakeup
 from mpips._launch import cores
 from mpips._launch.failure import Failure
 from mpips._launch.roles import assign_roles
+from mpips._slurm import memory_by_node, memory_of_this_node
 from mpips._store.array_memory import ArrayMemory
-from mpips._store.memory import arena_size, keep_scratch_memory, memory_limit
+from mpips._store.memory import arena_size, is_confined_by_slurm, keep_scratch_memory, memory_limit
 from mpips._store.window import NodeWindow
 from mpips._transport.board import slots_of
 from mpips._transport.calls import Calls
@@ -49,9 +50,10 @@ def start_job(
     worker = roles.workers.index(rank) if rank in roles.workers else None
     failure = Failure(f"rank {rank} ({roles.name(rank)}) on {host}", alone=comm.size == 1)
     local_servers = len(members.keys() & roles.servers)
-    arena_bytes = _agree_on_memory(comm, server_memory, local_servers, node.size, host)
+    from_slurm = _memory_from_slurm(comm)
+    arena_bytes = _agree_on_memory(comm, server_memory, local_servers, node.size, host, from_slurm)
     local_workers = len(members.keys() & roles.workers)
-    data_memory = int(memory_limit() * DATA_MEMORY_SHARE / max(1, local_workers))
+    data_memory = int(memory_limit(from_slurm) * DATA_MEMORY_SHARE / max(1, local_workers))
     try:
         role = 0 if worker is not None else 1 if server is not None else 2
         role_comm = MPI.Intracomm(comm.Split(role, rank))
@@ -121,13 +123,20 @@ def _register(
     return roles, [host for _, host, _ in registry]
 
 
+def _memory_from_slurm(comm: MPI.Intracomm) -> int:
+    """Return what Slurm allows the job on this node, or 0 if that is for the cgroup to say."""
+    by_node = None if comm.rank or is_confined_by_slurm() else memory_by_node()
+    by_node = comm.bcast(by_node)
+    return 0 if by_node is None else memory_of_this_node(by_node)
+
+
 def _agree_on_memory(
-    comm: MPI.Intracomm, requested: int | None, servers: int, ranks: int, host: str
+    comm: MPI.Intracomm, requested: int | None, servers: int, ranks: int, host: str, from_slurm: int
 ) -> int:
     """Return the bytes of each of this node's ``servers``, or raise on all ranks."""
     size, refusals = 0, []
     try:
-        size = arena_size(requested, servers, ranks, host) if servers else 0
+        size = arena_size(requested, servers, ranks, host, from_slurm) if servers else 0
     except InputError as error:
         refusals = [str(error)]
     if refusals := comm.allreduce(refusals, max):

@@ -14,12 +14,14 @@ from mpips._transport.roles import SCHEDULER
 
 log = logging.getLogger("mpips")
 _NAMED_WORKERS = 4
+_BARRIERS_OF_A_SET_UP = 3
 
 
 class Reports:
     def __init__(self, job: Job, relay: BoardRelay) -> None:
         self._job, self._relay = job, relay
         self._quiet_until = 0.0
+        self._barriers_before_any_clock = 0
         self._first: tuple[Arrived, float] | None = None
         self.next_due = math.inf
         """When ``late_for_collective`` should be called."""
@@ -33,6 +35,15 @@ class Reports:
 
     def collective_completed(self) -> None:
         self._first, self.next_due = None, math.inf
+
+    def barrier_before_any_clock(self) -> None:
+        """Note a barrier at which a job that has written cannot be saved."""
+        self._barriers_before_any_clock += 1
+        if self._barriers_before_any_clock == _BARRIERS_OF_A_SET_UP + 1:
+            log.warning(
+                "this job has not called clock(), so it cannot be saved on a signal or before the "
+                "time limit; call ps.clock() at the end of each step, since barrier() ends none"
+            )
 
     def late_for_collective(self, present: Collection[int], now: float) -> None:
         assert self._first is not None

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from mpips._checkpoint import Folder, Manifest, NamesFile, Snapshot, States, lineage
-from mpips._checkpoint.folder import hold_names
+from mpips._checkpoint.holding import hold, hold_names
 from mpips._scheduler.catalog import Catalog
 from mpips._scheduler.chain import Chain, holds_changes
 from mpips._scheduler.settings import Settings
-from mpips._scheduler.slurm import slurm_seconds_left
+from mpips._slurm import slurm_seconds_left
 from mpips._stopping.schedule import SaveSchedule
 from mpips._store.spec import ArraySpec, TableSpec
 from mpips._transport.calls import outcomes
@@ -70,16 +70,18 @@ class Saver:
             self._whole_seconds = saved.manifest.save_seconds
             self.schedule.saved(self._whole_seconds, time.monotonic())
             catalog.begin_from(saved, continues=False)
-            self.states, self._origin = (
-                self._folder.hold_states(saved),
-                saved.manifest.continued_from,
-            )
+            states, self._origin = saved.manifest.states, saved.manifest.continued_from
+            self.states = States(hold(saved, filter(None, states), self.scratch).folder, states)
             self._saved_names = hold_names(saved.name_files(), self.scratch)
 
     def take_names(self, old: Snapshot) -> None:
         """Keep the names of the run that this one continues."""
-        self._saved_names = hold_names(old.name_files(), self.scratch, link=False)
+        self._saved_names = hold_names(old.name_files(), self.scratch)
         self._names_are_inherited = True
+
+    def new_scratch(self) -> Path:
+        """Return an empty folder that all nodes see, and that lasts as long as the job."""
+        return self._folder.begin()
 
     def _require_shared(self) -> None:
         """Fail now, and not at the first save, hours into the job."""

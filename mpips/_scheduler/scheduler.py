@@ -7,9 +7,11 @@ import signal
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-from mpips._checkpoint import States, WriteError
+from mpips._checkpoint import States
+from mpips._files import WriteError, scratch_folder
 from mpips._scheduler.catalog import Catalog
 from mpips._scheduler.origin import continue_run
 from mpips._scheduler.reports import Reports
@@ -47,8 +49,10 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
     try:
         saver = None if settings.folder is None else Saver(job, catalog, settings, cleanup)
         if settings.continue_from is not None and catalog.saved is None:
-            old = continue_run(catalog, settings.continue_from)
-            continued = States(old.path, old.manifest.states)
+            elsewhere = partial(scratch_folder, cleanup, shared=job.roles.node_count > 1)
+            new_scratch = saver.new_scratch if saver else elsewhere
+            old = continue_run(catalog, settings.continue_from, new_scratch)
+            continued = States(old.folder, old.manifest.states)
             if saver:
                 saver.take_names(old)
         states, scratch = (saver.states, saver.scratch) if saver else (States(), None)
@@ -198,6 +202,8 @@ class Scheduler:
         match arrivals[0].collective:
             case messages.Barrier():
                 catalog.apply_staged()
+                if self._saver and not (self._highest or all(a.at_safe_point for a in arrivals)):
+                    self._reports.barrier_before_any_clock()
             case messages.DeclareTable(spec=pickled):
                 spec = pickle.loads(pickled)
                 shard_map, model = catalog.declare(spec), spec.consistency

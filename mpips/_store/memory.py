@@ -1,7 +1,5 @@
 """How much memory a node allows, and how much of it each server gets."""
 
-import os
-import re
 import resource
 import shutil
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ LEAST_ARENA = 1 << 18
 # The rest is for the workers' data, the dense arrays and MPI's own buffers.
 MEMORY_SHARE = 0.6
 SHM_SHARE = 0.75
+_NO_LIMIT = 1 << 62
 _SCRATCH_BYTES = 16 << 20
 
 
@@ -25,27 +24,27 @@ def keep_scratch_memory() -> None:
     bytes(_SCRATCH_BYTES)
 
 
-def memory_limit() -> int:
-    """Return the bytes that this node, the job's limits and ``ulimit -v`` allow."""
+def memory_limit(from_slurm: int = 0) -> int:
+    """Return the bytes that this node, the job's limit and ``ulimit -v`` allow."""
     fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
-    limits = [int(fields["MemAvailable"].split()[0]) * 1024, *_job_limits().values()]
+    limits = [int(fields["MemAvailable"].split()[0]) * 1024, _job_limit(from_slurm)[0]]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space != resource.RLIM_INFINITY:
         limits.append(address_space // 3)
     return min(limits)
 
 
-def _job_limits() -> dict[str, int]:
-    """Return the bytes at which the job is killed on this node, by who sets each limit."""
-    limits = {"this job's cgroup": min(_cgroup_limits(), default=0)}
-    # Not every site enforces Slurm's limits by a cgroup. They are in MiB, and 0 is no limit.
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit():
-        limits["Slurm's --mem"] = int(megabytes) << 20
-    elif (megabytes := os.environ.get("SLURM_MEM_PER_CPU", "")).isdigit():
-        # A list such as "32(x2),16". Its largest count never refuses a job that fits.
-        counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-        limits["Slurm's --mem-per-cpu"] = max(map(int, counts), default=0) * int(megabytes) << 20
-    return {setter: size for setter, size in limits.items() if size}
+def _job_limit(from_slurm: int) -> tuple[int, str]:
+    """Return the bytes at which the job is killed on this node, and who sets that limit."""
+    # Not every site enforces Slurm's limits by a cgroup.
+    by_slurm = from_slurm or _NO_LIMIT, "Slurm's --mem or --mem-per-cpu"
+    return min((min(_cgroup_limits(), default=_NO_LIMIT), "this job's cgroup"), by_slurm)
+
+
+def is_confined_by_slurm() -> bool:
+    """Return whether Slurm limits the job's memory by a cgroup, which then says all."""
+    in_job = "/job_" in Path("/proc/self/cgroup").read_text()
+    return in_job and min(_cgroup_limits(), default=_NO_LIMIT) < _NO_LIMIT
 
 
 def _cgroup_limits() -> Iterator[int]:
@@ -61,19 +60,23 @@ def _cgroup_limits() -> Iterator[int]:
                 yield int(text)
 
 
-def arena_size(requested: int | None, servers: int, ranks: int, host: str) -> int:
+def arena_size(
+    requested: int | None, servers: int, ranks: int, host: str, from_slurm: int = 0
+) -> int:
     """Return the bytes for each of the ``servers`` among this node's ``ranks``."""
     # A window with one rank is ordinary memory.
-    shared = shutil.disk_usage("/dev/shm").free if ranks > 1 else 1 << 62
-    size = requested or int(min(memory_limit() * MEMORY_SHARE, shared * SHM_SHARE) / servers)
+    shared = shutil.disk_usage("/dev/shm").free if ranks > 1 else _NO_LIMIT
+    size = requested or int(
+        min(memory_limit(from_slurm) * MEMORY_SHARE, shared * SHM_SHARE) / servers
+    )
     needed = max(size, LEAST_ARENA) * servers
-    for setter, limit in sorted(_job_limits().items(), key=lambda entry: entry[1]):
-        if needed > limit:
-            raise InputError(
-                f"the {servers} server(s) on {host} may fill {format_bytes(needed)}, but {setter} "
-                f"allows the node {format_bytes(limit)}; ask for more memory, "
-                "or lower server_memory (--server-memory)"
-            )
+    limit, setter = _job_limit(from_slurm)
+    if needed > limit:
+        raise InputError(
+            f"the {servers} server(s) on {host} may fill {format_bytes(needed)}, but {setter} "
+            f"allows the node {format_bytes(limit)}; ask for more memory, "
+            "or lower server_memory (--server-memory)"
+        )
     if needed * 1.05 > shared:
         raise InputError(
             f"the {servers} server(s) on {host} need {format_bytes(needed * 1.05)} of /dev/shm, "

@@ -149,7 +149,7 @@ class _PoolLink:
         return self._job.calls.call(SCHEDULER, request)
 
     def closing_barrier(self) -> None:
-        self._declarations.session.safe_points.epoch_ended(self.writes)
+        self._declarations.session.safe_points.step_ended(self.writes)
         self._declarations.barrier()
 
     def with_all_threads(self, action: Callable[[], bool]) -> bool:

@@ -60,7 +60,7 @@ class Session:
         self.datasets: dict[str, Dataset] = {}
         self.gather_threads: Callable[[Callable[[], Any]], Any] | None = None
         """Inside ``threads``: waits for all of them, and gives each the result of one call."""
-        self.safe_points = SafePoints(start.clock)
+        self.safe_points = SafePoints()
         self.naming = Naming(start.scratch, self.worker)
         self.framework = Framework(job.role_comm, lambda: self.tie_clocks(math.inf))
         self.pause_wanted = self.ended = False
@@ -107,7 +107,7 @@ class Session:
             array._flush()
         self.clocks.advance(thread)
         self.consume_batches()
-        self.safe_points.clock_ticked(self.clocks.writes)
+        self.safe_points.step_ended(self.clocks.writes)
         self.job.mailbox.poll()
         self._first_tick = self._first_tick or (start, thread.now)
         self.clocks.stats.call_seconds += time.perf_counter() - start
@@ -169,7 +169,7 @@ class Session:
         main, is_barrier = self.clocks.main, isinstance(collective, messages.Barrier)
         self.deliver(main)
         self._meetings += 1
-        safe = is_barrier and self.safe_points.enter_barrier(
+        safe = is_barrier and self.safe_points.between_steps(
             self.clocks.writes, self._holds_batch()
         )
         self._in_checkpoint = isinstance(collective, messages.Checkpoint)

@@ -1,32 +1,16 @@
 """Keeps the ranks of one launch in agreement before and after ``mpips.run``."""
 
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
 
-from mpips._srun import leave_interactive_step
+from mpips._launcher import world
 from mpips.errors import InputError
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
 T = TypeVar("T")
-
-_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 
 class AgreedError(InputError):
     """One rank's error, which every rank of the launch now raises."""
-
-
-def world() -> "MPI.Intracomm | None":
-    """Return the world if a launcher started this process; otherwise leave MPI alone."""
-    leave_interactive_step()
-    if not any(name in os.environ for name in _RANK_VARIABLES):
-        return None
-    from mpi4py import MPI
-
-    return MPI.COMM_WORLD
 
 
 def is_first() -> bool:

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from mpips._checkpoint.files import writing
+from mpips._files import RunFiles
 from mpips.training._application import CONSTANT
 
 METRICS = "metrics.jsonl"
@@ -43,14 +43,17 @@ def read_metrics(directory: Path) -> list[dict[str, Any]]:
 def rewind(directory: Path, epochs_done: int) -> None:
     """Drop what was recorded after the checkpoint that training now continues from."""
     kept = [record for record in read_metrics(directory) if record["epoch"] <= epochs_done]
-    _replace(directory / METRICS, "".join(json.dumps(record) + "\n" for record in kept))
-    with writing(directory / SUMMARY):
-        (directory / SUMMARY).unlink(missing_ok=True)
+    files = RunFiles(directory)
+    files.remove(SUMMARY)
+    if kept:
+        with files.write(METRICS) as file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in kept)
+    else:
+        files.remove(METRICS)
 
 
 def append_metrics(directory: Path, record: dict[str, Any]) -> None:
-    with writing(directory / METRICS), open(directory / METRICS, "a") as file:
-        file.write(json.dumps(record) + "\n")
+    RunFiles(directory).append(METRICS, json.dumps(record).encode() + b"\n")
 
 
 def read_summary(directory: Path) -> dict[str, Any] | None:
@@ -60,14 +63,5 @@ def read_summary(directory: Path) -> dict[str, Any] | None:
 
 
 def write_summary(directory: Path, summary: dict[str, Any]) -> None:
-    _replace(directory / SUMMARY, json.dumps(summary, indent=2) + "\n")
-
-
-def _replace(path: Path, text: str) -> None:
-    aside = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        try:
-            aside.write_text(text)
-            aside.replace(path)
-        finally:
-            aside.unlink(missing_ok=True)
+    with RunFiles(directory).write(SUMMARY) as file:
+        file.write(json.dumps(summary, indent=2).encode() + b"\n")

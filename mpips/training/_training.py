@@ -8,10 +8,13 @@ from pathlib import Path
 
 import mpips
 from mpips._answers.model import load
-from mpips._answers.saved import run_record
+from mpips._answers.saved import chosen_tag, run_record
 from mpips._checkpoint import Snapshot
 from mpips._checkpoint import load as load_newest
 from mpips._checkpoint.lineage import require_continued
+from mpips._files import RunFiles
+from mpips._launcher import start_mpi
+from mpips._signals import StopSignals
 from mpips.errors import CheckpointError, InputError, Preempted
 from mpips.training import _inputs as inputs
 from mpips.training import _ranks as ranks
@@ -31,6 +34,12 @@ def run_training(plan: Plan) -> tuple[Metrics | None, bool]:
 
     Return the summary on one rank, and whether the run had been finished before.
     """
+    with StopSignals():
+        start_mpi()
+        return _run_training(plan)
+
+
+def _run_training(plan: Plan) -> tuple[Metrics | None, bool]:
     job = plan.job
     start, summary = ranks.on_first(lambda: _prepare(plan))
     if summary is not None:
@@ -63,7 +72,8 @@ def run_training(plan: Plan) -> tuple[Metrics | None, bool]:
 def _checkpoint_to_continue(plan: Plan) -> Path | None:
     """Return the one with the old run's model, which is its best epoch's if it was validated."""
     folder = plan.job.continue_from
-    return load(folder).path if folder and folder.exists() else folder
+    tag = chosen_tag(folder) if folder and folder.exists() else None
+    return folder / "tags" / tag if folder and tag else folder
 
 
 def _prepare(plan: Plan) -> tuple[Position, Metrics | None]:
@@ -73,6 +83,7 @@ def _prepare(plan: Plan) -> tuple[Position, Metrics | None]:
         raise InputError("--init-from and --out are one folder; a run resumes without --init-from")
     if job.continue_from and job.continue_from.resolve() == job.out.resolve():
         raise InputError("--continue-from and --out are one folder; give a new --out")
+    RunFiles(job.out).require_free(records.METRICS, records.SUMMARY)
     try:
         start = Position.at_start(plan)
         summary = records.read_summary(job.out)
@@ -89,6 +100,8 @@ def _prepare(plan: Plan) -> tuple[Position, Metrics | None]:
             start.format = training_format(job)
         return start, None
     position = start.resumed(record, plan)
+    if position.keeps_best:
+        load(job.out)._verify()
     if job.continue_from:
         require_continued(Snapshot.open(newest.path), job.continue_from)
     if done := position.finished(plan) and record["test"] == start.test:

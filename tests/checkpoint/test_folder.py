@@ -11,7 +11,8 @@ import pytest
 from launcher import Job
 from saved_models import flip_values, save, save_once
 
-from mpips._checkpoint import Folder, load, lock
+from mpips._checkpoint import Folder, States, load, lock
+from mpips._checkpoint.holding import hold
 from mpips.errors import CheckpointError
 
 DAMAGE = {
@@ -107,7 +108,9 @@ def test_a_copy_that_followed_the_links_goes_on(tmp_path):
 
 def test_restored_states_outlive_their_checkpoint(folder):
     first = save(folder, 1)
-    states = folder.hold_states(folder.resume())
+    saved = folder.resume()
+    records = saved.manifest.states
+    states = States(hold(saved, filter(None, records), folder.begin()).folder, records)
     save(folder, 2)
     save(folder, 3)
     assert not first.exists()

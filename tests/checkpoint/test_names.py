@@ -9,9 +9,10 @@ from launcher import FIXTURES
 from saved_models import KEYS, TABLE, flip, name_files, save_once
 
 import mpips
-from mpips._checkpoint import Snapshot, WriteError
+from mpips._checkpoint import Snapshot
 from mpips._checkpoint.name_merging import merge
 from mpips._checkpoint.strings import Strings
+from mpips._files import WriteError
 from mpips._kernels.store.names import RecentKeys
 from mpips._worker.naming import Naming
 from mpips.data import hash_strings

@@ -74,7 +74,7 @@ def test_plain_h5py_reads_a_moved_checkpoint_with_any_names(tmp_path):
     save_once(tmp_path / "old", tables=[dataclasses.replace(TABLE, name=name) for name in names])
     moved = (tmp_path / "old").rename(tmp_path / "new")
     with h5py.File(moved / "latest" / "checkpoint.h5") as file:
-        assert file.attrs["format_version"] == 1
+        assert file.attrs["format_version"] == 2
         np.testing.assert_equal(file["arrays/layer/values"][:], DENSE)
         for name, group in names.items():
             keys, values = (file[f"tables/{group}/{field}"][:] for field in ("keys", "values"))

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from mpips._srun import leave_interactive_step
+from mpips._launcher import forget_inherited_step
 
 IN_THE_SHELL = {
     "SLURM_STEP_NUM_TASKS": "4",
@@ -26,5 +26,5 @@ IN_THE_SHELL = {
 )
 def test_only_a_typed_command_leaves_its_step(changes, alone, monkeypatch):
     monkeypatch.setattr(os, "environ", IN_THE_SHELL | changes)
-    leave_interactive_step.__wrapped__()
+    forget_inherited_step.__wrapped__()
     assert ("SLURM_STEP_NUM_TASKS" not in os.environ) == alone

@@ -25,7 +25,7 @@ class GivesUpAligning(Coordinator):
 
 
 class SavesInAnyBarrier(SafePoints):
-    def enter_barrier(self, writes, holds_batch):
+    def between_steps(self, writes, holds_batch):
         return True
 
 
@@ -44,18 +44,13 @@ def test_the_simulation_catches_a_faulty_protocol(fault, caught, words):
 
 
 def test_a_barrier_is_safe_only_between_steps():
-    points = SafePoints(0)
-    assert points.enter_barrier(0, holds_batch=False)
-    assert not points.enter_barrier(0, holds_batch=True)
-    points.clock_ticked(1)
-    assert not any(points.enter_barrier(writes, False) for writes in range(2, 20))
-    points.epoch_ended(19)
-    assert points.enter_barrier(19, False)
-
-
-def test_a_program_without_clocks_steps_by_barriers():
-    points = SafePoints(0)
-    assert [points.enter_barrier(n, False) for n in range(1, 6)] == [False] * 3 + [True] * 2
+    points = SafePoints()
+    assert points.between_steps(0, holds_batch=False)
+    assert not points.between_steps(0, holds_batch=True)
+    points.step_ended(1)
+    assert not any(points.between_steps(writes, False) for writes in range(2, 20))
+    points.step_ended(19)
+    assert points.between_steps(19, False)
 
 
 def paused(worker, clock, **fields):

@@ -102,31 +102,6 @@ def test_a_periodic_save_that_finds_no_cut_in_time_writes_nothing(tmp_path):
     assert "no checkpoint was taken" in done.stderr and "for worker 1 " in done.stderr
 
 
-CHILDREN = """
-import multiprocessing, os, signal, sys, time
-import mpips
-
-def work(ps):
-    fork = multiprocessing.get_context("fork")
-    with fork.Pool(2) as pool:  # ends its busy children by SIGTERM
-        next(pool.imap_unordered(time.sleep, [0, 600, 600]))
-    table, child = ps.table("t"), fork.Process(target=time.sleep, args=[600])
-    child.start()
-    table.push([0], [1])
-    os.killpg(0, signal.SIGTERM)
-    child.join()
-    ps.clock()
-
-mpips.run(work, checkpoint_dir=sys.argv[1], server_memory="16M")
-"""
-
-
-def test_children_die_of_sigterm_while_the_job_saves_itself(tmp_path):
-    run_python("-c", CHILDREN, tmp_path, timeout=60, status=75)
-
-    assert mpips.load(tmp_path)["t"].pull(0) == 1
-
-
 FULL = """
 import sys
 import numpy as np

@@ -83,7 +83,7 @@ class Simulation:
         self.step_seconds = draw.choice([0.02, 0.2, 2])
         self.latency = draw.choice([1e-4, 0.01, 0.5]) * self.step_seconds
         self.workers = [
-            Worker(rank, Thread(0, 0, draw.choice([1, 1, 2, 5])), safe_points(0))
+            Worker(rank, Thread(0, 0, draw.choice([1, 1, 2, 5])), safe_points())
             for rank in range(draw.randint(1, 4))
         ]
         self.coordinator = coordinator(len(self.workers), patience=draw.choice([2, 60]))
@@ -222,7 +222,7 @@ class Simulation:
         self.steps += 1
         thread.clock += 1
         thread.position += 1
-        worker.safe_points.clock_ticked(worker.writes)
+        worker.safe_points.step_ended(worker.writes)
         if worker.pause_wanted:
             clock, pace = thread.clock, self.now / thread.clock
             yield from self._ask(
@@ -233,7 +233,7 @@ class Simulation:
     def _meet(self, worker, kind):
         main = worker.main
         holds_batch = main.batches > main.position
-        safe = kind == "barrier" and worker.safe_points.enter_barrier(worker.writes, holds_batch)
+        safe = kind == "barrier" and worker.safe_points.between_steps(worker.writes, holds_batch)
         arrival = Arrived(worker.rank, main.clock, kind, safe, worker.comm_calls)
         main.clock = max(main.clock, (yield from self._ask(worker, arrival)))
 

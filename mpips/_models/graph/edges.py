@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
-from mpips._checkpoint.files import sync_folder, writing
+from mpips._files.writing import sync_folder, writing
 from mpips.errors import CheckpointError, InputError
 
 if TYPE_CHECKING:

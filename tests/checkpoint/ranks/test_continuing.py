@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 import mpips
 from mpips import optim
 from mpips._checkpoint import Snapshot
-from mpips._checkpoint.folder import list_steps
 from mpips._checkpoint.lineage import has_finished
+from mpips._checkpoint.listing import list_steps
 from mpips._scheduler.chain import LONGEST_CHAIN
 from mpips.errors import CheckpointError
 
@@ -233,3 +233,22 @@ def test_a_run_killed_after_its_best_epoch_has_not_finished(mpi_tmp_path):
 
     mpips.run(work, servers=1, checkpoint_dir=mpi_tmp_path)
     assert has_finished(Snapshot.open(mpips.load(mpi_tmp_path, "best").path))
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_the_old_run_may_drop_its_checkpoint_before_a_table_is_declared(saves, mpi_tmp_path):
+    old, keys = mpi_tmp_path / "old", np.arange(50)
+
+    def first_day(ps):
+        ps.table("t").put(keys, keys)
+        ps.state["day"] = 1
+
+    def second_day(ps):
+        if ps.rank == 0:
+            shutil.rmtree(list_steps(old)[0])
+        ps.barrier()
+        return (ps.table("t").pull(keys)[:, 0] == keys).all() and ps.continued[-1] == {"day": 1}
+
+    mpips.run(first_day, checkpoint_dir=old)
+    new = mpi_tmp_path / "new" if saves else None
+    assert mpips.run(second_day, servers="colocated", checkpoint_dir=new, continue_from=old)

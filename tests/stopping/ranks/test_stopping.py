@@ -1,6 +1,5 @@
 """A save that falls due stops every kind of job, at a consistent cut, without a deadlock."""
 
-import itertools
 import os
 import shutil
 import signal
@@ -308,17 +307,21 @@ def test_a_collective_between_a_push_and_its_clock_repeats_no_batch(inside, mpi_
     assert (mpips.load(folder)["seen"].pull(np.arange(rows)) == 1).all()
 
 
-def test_a_job_that_steps_by_barriers_alone_is_saved_between_them(mpi_tmp_path):
+def test_a_job_that_steps_by_barriers_is_told_of_clock_and_not_saved_within_a_step(
+    mpi_tmp_path, caplog
+):
     def work(ps):
         table = ps.table("t")
-        for step in itertools.count(1):
+        for step in range(1, 13):
             table.push([ps.rank], [1])
-            ps.state["steps"] = step
             if step == 2:
                 warn()
             ps.barrier()
+            ps.state["steps"] = step
 
-    assert len(set(steps_taken(stopped(work, mpi_tmp_path)))) == 1
+    mpips.run(work, checkpoint_dir=mpi_tmp_path)
+    assert set(steps_taken(mpips.load(mpi_tmp_path))) == {12}
+    assert caplog.text.count("has not called clock()") == (WORLD.rank == 0)
 
 
 def test_a_row_that_a_state_dict_has_read_expires_from_the_cache(mpi_tmp_path):

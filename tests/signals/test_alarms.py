@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from launcher import run_python
 
-from mpips._launch.signals import StopSignals
-from mpips._scheduler.slurm import slurm_seconds_left
+from mpips._signals import StopSignals
+from mpips._slurm import slurm_seconds_left
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def test_signals_are_noted_and_the_old_handlers_return():
 def test_a_repeated_warning_does_not_kill_a_job_that_is_leaving():
     program = """
 import signal, sys
-from mpips._launch.signals import StopSignals
+from mpips._signals import StopSignals
 with StopSignals():
     signal.raise_signal(signal.SIGUSR1)
 signal.raise_signal(signal.SIGUSR1)
@@ -79,3 +79,15 @@ def test_without_squeue_the_environment_decides_or_there_is_a_warning(monkeypatc
     assert "set a time limit" in caplog.text
     monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time()) + 1000))
     assert 900 < slurm_seconds_left() <= 1000
+
+
+def test_a_signal_during_start_up_waits_for_the_job():
+    old = {n: signal.signal(n, lambda *_: None) for n in (signal.SIGUSR1, signal.SIGTERM)}
+    try:
+        with StopSignals():
+            signal.raise_signal(signal.SIGTERM)
+            with StopSignals() as of_the_job:
+                assert of_the_job.received == "SIGTERM"
+    finally:
+        for number, handler in old.items():
+            signal.signal(number, handler)

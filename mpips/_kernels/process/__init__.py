@@ -1,0 +1,1 @@
+"""Kernels for the life of processes."""

@@ -1,0 +1,92 @@
+"""Asks Slurm for the job's limits. Its variables may be inherited from another job."""
+
+import functools
+import logging
+import math
+import os
+import re
+import subprocess
+import time
+
+from mpips._units import parse_seconds
+from mpips.errors import InputError
+
+logger = logging.getLogger("mpips")
+_ANSWER_SECONDS = 10
+
+
+def _ask(*command: str) -> str:
+    """Return what one of Slurm's commands prints, or nothing if it fails."""
+    # A user's own defaults could filter the job out, or change the columns.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    try:
+        return subprocess.check_output(
+            command, stderr=subprocess.DEVNULL, env=plain, text=True, timeout=_ANSWER_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+
+
+def slurm_seconds_left() -> float:
+    """Return the time until the Slurm job ends; infinity outside Slurm or with no limit."""
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        return math.inf
+    # squeue comes first: unlike the variable, it knows of a limit changed since the job began.
+    listing = _ask("squeue", "--noheader", "--jobs", job, "--Format", "JobID:40,TimeLeft:40")
+    try:
+        # The id of an array's last task lists the whole array.
+        left = {row[0]: row[-1] for row in map(str.split, listing.splitlines()) if row}[job]
+        if left == "UNLIMITED":
+            return math.inf
+        return parse_seconds(f"0:{left:0>5}" if left.count(":") == 1 else left, "squeue's answer")
+    except (KeyError, InputError):
+        pass
+    if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
+        return max(0.0, int(end) - time.time())
+    logger.warning("squeue cannot say when job %s ends; set a time limit to save before it", job)
+    return math.inf
+
+
+@functools.cache
+def memory_by_node() -> dict[str, int]:
+    """Return the bytes that Slurm has given the job on each node; 0 is no limit.
+
+    It covers all components of a heterogeneous job. One rank asks for all, to spare the controller.
+    """
+    job = os.environ.get("SLURM_JOB_ID_HET_GROUP_0") if _is_heterogeneous() else None
+    if not (job := job or os.environ.get("SLURM_JOB_ID")):
+        return {}
+    sizes: dict[str, int] = {}
+    for record in _ask("scontrol", "show", "job", "--details", job).split("\n\n"):
+        # The id of an array's last task shows the whole array.
+        if re.search(rf"\b(Het)?JobId={job}\b", record):
+            for nodes, megabytes in re.findall(r"\bNodes=(\S+) CPU_IDs=\S+ Mem=(\d+)", record):
+                is_range = "[" in nodes
+                names = _ask("scontrol", "show", "hostnames", nodes) if is_range else nodes
+                for name in names.replace(",", " ").split():
+                    sizes[name] = sizes.get(name, 0) + (int(megabytes) << 20)
+    return sizes
+
+
+def _is_heterogeneous() -> bool:
+    ids = (text for name, text in os.environ.items() if name.startswith("SLURM_JOB_ID_HET_GROUP_"))
+    return os.environ.get("SLURM_JOB_ID") in ids
+
+
+def memory_of_this_node(by_node: dict[str, int]) -> int:
+    """Return this node's entry in ``memory_by_node()``, or else what the variables make certain."""
+    if by_node:
+        # Under mpiexec, SLURMD_NODENAME may name the node of the batch script.
+        host = os.uname().nodename
+        known = [by_node[name] for name in (host, host.partition(".")[0]) if name in by_node]
+        return known[0] if known else max(by_node.values()) * all(by_node.values())
+    per_node, per_cpu = (os.environ.get(f"SLURM_MEM_PER_{unit}", "") for unit in ("NODE", "CPU"))
+    # A job has only one of the two, so the other is inherited. In a heterogeneous job they are
+    # those of the first component.
+    if (per_node and per_cpu) or any("_HET_" in name for name in os.environ):
+        return 0
+    if per_cpu.isdigit():
+        # A list such as "32(x2),16". Its largest count never refuses a job that fits.
+        counts = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+        return max(map(int, counts), default=0) * int(per_cpu) << 20
+    return int(per_node) << 20 if per_node.isdigit() else 0
