@@ -70,7 +70,7 @@ def memory_by_node() -> dict[str, int]:
 
 def _is_heterogeneous() -> bool:
     ids = (text for name, text in os.environ.items() if name.startswith("SLURM_JOB_ID_HET_GROUP_"))
-    return os.environ.get("SLURM_JOB_ID") in ids
+    return os.environ.get("SLURM_JOB_ID", "") in ids
 
 
 def memory_of_this_node(by_node: dict[str, int]) -> int:

@@ -1,5 +1,6 @@
 """Incremental checkpoints, and new runs that continue old ones."""
 
+import operator
 import shutil
 
 import h5py
@@ -119,16 +120,24 @@ def test_a_chain_is_bounded_and_keeps_what_it_needs(mpi_tmp_path):
     )
 
 
+def state_of(folder):
+    """All but the ctime, which the hard links of a job that holds the files move."""
+    fields = operator.attrgetter("st_ino", "st_mode", "st_nlink", "st_mtime_ns")
+    paths = [folder, *folder.rglob("*")]
+    return {path: (fields(path.stat()), path.is_file() and path.read_bytes()) for path in paths}
+
+
 def test_a_run_continued_is_bit_equal_to_one_never_stopped(mpi_tmp_path):
     whole, days = mpi_tmp_path / "whole", [mpi_tmp_path / f"day-{day}" for day in range(3)]
     tables = ["plain", "expiring", "half"]
     mpips.run(train(0, 36, tables=tables), servers=2, seed=3, checkpoint_dir=whole)
     mpips.run(train(0, 12, tables=tables), servers=2, seed=3, checkpoint_dir=days[0])
-    before = {path: path.stat().st_ctime_ns for path in [days[0], *days[0].rglob("*")]}
+    before = state_of(days[0])
     mpips.run(
         train(12, 24, tables=tables), servers=3, checkpoint_dir=days[1], continue_from=days[0]
     )
-    assert before == {path: path.stat().st_ctime_ns for path in [days[0], *days[0].rglob("*")]}
+    WORLD.Barrier()  # the scheduler has let go of the files
+    assert before == state_of(days[0])
     for last in 30, 36:  # the second time it resumes
         job = train(24, last, tables=tables)
         mpips.run(job, servers=1, checkpoint_dir=days[2], continue_from=days[1])
