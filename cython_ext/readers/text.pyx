@@ -87,3 +87,65 @@ def hash_strings(list strings not None):
             raise TypeError(f"item {i} is {type(string).__name__}; only str and bytes are hashed")
         out[i] = mix_key(scan_hash(SCAN_HASH_START, <const uint8_t*>text, size))
     return keys
+
+
+def take_lines(const uint8_t[::1] text not None, const int64_t[::1] lines not None):
+    """Return the lines with these rising indices. Each ends with a line feed."""
+    cdef Py_ssize_t i, line = 0, size = 0, count = count_newlines(text)
+    for i in range(lines.shape[0]):
+        if not (lines[i - 1] if i else -1) < lines[i] < count:
+            raise IndexError(f"the indices must rise, and stay within the {count} lines")
+    if lines.shape[0] == 0:
+        return b""
+    kept = np.empty(text.shape[0], np.uint8)
+    cdef uint8_t[::1] out = kept
+    cdef const uint8_t* p = &text[0]
+    cdef const uint8_t* end = p + text.shape[0]
+    cdef const uint8_t* start = p
+    with nogil:
+        for i in range(lines.shape[0]):
+            while line <= lines[i]:
+                start, p = p, <const uint8_t*>memchr(p, c"\n", end - p) + 1
+                line += 1
+            memcpy(&out[size], start, p - start)
+            size += p - start
+    return kept[:size].tobytes()
+
+
+def deal(Py_ssize_t count, uint64_t part, uint64_t parts, uint64_t salt):
+    """Return the indices of one out of every ``parts`` of ``count`` rows.
+
+    Each group of rows starts at a random part, so that no pattern in the file lines up with it.
+    Checkpoints depend on the result.
+    """
+    if part >= parts or count < 0:
+        raise ValueError(f"there is no part {part} among {parts} of {count} rows")
+    indices = np.empty(count // parts + 1, np.int64)
+    cdef int64_t[::1] index = indices
+    cdef Py_ssize_t group, taken = 0
+    with nogil:
+        for group in range(index.shape[0]):
+            index[taken] = group * parts + (
+                part + parts - mix_key(mix_key(salt) + group) % parts
+            ) % parts
+            taken += index[taken] < count
+    return indices[:taken]
+
+
+def squeeze_blanks(const uint8_t[::1] text not None):
+    """Return lines with one space for each run of spaces and tabs, and none at their ends."""
+    squeezed = np.empty(text.shape[0] + 1, np.uint8)
+    cdef uint8_t[::1] out = squeezed
+    cdef Py_ssize_t i, size = 0
+    cdef uint8_t byte
+    cdef bint is_blank, after_blank = False, in_line = False
+    with nogil:
+        for i in range(text.shape[0]):
+            byte = text[i]
+            is_blank = (byte == c" ") | (byte == c"\t")
+            out[size] = c" "
+            size += after_blank & in_line & (not is_blank) & (byte != c"\n")
+            out[size] = byte
+            size += not is_blank
+            in_line, after_blank = (in_line | (not is_blank)) & (byte != c"\n"), is_blank
+    return squeezed[:size].tobytes()

@@ -1,0 +1,1 @@
+"""Finding files, and reading any range of one as blocks of lines."""

@@ -1,0 +1,211 @@
+"""Reading any byte range of a text file as blocks of whole lines."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.readers.text import count_newlines, take_lines
+from mpips._units import format_bytes
+from mpips.data.files.compression import compression_of
+from mpips.data.files.counts import Tally
+from mpips.data.files.file import File
+from mpips.data.files.streams import TextStream
+from mpips.errors import InputError
+
+MAX_LINE_BYTES = 64 << 20
+# Small enough to be parsed inside the processor's cache. Checkpoints depend on it.
+BLOCK_BYTES = 256 << 10
+END = sys.maxsize
+NOT_UTF8 = "the text is not UTF-8; name its encoding, as in --encoding cp1252"
+
+_FOREIGN_STARTS = {
+    rb"\xff\xfe|\xfe\xff": "is UTF-16 text; give --encoding utf-16",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a zip archive or a workbook; unpack it, or save it as CSV",
+    rb".{257}ustar( +)?\0|7z\xbc\xaf|Rar!\x1a": "is an archive; unpack it",
+    rb"\x04\x22\x4d\x18|\x5d\0\0|\x1f\x9d|LZIP\x01": "has a compression that is not read; use gzip",
+    rb"PAR1\x15": "is Parquet, which must be a file and not compressed again; save it so",
+    rb"ARROW1\0|\x93NUMPY|\x89HDF|SQLite format 3\0": "is not text; save it as CSV or Parquet",
+    rb"\0?([^\0]\0){4}": "is not UTF-8; name its encoding, as in --encoding utf-16-le",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Whole lines, each ended by a line feed alone."""
+
+    file: File
+    text: bytes
+    begin: int  # the range in the file's uncompressed bytes
+    end: int
+    lines_before: int | None  # unknown after a seek, and counted only for an error
+    stored_end: int = 0  # about how far into the stored file reading has come
+    raw: bytes = b""  # the range as the file has it
+    is_last: bool = False
+    kept: NDArray[np.int64] | None = None  # which of the range's lines `text` holds, if not all
+    tally: Tally = field(default_factory=Tally)
+
+    def count(self) -> int:
+        return count_newlines(self.text)
+
+    def take(self, lines: NDArray[np.int64]) -> "Block":
+        """Return the lines with these rising indices."""
+        kept = lines if self.kept is None else self.kept[lines]
+        return replace(self, text=take_lines(self.text, lines), kept=kept)
+
+    def below(self, lines: int) -> "Block":
+        """Return a whole block without any of the file's first ``lines``."""
+        before = self.lines_above()
+        dropped = max(0, lines - before)
+        return replace(self, text=self.text.split(b"\n", dropped)[-1], lines_before=before + dropped)
+
+    def checked(self, tally: Tally) -> "Block":
+        """Return the lines that are UTF-8, having rejected the others. Then ``tally`` counts."""
+        block = replace(self, tally=tally)
+        if not len(garbled := garbled_bytes(self.text)):
+            return block
+        line_ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
+        bad = np.unique(line_ends.searchsorted(garbled))
+        block.reject(bad, NOT_UTF8)
+        return block.take(np.delete(np.arange(len(line_ends)), bad))
+
+    def reject(self, lines: Sequence[int] | NDArray[Any], problem: str) -> None:
+        """Count these bad lines, or raise the ``problem`` of the first."""
+        self.tally.reject(len(lines), lambda: self.error(int(lines[0]), problem))
+
+    def lines_above(self) -> int:
+        if self.lines_before is not None:
+            return self.lines_before
+        return sum(block.count() for block in read_blocks(self.file, 0, self.begin))
+
+    def line_number(self, line: int) -> int:
+        """Return the number in the file of the line of ``text`` with index ``line``."""
+        return self.lines_above() + 1 + (line if self.kept is None else int(self.kept[line]))
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.file.path}, line {self.line_number(line)}: {problem}")
+
+
+@dataclass
+class Bookmark:
+    """Keeps a file open where a range ended, so that a later one need not decompress it again."""
+
+    stream: TextStream | None = None
+    end: int = 0
+
+
+def quote(field: bytes) -> str:
+    """Return a file's text in a form that is safe and short enough for a message."""
+    return repr(field[:40].decode(errors="replace") + "..." * (len(field) > 40))
+
+
+def garbled_bytes(text: bytes) -> NDArray[np.intp]:
+    """Return the places of the bytes that are not UTF-8."""
+    try:
+        if not text.isascii():
+            text.decode()
+    except UnicodeDecodeError:
+        marked = text.decode(errors="surrogateescape").encode(errors="replace")
+        return np.flatnonzero(np.frombuffer(marked, np.uint8) != np.frombuffer(text, np.uint8))
+    return np.empty(0, np.intp)
+
+
+def first_block(file: File) -> Block | None:
+    """Return the start of a file, unless it is empty. A pipe can still be read whole afterwards."""
+    if file.peeked:
+        return file.peeked[0]
+    blocks = read_blocks(file)
+    if (head := next(blocks, None)) and file.kind == "pipe":
+        file.peeked[:] = head, blocks
+    return head
+
+
+def read_blocks(
+    file: File, begin: int = 0, end: int = END, size: int = 0, bookmark: Bookmark | None = None
+) -> Iterator[Block]:
+    """Yield the lines whose first byte lies from ``begin`` up to ``end``, counted uncompressed.
+
+    So adjacent ranges share out a file's lines exactly, wherever they are cut. Lines end with
+    LF, CRLF or CR. A block has about ``size`` bytes, if that is given.
+    """
+    if file.peeked:
+        (head, rest), file.peeked[:] = file.peeked, ()
+        yield from chain([head], rest)
+        return
+    if begin >= end:
+        return
+    bookmark = bookmark or Bookmark()
+    stream, bookmark.stream = bookmark.stream, None
+    if stream is None or stream.file != file or bookmark.end > begin:
+        stream = TextStream(file)
+    if stream.position < begin:
+        stream.skip_to(begin - 1)
+        stream.read_lines(1, MAX_LINE_BYTES)
+    lines = None if begin else 0
+    while (start := stream.position) < end:
+        if not (raw := stream.read_lines(min(size or BLOCK_BYTES, end - start), MAX_LINE_BYTES)):
+            return
+        if not (text := _tidied(file, raw, start)):
+            continue
+        is_last = start == 0 and file.kind != "pipe" and stream.at_end()
+        block = Block(file, text, start, stream.position, lines, stream.stored_position, raw, is_last)
+        if len(text) - text.rfind(b"\n", 0, -1) - 1 > MAX_LINE_BYTES:
+            raise block.error(
+                block.count() - 1,
+                f"the line is longer than the limit of {format_bytes(MAX_LINE_BYTES)}; "
+                "check that this is a text file with one row on each line",
+            )
+        yield block
+        if lines is not None:
+            lines += block.count()
+    bookmark.stream, bookmark.end = stream, end
+
+
+def byte_ranges(files: list[File], part: int, parts: int) -> Iterator[tuple[File, int, int]]:
+    """Yield what ``read_blocks`` takes to read one of ``parts`` consecutive shares of ``files``.
+
+    No cut falls inside a file's first block, and the last range of a file runs to ``END``.
+    """
+    total, start = sum(file.size for file in files), 0
+    low, high = total * part // parts, total * (part + 1) // parts
+    for file in files:
+        first, last = max(low - start, 0), min(high - start, file.size)
+        start += file.size
+        if (first, last) == (0, file.size):
+            yield file, 0, END
+        elif first < last:
+            size = text_size(file)
+            begin, end = (size * cut // file.size for cut in (first, last))
+            begin, end = begin - begin % BLOCK_BYTES, end - end % BLOCK_BYTES
+            if last == file.size or begin < end:
+                yield file, begin, END if last == file.size else end
+
+
+def text_size(file: File) -> int:
+    """Return the uncompressed size, which takes a pass over a file that is not seekable."""
+    if file.seekable:
+        return file.size
+    stream = TextStream(file)
+    stream.skip_to(END)
+    return stream.position
+
+
+def _tidied(file: File, text: bytes, start: int) -> bytes:
+    """Return lines that end with a line feed alone, and start with no byte-order mark."""
+    if start == 0:
+        if compression_of(text):
+            raise InputError(f"{file.path} is compressed twice, or through a pipe; decompress it")
+        for pattern, problem in _FOREIGN_STARTS.items():
+            if re.match(pattern, text, re.DOTALL):
+                raise InputError(f"{file.path} {problem}")
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if codecs.BOM_UTF8[0] in text:  # files that were joined have one each
+        text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return text + b"\n" if text and not text.endswith(b"\n") else text

@@ -1,0 +1,1 @@
+"""The formats, each a small encoder over blocks of lines or records."""

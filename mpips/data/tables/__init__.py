@@ -1,0 +1,1 @@
+"""The one table reader: delimited text, Parquet and frames, all as records."""

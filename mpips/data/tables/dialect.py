@@ -1,0 +1,351 @@
+"""The one dialect: how a delimited text file is written, worked out from its first lines.
+
+The stages are the separator, the top row, whether that is a header, the names, and the decimal
+mark. What the user has said of the file wins at each.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from mpips._kernels.readers.text import squeeze_blanks
+from mpips.data.files.blocks import NOT_UTF8, Block
+from mpips.data.files.file import TextOptions
+from mpips.data.tables.names import folded, is_numbered, numbered_names
+
+BLANKS = " \t"  # as a separator, any run of spaces and tabs
+_NO_SEPARATOR = "\x1f"  # of a table with one column, whose cells may then hold any other
+_SEPARATORS = ("\t", ";", ",", "|", "::", " ", BLANKS)  # the likeliest first
+_SHOWN = {"\t": "tabs", " ": "spaces", BLANKS: "white space", _NO_SEPARATOR: "nothing"}
+_SAMPLED_LINES, _MOST_LINES_ABOVE = 200, 50
+_LONGEST_SAMPLED_CELL = 1 << 16  # Python's csv refuses cells of twice this length
+_MOST_WORDS_IN_A_NAME = 5
+_COMMENT = re.compile(r"%%|[#%]+( |$)")
+_NUMBER = re.compile(r"[-+]?(?>\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
+# Numbers that show which is the decimal mark, with D for that mark and T for the other.
+_SURE_NUMBER = r"[^\w.,]*(\d+D(\d\d?|\d{4,})|(0|\d{4,})D\d+|\d+(T\d{3})+(D\d+|T\d{3}))[^\w.,]*"
+_DECIMAL_COMMA = re.compile(_SURE_NUMBER.replace("D", ",").replace("T", "[.]"))
+_DECIMAL_POINT = re.compile(_SURE_NUMBER.replace("D", "[.]").replace("T", ","))
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a format knows of its tables, which helps to tell a header from a title or a row."""
+
+    names: frozenset[str] = frozenset()
+    """Some of the columns that it should have."""
+    label: str | None = None
+    """In a file with this column, a row of empty cells is only spacing."""
+    is_header: Callable[[list[str]], bool] | None = None
+    """Given by a format whose columns have an order, so that a header is optional. Such lists may
+    also have comments."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = _NO_SEPARATOR
+    names: tuple[str, ...] = ()
+    header: str | None = None  # the line itself, which files that were joined repeat
+    lines_above: int = 0  # of the first row
+    quoting: bool = True
+    empty_rows: bool = False  # whether a line of separators alone is a row
+    thousands: str = "?"  # the mark in 1,234 or 1.234 that is not a decimal mark; "?" if unknown
+    is_regular: bool = False  # whether nearly all lines are rows of one width, above 1
+    spans_lines: bool = False  # whether a quoted cell has a line break
+    first_row: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        has_header = self.header is not None
+        above = self.lines_above - has_header
+        return (
+            f"divided by {_SHOWN.get(self.separator, repr(self.separator))}, "
+            f"{'with a' if has_header else 'with no'} header"
+            + f", below {above} other line{'s' * (above > 1)}" * (above > 0)
+            + ", with decimal commas" * (self.thousands == ".")
+            + ", with quotes as plain text" * (not self.quoting)
+        )
+
+    @property
+    def mark(self) -> str:
+        """The one byte between the cells of ``normalised`` text."""
+        return _mark_of(self.separator)
+
+    @property
+    def has_names(self) -> bool:
+        """Whether this is a regular table whose header is made of short words."""
+        names = [name for name in self.names if name and self.header is not None]
+        are_words = all(re.search(r"[^\W\d_]", name) for name in names)
+        are_short = all(len(name.split()) <= _MOST_WORDS_IN_A_NAME for name in names)
+        return self.is_regular and bool(names) and are_words and are_short
+
+    def normalised(self, text: bytes) -> bytes:
+        return _normalised(text, self.separator)
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    first_line: int
+    end_line: int
+
+
+class _Reading(NamedTuple):
+    """The first lines as one separator divides them, from the top row on."""
+
+    separator: str
+    lines: list[str]
+    rows: list[_Row]
+    named: int  # how many of the names that were hinted at the top row has
+    titles: int = 0
+
+
+def find_dialect(head: Block, hints: Hints) -> Dialect:
+    """Return the dialect of the file that starts with ``head``."""
+    dialect = _find_dialect(head.text, hints, head.file.options)
+    if not dialect.names and not head.is_last and len(head.text) > _LONGEST_SAMPLED_CELL:
+        raise head.error(0, "the file starts with too many lines that are not rows; remove them")
+    if dialect.header and "\ufffd" in dialect.header:
+        raise head.error(dialect.lines_above - 1, NOT_UTF8)
+    return dialect
+
+
+def looks_like_table(head: Block) -> bool:
+    """Say whether the file has cells, where it might have been sentences with commas in them."""
+    dialect = _find_dialect(head.text, Hints(), head.file.options)
+    lines = head.text.split(b"\n", 3)[:3]
+    is_prose = all(it.count(b", ") + it.count(b"; ") >= len(dialect.names) - 1 for it in lines)
+    is_terse = dialect.has_names and not any(" " in name for name in dialect.names)
+    return dialect.is_regular and bool(dialect.first_row) and (is_terse or not is_prose)
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+@lru_cache(4)  # a job opens its first file several times
+def _find_dialect(head: bytes, hints: Hints, options: TextOptions) -> Dialect:
+    is_list = hints.is_header is not None
+    comments = re.match(rb"(?:(?:%%.*|[#%]+(?: .*)?)?\n)*+" if is_list else b"", head)
+    count = _SAMPLED_LINES + (comments[0].count(b"\n") if comments else 0)
+    sample = b"\n".join([*head.split(b"\n", count)[:-1], b""])
+    wanted = {folded(name) for name in {*hints.names, hints.label or ""} if name}
+    quoting = not _has_stray_quotes(head)
+    readings = [
+        _read(sample, separator, quoting, wanted, hints)
+        for separator in _candidates(head, options.separator, is_list)
+    ]
+    takes_spaces = is_list or options.header is False or all(map(is_numbered, wanted or [""]))
+    reading = max(readings, key=lambda it: _merit(it, takes_spaces, is_list))
+    separator, lines, rows, named, titles = reading
+    if not rows:
+        return Dialect()
+    has_header = options.header
+    if has_header is None and is_list:
+        has_header = named > 0 or _is_above_numbers([row.cells for row in rows])
+    elif has_header is None:
+        has_header = named > 0 or not (wanted and all(map(is_numbered, wanted)))
+    if not has_header and _COMMENT.match(lines[rows[0].first_line]) and is_list:
+        rows = rows[1:]
+    body = [row.cells for row in rows[has_header:]]
+    width, regular = _usual_width([row.cells for row in rows])
+    if has_header:
+        names, lines_above = _names(rows[0].cells, body, separator), rows[0].end_line
+    else:
+        names, lines_above = _numbered(body, is_list), rows[0].first_line
+    is_spaced = hints.label is not None and folded(hints.label) in map(folded, names)
+    longer = (row for row in rows if row.end_line > row.first_line + 1)
+    return Dialect(
+        separator,
+        tuple(names),
+        header=lines[rows[0].first_line] * (len(names) > 1) if has_header else None,
+        lines_above=lines_above,
+        quoting=quoting,
+        empty_rows=not (is_spaced or is_list),
+        thousands=_thousands(body, separator),
+        is_regular=width > 1 and regular >= 0.9 * len(rows) and 2 * regular > len(rows) + titles,
+        spans_lines=any("".join(lines[a:b]).count('"') % 2 == 0 for _, a, b in longer),
+        first_row=tuple(body[0] if body else ()),
+    )
+
+
+def _candidates(head: bytes, given: str | None, is_list: bool) -> list[str]:
+    spaces = [BLANKS] if is_list else [" ", BLANKS]
+    if given:
+        return spaces if given == " " else [given]
+    marks = [mark for mark in _SEPARATORS[:-2] if mark.encode() in head]
+    return [*marks, *spaces * (b" " in head), _NO_SEPARATOR]
+
+
+def _mark_of(separator: str) -> str:
+    return " " if separator == BLANKS else separator if len(separator.encode()) == 1 else "\x1e"
+
+
+def _normalised(text: bytes, separator: str) -> bytes:
+    """Return the same lines with one byte between their cells."""
+    if separator != BLANKS:
+        mark = _mark_of(separator)
+        return text if mark == separator else text.replace(separator.encode(), mark.encode())
+    return squeeze_blanks(text)
+
+
+def _has_stray_quotes(text: bytes) -> bool:
+    """Say whether this is tab-separated text that was written with no regard to quotes."""
+    if b'"' not in text or text.count(b"\t") < text.count(b"\n") // 2:
+        return False
+    quoted = re.finditer(rb'(?m)(?:^|(?<=\t))"(?:[^"]|"")*+" *(.?)', text)
+    return any(cell[1] not in (b"", b"\t") for cell in quoted)
+
+
+def _read(sample: bytes, separator: str, quoting: bool, wanted: set[str], hints: Hints) -> _Reading:
+    lines = _normalised(sample, separator).decode(errors="replace").split("\n")[:-1]
+    mark = _mark_of(separator)
+    if hints.is_header is None:
+        rows = _rows(lines, mark, quoting)
+        top, named = _top_of_table(rows, wanted) if rows else (0, 0)
+        return _Reading(separator, lines, rows[top:], named, top)
+    rows = _rows(["" if _COMMENT.match(line) else line for line in lines], mark, quoting)
+    # The first numbers of a Matrix Market file are its size.
+    rows = rows[sample.startswith(b"%%MatrixMarket") :]
+    top, named = _top_of_list(rows, separator, hints.is_header) if rows else (0, 0)
+    for index in reversed(range(rows[top].first_line) if rows and not named else ()):
+        if comment := _COMMENT.match(lines[index]):
+            text = lines[index][comment.end() :]
+            cells = [cell.strip() for cell in text.split(mark if mark in text else None)]
+            if len(cells) == len(rows[top].cells) and hints.is_header(cells):
+                return _Reading(separator, lines, [_Row(cells, index, index + 1), *rows[top:]], 1)
+    return _Reading(separator, lines, rows[top:], named, top)
+
+
+def _rows(lines: list[str], mark: str, quoting: bool) -> list[_Row]:
+    """Return the rows that hold anything."""
+    longest = _LONGEST_SAMPLED_CELL
+    short = (
+        mark.join(cell[:longest] + cell[longest:][-1:] for cell in line.split(mark))
+        if len(line) > longest
+        else line
+        for line in lines
+    )
+    reader = csv.reader(
+        (line + "\n" for line in short),
+        delimiter=mark,
+        skipinitialspace=mark != " ",
+        quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
+    )
+    rows, line = [], 0
+    try:
+        for cells in reader:
+            if any(cells := list(map(str.strip, cells))):
+                rows.append(_Row(cells, line, reader.line_num))
+            line = reader.line_num
+    except csv.Error:
+        pass  # a very long quoted cell; the rows before it are enough
+    return rows
+
+
+def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
+    """Return the commonest count of cells, the later in a tie, and how many rows have it."""
+    return Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
+
+
+def _top_of_table(rows: list[_Row], wanted: set[str]) -> tuple[int, int]:
+    """Return the first row that is no title, and how many of the ``wanted`` names it has."""
+    width, _ = _usual_width([row.cells for row in rows])
+    candidates = [row.cells for row in rows[:_MOST_LINES_ABOVE]]
+    named = [len(wanted.intersection(map(folded, cells))) if wanted else 0 for cells in candidates]
+    filled = [sum(map(bool, cells)) for cells in candidates]
+    # A spreadsheet pads a title with empty cells.
+    is_full = [
+        count >= min(width, 2) and 2 * count > max(filled) and len(cells) >= width - 1
+        for count, cells in zip(filled, candidates, strict=True)
+    ]
+    top = max(range(len(named)), key=lambda i: (named[i] * is_full[i], named[i], is_full[i], -i))
+    return top, named[top]
+
+
+def _top_of_list(
+    rows: list[_Row], separator: str, is_header: Callable[[list[str]], bool]
+) -> tuple[int, int]:
+    """Return the header, if it names the format's columns, or else the first row that is no title.
+
+    Where a header is optional, a row that may be data is never taken for a title.
+    """
+    width, _ = _usual_width([row.cells for row in rows])
+    has_numbers = any(map(is_number, rows[-1].cells))
+    top, whole_rows = None, 0
+    for index, (cells, _, _) in enumerate(rows[:_MOST_LINES_ABOVE]):
+        is_whole = len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
+        if width - 1 <= len(cells) and is_header(cells) and whole_rows < 2:
+            if separator != BLANKS or len(cells) <= width:
+                return index, 1
+        is_numeric = any(map(is_number, cells[:1] if separator == BLANKS else cells))
+        is_prose = has_numbers or separator == BLANKS or sum(map(bool, cells)) < 2
+        if top is None and (is_whole or is_numeric or not is_prose):
+            top = index
+        whole_rows += is_whole * (1 + is_numeric)
+    return top or 0, 0
+
+
+def _merit(reading: _Reading, takes_spaces: bool, is_list: bool) -> tuple[float, ...]:
+    """Return how well a separator explains the first lines; more is better. The first wins ties."""
+    separator, _, rows, named, _ = reading
+    if not rows:
+        return (-2,)
+    top_width = len(rows[0].cells)
+    width, count = _usual_width([row.cells for row in rows])
+    regular = count / len(rows)
+    if separator.startswith(" ") and not is_list and (regular < 0.9 or not (named or takes_spaces)):
+        return (-1,)
+    if (width if is_list else top_width) == 1:
+        return (named, 0.5 * (not is_list), 0) if separator == _NO_SEPARATOR else (-1,)
+    splits = is_list or abs(top_width - width) <= 1
+    are_numbers = is_list and all(map(is_number, filter(None, rows[-1].cells)))
+    # A mark that only one line has, such as the semicolon of &amp;, leaves the others whole.
+    return named, round(regular, 1) * splits + 0.01, width > 1, are_numbers
+
+
+def _is_above_numbers(rows: list[list[str]]) -> bool:
+    """Say whether the first row is words above a column of numbers, or pandas's ``,0,1,2``."""
+    top, *body = rows
+    if top == ["", *map(str, range(len(top) - 1))]:
+        return True
+    body = [row for row in body if len(row) == len(top)]
+    if not body or any(map(is_number, top)):
+        return False
+    numeric = [
+        name not in ("", "NA", "null", "?") and any(cells) and all(map(is_number, filter(None, cells)))
+        for name, cells in zip(top, zip(*body, strict=True), strict=True)
+    ]
+    return any(numeric) and (len(body) > 1 or len(top) > 2 or all(numeric))
+
+
+def _names(header: list[str], body: list[list[str]], separator: str) -> list[str]:
+    """Return a name for each cell of a row; that of a cell which the header leaves out is empty."""
+    names = [re.sub(r"^# ", "", header[0]), *header[1:]]
+    width = _usual_width(body)[0] or len(names)
+    if width <= len(names):
+        return names if any(names[width:]) else names[:width]
+    if not any(any(cells[len(names) :]) for cells in body if len(cells) == width):
+        return names + [""] * (width - len(names))
+    # R writes no name above its row names. With commas, decimal commas would look the same.
+    return ["", *names] if width == len(names) + 1 and separator != "," else names
+
+
+def _numbered(body: list[list[str]], is_list: bool) -> list[str]:
+    """Return the names where there is no header. A separator that ends each line makes none."""
+    width = _usual_width(body)[0] if is_list else len(body[0])
+    if is_list and width > 2 and not any(row[-1] for row in body if len(row) == width):
+        return [*numbered_names(width - 1), ""]
+    return numbered_names(width)
+
+
+def _thousands(body: list[list[str]], separator: str) -> str:
+    cells = {cell for row in body for cell in row if "," in cell or "." in cell}
+    comma = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell or cell.count(".") > 1)
+    point = any(map(_DECIMAL_POINT.fullmatch, cells))
+    if comma != point:
+        return "." if comma else ","
+    # Where the decimal mark is a comma, spreadsheets divide cells with semicolons.
+    return "?" if comma else {",": ",", ";": ""}.get(separator, "?")
