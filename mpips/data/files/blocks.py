@@ -63,7 +63,9 @@ class Block:
         """Return a whole block without any of the file's first ``lines``."""
         before = self.lines_above()
         dropped = max(0, lines - before)
-        return replace(self, text=self.text.split(b"\n", dropped)[-1], lines_before=before + dropped)
+        return replace(
+            self, text=self.text.split(b"\n", dropped)[-1], lines_before=before + dropped
+        )
 
     def checked(self, tally: Tally) -> "Block":
         """Return the lines that are UTF-8, having rejected the others. Then ``tally`` counts."""
@@ -154,7 +156,9 @@ def read_blocks(
         if not (text := _tidied(file, raw, start)):
             continue
         is_last = start == 0 and file.kind != "pipe" and stream.at_end()
-        block = Block(file, text, start, stream.position, lines, stream.stored_position, raw, is_last)
+        block = Block(
+            file, text, start, stream.position, lines, stream.stored_position, raw, is_last
+        )
         if len(text) - text.rfind(b"\n", 0, -1) - 1 > MAX_LINE_BYTES:
             raise block.error(
                 block.count() - 1,

@@ -46,7 +46,9 @@ def _replay_delta_log(folder: str) -> set[str]:
             with blaming(folder), open(os.path.join(folder, commit), "rb") as lines:
                 actions = [json.loads(line) for line in lines if line.strip()]
             added = [it["add"] for it in actions if "add" in it]
-            settings = [it["metaData"].get("configuration", {}) for it in actions if "metaData" in it]
+            settings = [
+                it["metaData"].get("configuration", {}) for it in actions if "metaData" in it
+            ]
             if any(it.get("deletionVector") for it in added):
                 raise ValueError("it has deletion vectors")
             if any(it.get("delta.columnMapping.mode", "none") != "none" for it in settings):

@@ -44,7 +44,8 @@ class DelimitedPart(Part):
             len(dialect.names) or 1,
             (dialect.header or "").encode(),
             quoting=dialect.quoting,
-            stray_quotes=dialect.separator in ("\t", "::") or (self._is_list and dialect.mark == " "),
+            stray_quotes=dialect.separator in ("\t", "::")
+            or (self._is_list and dialect.mark == " "),
             empty_rows=dialect.empty_rows,
             loose=self._is_list,
         )

@@ -277,9 +277,11 @@ def _top_of_list(
     top, whole_rows = None, 0
     for index, (cells, _, _) in enumerate(rows[:_MOST_LINES_ABOVE]):
         is_whole = len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
-        if width - 1 <= len(cells) and is_header(cells) and whole_rows < 2:
-            if separator != BLANKS or len(cells) <= width:
-                return index, 1
+        fits = width - 1 <= len(cells) and (separator != BLANKS or len(cells) <= width)
+        if whole_rows >= 2:
+            break
+        if fits and is_header(cells):
+            return index, 1
         is_numeric = any(map(is_number, cells[:1] if separator == BLANKS else cells))
         is_prose = has_numbers or separator == BLANKS or sum(map(bool, cells)) < 2
         if top is None and (is_whole or is_numeric or not is_prose):
@@ -315,7 +317,9 @@ def _is_above_numbers(rows: list[list[str]]) -> bool:
     if not body or any(map(is_number, top)):
         return False
     numeric = [
-        name not in ("", "NA", "null", "?") and any(cells) and all(map(is_number, filter(None, cells)))
+        name not in ("", "NA", "null", "?")
+        and any(cells)
+        and all(map(is_number, filter(None, cells)))
         for name, cells in zip(top, zip(*body, strict=True), strict=True)
     ]
     return any(numeric) and (len(body) > 1 or len(top) > 2 or all(numeric))
@@ -343,7 +347,9 @@ def _numbered(body: list[list[str]], is_list: bool) -> list[str]:
 
 def _thousands(body: list[list[str]], separator: str) -> str:
     cells = {cell for row in body for cell in row if "," in cell or "." in cell}
-    comma = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell or cell.count(".") > 1)
+    comma = any(
+        _DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell or cell.count(".") > 1
+    )
     point = any(map(_DECIMAL_POINT.fullmatch, cells))
     if comma != point:
         return "." if comma else ","

@@ -65,7 +65,9 @@ class Records:
     def take(self, indices: NDArray[np.int64]) -> "Records":
         arrays = {name: _taken(column, indices) for name, column in self.arrays.items()}
         if grid := self.grid:
-            grid = grid._replace(starts=grid.starts.take(indices, 1), ends=grid.ends.take(indices, 1))
+            grid = grid._replace(
+                starts=grid.starts.take(indices, 1), ends=grid.ends.take(indices, 1)
+            )
         return replace(self, rows=self.rows[indices], arrays=arrays, grid=grid)
 
     def filter(self, chosen: NDArray[np.bool_]) -> "Records":
@@ -109,7 +111,9 @@ class Part(ABC):
         self.file = file
         own = set(map(folded, names))
         self.partitions = {
-            name: value for name, value in file.partitions.items() if own and folded(name) not in own
+            name: value
+            for name, value in file.partitions.items()
+            if own and folded(name) not in own
         }
         """The last columns, which come from its path, with their values."""
         self.names = [name.strip() for name in [*names, *self.partitions]]

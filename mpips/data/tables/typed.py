@@ -51,7 +51,9 @@ class MemoryPart(TypedPart):
         step = _step(rows, len(places))
         columns = {name: self._table.column(place) for name, place in places.items()}
         for first in range(entry, self.rows, step):
-            cut = {name: without_views(whole(it.slice(first, step))) for name, it in columns.items()}
+            cut = {
+                name: without_views(whole(it.slice(first, step))) for name, it in columns.items()
+            }
             yield self._stretch(places, cut, first, min(step, self.rows - first))
 
 
