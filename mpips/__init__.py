@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mpips._answers.model import load
     from mpips._launch.run import run
     from mpips._tables.array import Array
+    from mpips._tables.exchange import Exchange
     from mpips._tables.table import Table
     from mpips._worker.worker import Worker
     from mpips.consistency import ASP, BSP, SSP, SoftSync
@@ -22,6 +23,7 @@ __all__ = [
     "BSP",
     "SSP",
     "Array",
+    "Exchange",
     "KeyRange",
     "Preempted",
     "SoftSync",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["ASP", "BSP", "SSP", "SoftSync"], "consistency"),
     "Array": "_tables.array",
+    "Exchange": "_tables.exchange",
     "KeyRange": "keys",
     "Preempted": "errors",
     "Table": "_tables.table",

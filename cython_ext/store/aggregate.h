@@ -61,6 +61,24 @@ static int64_t sum_repeats(int type, int64_t dim, int64_t bytes, const char *val
     return used;
 }
 
+/* Adds row i of `values` to row numbers[i] of `sums`. Returns an i that overflowed, or -1. */
+static int64_t add_numbered(int type, int64_t dim, int64_t bytes, const char *values,
+                            const uint32_t *numbers, int64_t n, char *sums) {
+    layout_t adding = {.type = type, .rule = RULE_ADD, .dim = dim, bytes, bytes};
+    for (int64_t done = 0, run; done < n; done += run) {
+        char *rows[256];
+        const char *added[256];
+        run = n - done < 256 ? n - done : 256;
+        for (int64_t i = 0; i < run; i++) {
+            rows[i] = sums + numbers[done + i] * bytes;
+            added[i] = values + (done + i) * bytes;
+        }
+        int64_t overflowed = step_rows(&adding, 0, rows, added, run);
+        if (overflowed >= 0) return done + overflowed;
+    }
+    return -1;
+}
+
 #define DEFINE_ALL_FINITE(name, BITS, EXPONENT, EXPONENT_ONE)                      \
     MPIPS_CLONES static int name(const BITS *numbers, int64_t n) {                 \
         /* Only an exponent of all ones carries into the sign. */                  \

@@ -14,6 +14,7 @@ cdef extern from "aggregate.h" nogil:
     int64_t sum_repeats(
         int, int64_t, int64_t, const char*, int64_t, uint32_t*, const uint32_t*, int64_t, char*
     )
+    int64_t add_numbered(int, int64_t, int64_t, const char*, const uint32_t*, int64_t, char*)
     bint all_finite_float32(const uint32_t*, int64_t)
     bint all_finite_float64(const uint64_t*, int64_t)
     void gather_rows(char*, const char*, int64_t, const char*, const uint32_t*, int64_t, int64_t)
@@ -28,6 +29,13 @@ cdef char* rows_of(cnp.ndarray array, int64_t rows, cnp.ndarray like) except? NU
 
 cdef inline int64_t row_bytes(cnp.ndarray rows):
     return cnp.PyArray_DIM(rows, 1) * cnp.PyArray_ITEMSIZE(rows)
+
+
+cdef int type_of(cnp.ndarray values):
+    cdef bint narrow = cnp.PyArray_ITEMSIZE(values) == 4
+    if cnp.PyArray_ISFLOAT(values):
+        return FLOAT32 if narrow else FLOAT64
+    return INT32 if narrow else INT64
 
 
 cdef const uint32_t* sources_below(sources, int64_t rows) except? NULL:
@@ -79,10 +87,7 @@ def sum_by_key(keys, cnp.ndarray values not None):
         return keys, None, None
 
     cdef int64_t dim = cnp.PyArray_DIM(values, 1), size = row_bytes(values)
-    cdef bint narrow = cnp.PyArray_ITEMSIZE(values) == 4
-    cdef int kind = INT32 if narrow else INT64
-    if cnp.PyArray_ISFLOAT(values):
-        kind = FLOAT32 if narrow else FLOAT64
+    cdef int kind = type_of(values)
     cdef cnp.ndarray sums = new_matrix(min(count, n - count), dim, cnp.PyArray_TYPE(values))
     cdef char* sum_out = <char*>cnp.PyArray_DATA(sums)
     with nogil:
@@ -90,6 +95,48 @@ def sum_by_key(keys, cnp.ndarray values not None):
     if used < 0:
         raise OverflowError(key[-1 - used])
     return distinct[:count], numbers[:count], sums[:used]
+
+
+def number_keys(keys):
+    """Return a copy of the distinct keys, in order of first appearance, and each key's number.
+
+    Without repeats the numbers are None.
+    """
+    cdef int64_t i, count, n = len(keys)
+    cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
+    cdef cnp.ndarray distinct = new_vector(n, cnp.NPY_UINT64)
+    cdef cnp.ndarray scratch = new_vector(3 * n, cnp.NPY_UINT32)
+    cdef uint64_t* key_out = <uint64_t*>cnp.PyArray_DATA(distinct)
+    cdef uint32_t* firsts = <uint32_t*>cnp.PyArray_DATA(scratch)
+    cdef uint32_t* repeats = firsts + n
+    with nogil:
+        count = find_repeats(key, n, key_out, firsts, repeats)
+    if count < 0:
+        raise MemoryError()
+    if count == n:
+        return distinct, None
+    cdef cnp.ndarray numbers = new_vector(n, cnp.NPY_UINT32)
+    cdef uint32_t* number = <uint32_t*>cnp.PyArray_DATA(numbers)
+    with nogil:
+        for i in range(count):
+            number[firsts[i]] = i
+        for i in range(n - count):
+            number[repeats[2 * i]] = repeats[2 * i + 1]
+    return distinct[:count], numbers
+
+
+def add_rows(cnp.ndarray rows not None, numbers not None, cnp.ndarray sums not None):
+    """Do ``np.add.at(sums, numbers, rows)``. An overflow raises ``OverflowError(number)``."""
+    cdef int64_t failed, n = len(numbers)
+    cdef char* sum_out = rows_of(sums, len(sums), sums)
+    cdef const char* given = rows_of(rows, n, sums)
+    cdef const uint32_t* number = sources_below(numbers, len(sums))
+    cdef int64_t dim = cnp.PyArray_DIM(sums, 1), size = row_bytes(sums)
+    cdef int kind = type_of(sums)
+    with nogil:
+        failed = add_numbered(kind, dim, size, given, number, n, sum_out)
+    if failed >= 0:
+        raise OverflowError(number[failed])
 
 
 def gather(cnp.ndarray values not None, sources, sums=None, out=None):

@@ -24,7 +24,7 @@ typedef struct {
     rw_lock lock;
     double lr;
     journal_t journals[2];
-    int64_t pushes;
+    int64_t pushes, held; /* all that have come, and those that wait to be summed */
     int64_t seen[]; /* for each worker, `pushes` at its last pull plus its own pushes since */
 } ledger_t;
 
@@ -88,15 +88,20 @@ static inline void ledger_set_lr(ledger_t *ledger, double lr) {
     __atomic_store(&ledger->lr, &lr, __ATOMIC_RELAXED);
 }
 
-static inline void ledger_note_pull(ledger_t *ledger, int64_t worker) {
-    int64_t pushes = __atomic_load_n(&ledger->pushes, __ATOMIC_RELAXED);
-    __atomic_store_n(&ledger->seen[worker], pushes, __ATOMIC_RELAXED);
+/* Returns the shard's version: how many pushes a pull now holds. */
+static inline int64_t ledger_note_pull(ledger_t *ledger, int64_t worker) {
+    int64_t version = PEEK(&ledger->pushes) - PEEK(&ledger->held);
+    __atomic_store_n(&ledger->seen[worker], version, __ATOMIC_RELAXED);
+    return version;
 }
 
-/* Counts a push, and returns how many other workers made since this one last pulled. */
-static inline int64_t ledger_note_push(ledger_t *ledger, int64_t worker) {
-    int64_t earlier = __atomic_fetch_add(&ledger->pushes, 1, __ATOMIC_RELAXED);
-    int64_t seen = __atomic_fetch_add(&ledger->seen[worker], 1, __ATOMIC_RELAXED);
+/* Counts `pushes`, and returns how many earlier ones came after `version`. If that is negative, it
+ * returns how many other workers made since this one last pulled. */
+static inline int64_t ledger_note_push(ledger_t *ledger, int64_t worker, int64_t pushes,
+                                       int64_t version) {
+    int64_t earlier = __atomic_fetch_add(&ledger->pushes, pushes, __ATOMIC_RELAXED);
+    int64_t seen = __atomic_fetch_add(&ledger->seen[worker], pushes, __ATOMIC_RELAXED);
+    if (version >= 0) seen = version;
     return earlier > seen ? earlier - seen : 0;
 }
 

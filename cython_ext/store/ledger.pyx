@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
-from store cimport PEEK, arena_t, lock_release, lock_take, rw_lock
+from store cimport PEEK, PUBLISH, arena_t, lock_release, lock_take, rw_lock
 
 cnp.import_array()
 
@@ -19,6 +19,7 @@ cdef extern from "ledger.h" nogil:
     ctypedef struct ledger_t:
         rw_lock lock
         journal_t journals[2]
+        int64_t held
 
     entry_t* ENTRY(arena_t*, uint64_t offset)
     entry_t* journal_append(arena_t*, journal_t*, int64_t clock, int64_t size)
@@ -26,8 +27,8 @@ cdef extern from "ledger.h" nogil:
     uint64_t ledger_create(arena_t*, int64_t workers, double lr)
     double ledger_lr(const ledger_t*)
     void ledger_set_lr(ledger_t*, double lr)
-    void ledger_note_pull(ledger_t*, int64_t worker)
-    int64_t ledger_note_push(ledger_t*, int64_t worker)
+    int64_t ledger_note_pull(ledger_t*, int64_t worker)
+    int64_t ledger_note_push(ledger_t*, int64_t worker, int64_t pushes, int64_t version)
 
 
 def create(arena, str name, int64_t workers, double lr):
@@ -129,9 +130,22 @@ cdef class Ledger:
     def release(self, bint writing):
         lock_release(&self.ledger.lock, writing)
 
-    def note_pull(self, int64_t worker):
-        ledger_note_pull(self.ledger, worker)
+    @property
+    def held(self):
+        """How many pushes wait to be summed. Hold the lock to change it."""
+        return PEEK(&self.ledger.held)
 
-    def note_push(self, int64_t worker):
-        """Count a push; return how many other workers made since this one last pulled."""
-        return ledger_note_push(self.ledger, worker)
+    @held.setter
+    def held(self, int64_t pushes):
+        PUBLISH(&self.ledger.held, pushes)
+
+    def note_pull(self, int64_t worker):
+        """Return the shard's version: how many pushes a pull now holds."""
+        return ledger_note_pull(self.ledger, worker)
+
+    def note_push(self, int64_t worker, int64_t pushes=1, int64_t version=-1):
+        """Count ``pushes``; return how many came after the pull that saw ``version``.
+
+        Without one, return how many other workers made since this one last pulled.
+        """
+        return ledger_note_push(self.ledger, worker, pushes, version)

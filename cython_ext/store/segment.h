@@ -61,6 +61,7 @@ typedef struct {
     row_pool_t pool;
     /* Random, or the rows of one shard would reach another in slot order and pile up there. */
     uint64_t salt;
+    uint64_t resizes; /* of any segment; while it stays the same, so do the slots' addresses */
     uint64_t sketch, sketch_lines, sketch_dates;
     stamps_t stamps;
     /* Whoever changes a segment is among its writers. Its readers so need no segment's lock. */
@@ -200,6 +201,7 @@ static int resize(const shard_view *view, segment_t *segment, uint64_t keys) {
             return 0;
         }
     }
+    __atomic_fetch_add(&view->shard->resizes, 1, __ATOMIC_RELAXED);
     if (segment->pages) free_pages(view, segment, segment->pages);
     segment->page_order = sized.page_order;
     segment->pages = sized.pages;

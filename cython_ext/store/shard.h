@@ -12,6 +12,14 @@
 enum { OP_PULL, OP_CONTAINS, OP_ADMIT, OP_DELETE, OP_TOUCH, OP_STEP, OP_PUT, OP_WRITE, OP_LOAD };
 enum { SHARD_OK, SHARD_FULL, SHARD_OVERFLOW, SHARD_NO_SCRATCH };
 
+/* What a pull leaves for a push of the same keys: their order by segment, and their slots. */
+typedef struct {
+    uint64_t resizes; /* the shard's, before the pull */
+    uint64_t *mixed;
+    char **slots;
+    uint32_t *sources, *ends; /* SEGMENTS ends for each SORTED_AT_ONCE keys */
+} trail_t;
+
 typedef struct {
     int op;
     int64_t first, n;
@@ -26,6 +34,7 @@ typedef struct {
     uint32_t admit_after;
     uint64_t horizon;  /* rows stamped earlier count as missing */
     uint64_t *stamps;  /* pull: the stamp of each row, or 0 */
+    trail_t *trail;    /* a pull lays it, and a step follows it */
     uint64_t failed_key;
     /* For the batch's own use. */
     uint64_t stamp, missing;
@@ -113,6 +122,28 @@ static void locate(const shard_view *shared, const uint64_t *mixed, int n, char 
         int i = searching[count];
         slots[i] = find(&view, SEGMENT_OF(&view, mixed[i]), mixed[i] | 1).slot;
     }
+}
+
+/* As `locate`, for keys on a trail. Only those that are no longer in their slots are searched for. */
+static void locate_on_trail(const shard_view *view, const batch_t *batch, const uint64_t *mixed, int n,
+                            char **slots) {
+    const trail_t *trail = batch->trail;
+    char **earlier = trail->slots + (mixed - trail->mixed), *found[RUN];
+    if (batch->op == OP_PULL || trail->resizes != PEEK(&view->shard->resizes)) {
+        locate(view, mixed, n, slots);
+        if (batch->op == OP_PULL) memcpy(earlier, slots, n * sizeof *slots);
+        return;
+    }
+    uint64_t lost[RUN];
+    uint16_t places[RUN];
+    int count = 0;
+    for (int i = 0; i < n; i++) prefetch_far(slots[i] = earlier[i]);
+    for (int i = 0; i < n; i++) {
+        lost[count] = mixed[i], places[count] = i;
+        count += tag_at(slots[i]) != (mixed[i] | 1);
+    }
+    if (count) locate(view, lost, count, found);
+    while (count--) slots[places[count]] = found[count];
 }
 
 MPIPS_INLINE void start_row(const shard_view *view, const batch_t *batch, uint64_t mixed, char *row) {
@@ -276,7 +307,10 @@ static int write_run(const shard_view *view, batch_t *batch, const uint64_t *mix
 static int visit_run(const shard_view *view, batch_t *batch, const uint64_t *mixed,
                      const uint32_t *sources, int n) {
     char *found[RUN];
-    locate(view, mixed, n, found);
+    if (batch->trail)
+        locate_on_trail(view, batch, mixed, n, found);
+    else
+        locate(view, mixed, n, found);
     if (batch->op >= OP_STEP) return write_run(view, batch, mixed, sources, n, found);
     if (batch->op == OP_TOUCH) return touch_rows(view, batch, n, found), SHARD_OK;
     rows_alive(view, batch, sources, n, found);
@@ -343,33 +377,44 @@ static int visit_sorted(const shard_view *view, batch_t *batch, const uint64_t *
     return status;
 }
 
-/* The sort is stable: repeats of a key are visited in the caller's order. */
+/* Sorts `n` keys of a batch by segment. It is stable, so repeats are visited in the caller's order. */
+static void sort_by_segment(const batch_t *batch, int64_t first, int64_t n, uint64_t *restrict unsorted,
+                            uint64_t *restrict mixed, uint32_t *restrict sources, uint32_t *ends) {
+    const uint64_t *keys = batch->keys + first;
+    const uint32_t *given = batch->sources;
+    uint32_t next[SEGMENTS] = {0};
+    for (int64_t i = 0; i < n; i++) next[(unsorted[i] = mix_key(keys[i])) % SEGMENTS]++;
+    for (uint32_t s = 0, total = 0; s < SEGMENTS; s++) {
+        uint32_t count = next[s];
+        next[s] = total;
+        total += count;
+    }
+    for (int64_t i = 0; i < n; i++) {
+        uint32_t at = next[unsorted[i] % SEGMENTS]++;
+        mixed[at] = unsorted[i];
+        sources[at] = given ? given[first + i] : first + i;
+    }
+    memcpy(ends, next, sizeof next);
+}
+
 static int visit_batch(const shard_view *view, batch_t *batch) {
     int64_t most = batch->n < SORTED_AT_ONCE ? batch->n : SORTED_AT_ONCE, end = batch->first + batch->n;
     int64_t wide_bytes = view->layout.half ? view->layout.row_bytes : 1;
     uint64_t *unsorted = malloc(most * (2 * sizeof(uint64_t) + sizeof(uint32_t)) + wide_bytes);
     if (!unsorted) return SHARD_NO_SCRATCH;
-    uint64_t *restrict mixed = unsorted + most;
-    uint32_t *restrict sources = (uint32_t *)(mixed + most);
+    uint64_t *mixed = unsorted + most;
+    uint32_t *sources = (uint32_t *)(mixed + most), own_ends[SEGMENTS], *ends = own_ends;
     batch->wide = (char *)(sources + most);
+    const trail_t *trail = batch->trail;
     int status = SHARD_OK;
     for (int64_t first = batch->first; first < end && status == SHARD_OK; first += most) {
         int64_t n = end - first < most ? end - first : most;
-        const uint64_t *keys = batch->keys + first;
-        const uint32_t *given = batch->sources;
-        uint32_t next[SEGMENTS] = {0};
-        for (int64_t i = 0; i < n; i++) next[(unsorted[i] = mix_key(keys[i])) % SEGMENTS]++;
-        for (uint32_t s = 0, total = 0; s < SEGMENTS; s++) {
-            uint32_t count = next[s];
-            next[s] = total;
-            total += count;
+        if (trail) {
+            mixed = trail->mixed + first, sources = trail->sources + first;
+            ends = trail->ends + first / most * SEGMENTS;
         }
-        for (int64_t i = 0; i < n; i++) {
-            uint32_t at = next[unsorted[i] % SEGMENTS]++;
-            mixed[at] = unsorted[i];
-            sources[at] = given ? given[first + i] : first + i;
-        }
-        status = visit_sorted(view, batch, mixed, sources, next);
+        if (!trail || batch->op == OP_PULL) sort_by_segment(batch, first, n, unsorted, mixed, sources, ends);
+        status = visit_sorted(view, batch, mixed, sources, ends);
     }
     free(unsorted);
     return status;

@@ -11,7 +11,7 @@ cnp.import_array()
 
 cdef extern from "shard.h" nogil:
     enum:
-        SEGMENTS, SKETCH_LINE, STEP_SHIFT
+        SEGMENTS, SKETCH_LINE, STEP_SHIFT, LOCKED_KEYS, SORTED_AT_ONCE
         NO_STAMPS, STAMPS_FOR_SAVES, STAMPS_FOR_AGES
         OP_PULL, OP_STEP, OP_PUT, OP_WRITE, OP_LOAD, OP_DELETE, OP_ADMIT, OP_CONTAINS
         SHARD_OK, SHARD_FULL, SHARD_OVERFLOW
@@ -22,7 +22,7 @@ cdef extern from "shard.h" nogil:
         int tracking
         gone_t* gone
     ctypedef struct shard_t:
-        uint64_t sketch, sketch_lines
+        uint64_t resizes, sketch, sketch_lines
         stamps_t stamps
     ctypedef struct scan_t:
         uint64_t horizon
@@ -34,6 +34,12 @@ cdef extern from "shard.h" nogil:
         arena_t* arena
         shard_t* shard
         layout_t layout
+    ctypedef struct trail_t:
+        uint64_t resizes
+        uint64_t* mixed
+        char** slots
+        uint32_t* sources
+        uint32_t* ends
     ctypedef struct batch_t:
         int op
         int64_t n, value_rows, bytes
@@ -47,6 +53,7 @@ cdef extern from "shard.h" nogil:
         uint32_t admit_after
         uint64_t horizon, failed_key
         uint64_t* stamps
+        trail_t* trail
 
     void view_open(shard_view*, arena_t*, uint64_t, const layout_t*)
     uint64_t shard_create(arena_t*, const layout_t*, uint64_t salt, uint64_t sketch_bytes, int)
@@ -87,6 +94,25 @@ def create(
     return offset
 
 
+cdef class Trail:
+    """Where a pull found its ``count`` keys in ``shard``, and the ``rows`` that they went to."""
+
+    cdef trail_t trail
+    cdef shard_t* shard
+    cdef int64_t count, rows
+    cdef cnp.ndarray memory
+
+    cdef void allocate(self, shard_t* shard, int64_t count, int64_t rows):
+        cdef int64_t ends = SEGMENTS * (count // SORTED_AT_ONCE + 1)
+        self.shard, self.count, self.rows = shard, count, rows
+        self.memory = new_vector(5 * count + ends, cnp.NPY_UINT32)
+        self.trail.resizes = PEEK(&shard.resizes)
+        self.trail.mixed = <uint64_t*>cnp.PyArray_DATA(self.memory)
+        self.trail.slots = <char**>(self.trail.mixed + count)
+        self.trail.sources = <uint32_t*>(self.trail.slots + count)
+        self.trail.ends = self.trail.sources + count
+
+
 cdef class Shard:
     """The shard at ``offset``; ``name`` is for messages.
 
@@ -118,7 +144,7 @@ cdef class Shard:
     cdef int describe(self, batch_t* batch, int op, keys, sources, values, bint whole) except -1:
         memset(batch, 0, sizeof(batch_t))
         batch.op = op
-        batch.n = len(keys)
+        batch.n = 0 if keys is None else len(keys)
         batch.keys = <uint64_t*>data_of(keys, batch.n, 8)
         batch.sources = <uint32_t*>data_of(sources, batch.n, 4)
         batch.bytes = self.view.layout.row_bytes if whole else self.view.layout.value_bytes
@@ -180,6 +206,28 @@ cdef class Shard:
         batch.stamps = <uint64_t*>data_of(stamps, batch.value_rows, 8)
         batch.horizon = horizon
         self.visit(&batch, batch.value_rows)
+
+    def pull_for_step(self, keys, out not None, sources, fill):
+        """As ``pull``. Returns a trail for ``step_on_trail``, or None if that would not pay."""
+        cdef batch_t batch
+        cdef Trail trail = None
+        self.describe(&batch, OP_PULL, keys, sources, out, False)
+        batch.fill = self.rows_in(fill, 1, batch.bytes)
+        if batch.n > LOCKED_KEYS and not self.stamps.quota:
+            trail = Trail()
+            trail.allocate(self.view.shard, batch.n, batch.value_rows)
+            batch.trail = &trail.trail
+        self.visit(&batch, batch.value_rows)
+        return trail
+
+    def step_on_trail(self, Trail trail not None, values not None, double lr):
+        """Step the distinct keys of a pull, with ``values`` in the order of its ``out``."""
+        cdef batch_t batch
+        if trail.shard != self.view.shard or len(values) != trail.rows or self.stamps.quota:
+            raise ValueError(f"{self.name}: the trail is of another pull")
+        self.describe(&batch, OP_STEP, None, None, values, False)
+        batch.n, batch.trail, batch.lr = trail.count, &trail.trail, lr
+        self.visit(&batch, trail.count)
 
     def contains(self, keys, uint64_t horizon=0):
         """Return which keys are stored."""

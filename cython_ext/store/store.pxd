@@ -8,11 +8,16 @@ cdef extern from "arena.h" nogil:
         uint64_t size, committed, used
 
     int64_t PEEK(...)
+    void PUBLISH(...)
     void lock_take(rw_lock*, int writing)
     void lock_release(rw_lock*, int writing)
     int commit_memory(char*, uint64_t)
     char* map_aligned_alias(char*, uint64_t, uint64_t)
     int arena_format(arena_t*, uint64_t)
+    int order_for(uint64_t bytes)
+    uint64_t arena_allocate(arena_t*, int order)
+    uint64_t arena_allocate_zeros(arena_t*, int order)
+    void arena_free(arena_t*, uint64_t block, int order)
 
 
 cdef extern from "rows.h" nogil:

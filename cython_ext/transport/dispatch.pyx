@@ -2,18 +2,59 @@
 
 from mpips._kernels.store.aggregate import all_finite, sum_by_key
 from mpips._kernels.transport.outbox import Call, Flights
+from mpips._kernels.transport.service import Leg
 from mpips._kernels.transport.slicing import first_outside
 
+cimport cython
 cimport numpy as cnp
 from buffers cimport new_matrix
 from cpython.time cimport monotonic
 from libc.stdint cimport int64_t
-from sections cimport DELETE, PULL, PUSH, PUT
+from sections cimport DELETE, EXCHANGE_PULL, EXCHANGE_PUSH, PULL, PUSH, PUT
 from views cimport view_of
 
 cnp.import_array()
 
 MAX_BATCH_KEYS = 1 << 31
+
+
+cdef class Tickets:
+    """Numbers for one rank's exchanges with one table.
+
+    A number is used again once its exchange is dropped. So servers need no word of that, and keep
+    no more pulls than this rank has held at once.
+    """
+
+    cdef list free
+    cdef int issued
+
+    def __init__(self):
+        self.free = []
+
+
+@cython.no_gc
+cdef class Legs:
+    """An exchange's distinct ``keys``. Its ``parts`` are as ``router`` cuts them, with a ``Leg``."""
+
+    cdef readonly object keys, router
+    cdef readonly list parts
+    cdef list free
+    cdef object ticket
+
+    def __init__(self, keys, router, Tickets tickets, int64_t turn):
+        if not tickets.free:
+            tickets.issued += 1
+            tickets.free.append(tickets.issued)
+        self.ticket, self.free = tickets.free.pop(), tickets.free
+        self.keys, self.router = keys, router
+        self.parts = [
+            (server, Leg(own_keys, sources, self.ticket), sources)
+            for server, own_keys, sources in rotated(router.cut(keys), turn)
+        ]
+
+    def __dealloc__(self):
+        if self.free is not None:
+            self.free.append(self.ticket)
 
 
 cdef class Dispatcher:
@@ -27,6 +68,7 @@ cdef class Dispatcher:
     cdef readonly list routes
     cdef list is_far
     cdef object owner, clocks, mailbox, outbox, flights, stats, bounds, fixed_stamp
+    cdef Tickets tickets
     cdef bint reaches_far, reaches_near, reads_wait, pushes_bounded
     cdef int typenum
     cdef int64_t dim, push_dim, worker
@@ -39,7 +81,7 @@ cdef class Dispatcher:
         self.fixed_stamp, self.reads_wait = gate.fixed_stamp, gate.slack is not None
         self.typenum, self.dim, self.push_dim = spec.dtype.num, spec.dim, spec.push_dim
         self.flights = Flights(outbox, [it if far else None for it, far in zip(routes, remote)])
-        self.pushes_bounded = spec.stores_pushes_as_half
+        self.pushes_bounded, self.tickets = spec.stores_pushes_as_half, Tickets()
         if spec.key_range is not None:
             self.bounds = spec.key_range.begin, spec.key_range.end - 1
 
@@ -55,6 +97,20 @@ cdef class Dispatcher:
 
     def delete(self, keys):
         return (self.start(DELETE, keys, None, None, None, self.write_stamp(keys)),)
+
+    def plan(self, keys):
+        """Return the legs of an exchange of distinct ``keys``, which must not change."""
+        self.sample.note(keys)
+        return Legs(keys, self.router, self.tickets, self.worker)
+
+    def pull_legs(self, Legs legs, out, fill, stamp):
+        return (self.submit(EXCHANGE_PULL, legs.parts, out, fill, stamp, out),)
+
+    def push_legs(self, Legs legs, values, where):
+        """Push a row for each key of a finished pull, or for those that ``where`` marks."""
+        self.sample.note(legs.keys)
+        stamp = self.write_stamp(values)
+        return (self.submit(EXCHANGE_PUSH, legs.parts, values, where, stamp, values),)
 
     def flush(self):
         """Wait for every call that has been started."""
@@ -126,14 +182,13 @@ cdef class Dispatcher:
 
     cdef start(self, int op, keys, rows, sources, extra, stamp):
         self.sample.note(keys)
-        cdef list parts = self.router.cut(keys, sources)
-        if len(parts) > 1:
-            # Each worker starts at another server, so that they do not queue at one.
-            first = self.worker % len(parts)
-            parts = parts[first:] + parts[:first]
+        cdef list parts = rotated(self.router.cut(keys, sources), self.worker)
+        return self.submit(op, parts, rows, extra, stamp, keys if rows is None else rows)
+
+    cdef submit(self, int op, list parts, rows, extra, stamp, moved):
         # Requests go out first, to travel while local shards are worked on.
         if self.reaches_far:
-            call = self.flights.start(parts, op, rows, extra, stamp, keys if rows is None else rows)
+            call = self.flights.start(parts, op, rows, extra, stamp, moved)
         else:
             call = Call(self.outbox)
         if self.reaches_near:
@@ -141,6 +196,14 @@ cdef class Dispatcher:
                 if not self.is_far[server]:
                     self.routes[server].submit(call, op, keys, rows, sources, extra, stamp)
         return call
+
+
+cdef list rotated(list parts, int64_t turn):
+    """Have each worker start at another server, so that they do not queue at one."""
+    if len(parts) < 2:
+        return parts
+    turn %= len(parts)
+    return parts[turn:] + parts[:turn]
 
 
 cdef bint is_plain(array, int axes) noexcept:

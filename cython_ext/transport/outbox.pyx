@@ -10,7 +10,18 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.time cimport monotonic
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
-from sections cimport DELETE, EARLY_PUSH, PULL, PUSH, PUT, section_head
+from sections cimport (
+    DELETE,
+    EARLY_PUSH,
+    EXCHANGE_PULL,
+    EXCHANGE_PUSH,
+    PULL,
+    PUSH,
+    PUT,
+    is_pull,
+    is_push,
+    section_head,
+)
 from views cimport bytes_of, padded, start_of
 
 cnp.import_array()
@@ -30,7 +41,14 @@ cdef enum:
     MOST_FLYING_BYTES = 1 << 26
     MOST_FLYING_CALLS = 128
 
-OPERATIONS = {"PULL": PULL, "PUSH": PUSH, "PUT": PUT, "DELETE": DELETE, "EARLY_PUSH": EARLY_PUSH}
+OPERATIONS = {
+    "PULL": PULL,
+    "PUSH": PUSH,
+    "PUT": PUT,
+    "DELETE": DELETE,
+    "EXCHANGE_PULL": EXCHANGE_PULL,
+    "EXCHANGE_PUSH": EXCHANGE_PUSH,
+}
 
 
 cdef class Traffic:
@@ -40,7 +58,7 @@ cdef class Traffic:
     counts for the server that it is sent to, whichever shards of that node it is about.
     """
 
-    cdef public int64_t keys_pulled, keys_pushed, messages
+    cdef public int64_t keys_pulled, keys_pushed, hot_keys, messages
     cdef public int64_t bytes_sent, bytes_received, raw_bytes_sent, raw_bytes_received
     cdef readonly object staleness
 
@@ -133,7 +151,7 @@ cdef class Section:
         cdef const uint32_t* sources = NULL
         if self.read is not None:
             size = self.read(bytes_of(reply, at, size))
-        elif self.head.op == PUSH:
+        elif is_push(self.head.op):
             self.traffic.staleness[(<int64_t*>slot)[0]] += 1
         elif self.head.op == PULL and slot != start_of(self.out):
             out = start_of(self.out)
@@ -168,7 +186,9 @@ cdef class Piece:
             self.reply_bytes = padded(self.reply_bytes) + section.head.reply_bytes
 
     def packed(self):
-        cdef cnp.ndarray request = new_vector(self.request_bytes, cnp.NPY_UINT8)
+        return self.pack(new_vector(self.request_bytes, cnp.NPY_UINT8))
+
+    cdef pack(self, cnp.ndarray request):
         cdef char* place = start_of(request)
         cdef Section section
         for section in self.sections:
@@ -195,14 +215,18 @@ cdef class Piece:
 
 
 cdef class Gateway:
-    """The server that carries out all of this worker's requests to one node, in their order."""
+    """The server that carries out all of this worker's requests to one node, in their order.
+
+    Or it is a server of this node that combines them, and ``sender`` puts them in its queue.
+    """
 
     cdef readonly int rank
     cdef readonly Traffic traffic
     cdef list sections
+    cdef object sender
 
-    def __init__(self, int rank, Traffic traffic):
-        self.rank, self.traffic, self.sections = rank, traffic, []
+    def __init__(self, int rank, Traffic traffic, sender=None):
+        self.rank, self.traffic, self.sender, self.sections = rank, traffic, sender, []
 
 
 @cython.final
@@ -262,6 +286,13 @@ cdef class Outbox:
         cdef Piece piece = Piece()
         cdef list pieces = [piece]
         sections, gateway.sections = gateway.sections, []
+        if gateway.sender is not None:
+            for section in sections:
+                piece.add(section)
+            request, piece.reply = gateway.sender.reserve(piece.request_bytes, piece.reply_bytes)
+            piece.pack(request)
+            gateway.sender.post(piece.take_reply)
+            return
         for section in sections:
             size = piece.request_bytes + piece.reply_bytes
             if size and size + section.size() + section.head.reply_bytes > PIECE_BYTES:
@@ -301,7 +332,7 @@ cdef class RemoteShard:
         self.outbox, self.gateway, self.table, self.server = outbox, gateway, table, server
         self.traffic, self.divisible = traffic, divisible
 
-    cpdef submit(self, Call call, int op, keys, cnp.ndarray rows, sources, extra, stamp):
+    def submit(self, Call call, int op, keys, cnp.ndarray rows, sources, extra, stamp):
         """Add a pull into ``rows``, or a write of them. All arrays are C-ordered.
 
         Key ``i`` goes with row ``sources[i]``, or with row ``i`` if that is None. ``extra`` is
@@ -344,7 +375,7 @@ cdef class RemoteShard:
         self.add(section)
 
     def submit_bytes(self, Call call, int op, int64_t count, keys, rows, stamp, out=None,
-                     int64_t room=0, read=None):
+                     int64_t room=0, read=None, int ticket=0):
         """Add a section whose ``keys`` and ``rows`` are ready to travel, or are None.
 
         A pull's reply fills ``out``. Or it takes up to ``room`` bytes, and ``read`` is given them
@@ -353,7 +384,8 @@ cdef class RemoteShard:
         cdef Section section = self.section(call, op, count, stamp)
         section.keys, section.head.key_bytes = keys, 0 if keys is None else keys.nbytes
         section.rows, section.head.row_bytes = rows, 0 if rows is None else rows.nbytes
-        if op == PULL:
+        section.head.ticket = ticket
+        if is_pull(op):
             section.out, section.read = out, read
             section.head.reply_bytes = room if out is None else out.nbytes
         self.add(section)
@@ -363,7 +395,7 @@ cdef class RemoteShard:
         cdef section_head* head = &section.head
         section.call, section.traffic = call, self.traffic
         head.table, head.server, head.op, head.count = self.table, self.server, op, count
-        head.worker, head.thread, head.clock, head.floor, head.running = <tuple>stamp
+        head.worker, head.thread, head.clock, head.floor, head.running, head.pushes = <tuple>stamp
         head.reply_bytes = 0 if op == EARLY_PUSH else 8
         return section
 
@@ -392,10 +424,7 @@ cdef class Flights:
         self.lock()
         try:
             for server, keys, sources in parts:
-                route = self.routes[server]
-                if type(route) is RemoteShard:
-                    (<RemoteShard>route).submit(call, op, keys, rows, sources, extra, stamp)
-                elif route is not None:
+                if (route := self.routes[server]) is not None:
                     route.submit(call, op, keys, rows, sources, extra, stamp)
             self.outbox.dispatch()
         finally:

@@ -10,11 +10,27 @@ cdef enum:
     PUT = 2
     DELETE = 3
     EARLY_PUSH = 4  # a piece of a push but its last: it is neither counted nor answered
+    # The halves of an exchange, in the format of links.pyx. The push has the pull's ticket.
+    EXCHANGE_PULL = 5
+    EXCHANGE_PUSH = 6
 
 
 cdef struct section_head:
-    int32_t table, server, op
-    int32_t worker, thread, running  # with the next line, the stamp
+    int32_t table, server, op, ticket
+    int32_t worker, thread, running, pushes  # with the next line, the stamp
     int64_t clock, floor
     int64_t count, key_bytes, row_bytes
-    int64_t reply_bytes  # the size of its slot; a filtered pull may use less
+    int64_t reply_bytes  # the size of its slot; a pull that is not plain may use less
+
+
+cdef inline bint is_pull(int op) noexcept:
+    return op == PULL or op == EXCHANGE_PULL
+
+
+cdef inline bint is_push(int op) noexcept:
+    return op == PUSH or op == EXCHANGE_PUSH
+
+
+cdef inline object stamp_of(const section_head* head, stamp_type):
+    fields = head.worker, head.thread, head.clock, head.floor, head.running, head.pushes
+    return tuple.__new__(stamp_type, fields)

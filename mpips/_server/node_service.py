@@ -3,6 +3,7 @@
 from functools import partial
 
 from mpips._kernels.store.ledger import Ledger
+from mpips._kernels.transport.links import ShardEnds
 from mpips._kernels.transport.service import Service, Target
 from mpips._store.spec import ArraySpec, Spec, TableSpec
 from mpips._store.steps import Stamp
@@ -36,12 +37,19 @@ class NodeService:
         arena, shard = self._job.arena_of(servers[server]), (shards.number, server)
         assert arena is not None
         self._tables[shard] = stored = StoredTable(arena, shards.places[server], spec)
+        target, ends = Target(stored), self._service.link_ends.get(shard)
         if isinstance(earlier := targets.get(shard), FilteredTarget) and spec.filters:
-            earlier.use(Target(stored), spec)
+            earlier.use(target, spec)
         elif spec.filters:
-            targets[shard] = FilteredTarget(Target(stored), spec, len(servers), servers[server])
+            targets[shard] = FilteredTarget(target, spec, len(servers), servers[server])
         else:
-            targets[shard] = Target(stored)
+            targets[shard] = target
+        # New settings keep the links. A table that only a save has loaded has had none yet.
+        if isinstance(ends, ShardEnds) and ends.in_use():
+            ends.target = target
+        else:
+            codec_for = getattr(targets[shard], "codec_for", None)
+            self._service.link_ends[shard] = ShardEnds(target, spec, codec_for)
 
     def _add_slice(self, spec: ArraySpec, shards: ShardMap, server: int) -> None:
         rank, place = self._job.roles.servers[server], shards.array_place

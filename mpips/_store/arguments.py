@@ -1,9 +1,9 @@
 """Checks on what users pass to a table or an array, live or saved."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from mpips._kernels.store.aggregate import all_finite, gather, sum_by_key
+from mpips._kernels.store.aggregate import add_rows, all_finite, gather, sum_by_key
 from mpips._kernels.transport.slicing import first_outside
 from mpips._store.spec import FLOAT16_MAX, ArraySpec, Spec, TableSpec
 from mpips._store.steps import Rows, Sources
@@ -71,6 +71,23 @@ def default_row(spec: TableSpec, default: ArrayLike) -> Rows:
     return np.full(spec.dim, row, spec.dtype)
 
 
+def rows_for(
+    spec: TableSpec, shape: tuple[int, ...], values: ArrayLike, width: int, what: str
+) -> Rows:
+    """Return ``values`` as a matrix with a row for each key of an array of ``shape``."""
+    rows = cast(spec, values)
+    if not (
+        rows.shape == (*shape, width)
+        or (width == 1 and rows.shape == shape)
+        or (rows.size == 0 and 0 in shape)
+    ):
+        raise ValueError(
+            f"{spec}: {what} has shape {rows.shape}, but keys of shape {shape} "
+            f"need a row each: {(*shape, width)}"
+        )
+    return rows.reshape(-1, width)
+
+
 def checked_values(spec: ArraySpec, values: ArrayLike, width: int, what: str) -> Rows:
     """Return ``values`` as finite numbers of the array's dtype, ``width`` for each element."""
     array = cast(spec, values)
@@ -95,6 +112,16 @@ def summed(spec: TableSpec, keys: Keys, values: Rows) -> tuple[Keys, Sources, Ro
     if sums is not None and not all_finite(sums):
         require_finite(spec, distinct, gather(values, sources, sums), "the summed push")
     return distinct, sources, sums
+
+
+def add_by_number(
+    spec: TableSpec, keys: Keys, rows: Rows, numbers: NDArray[np.uint32], sums: Rows
+) -> None:
+    """Add ``rows`` to ``sums``, which has one for each of ``keys``, refusing an overflow."""
+    try:
+        add_rows(rows, numbers, sums)
+    except OverflowError as error:
+        raise overflowed(spec, keys[error.args[0]]) from None
 
 
 def overflowed(spec: TableSpec, key: object) -> OverflowError:

@@ -172,7 +172,8 @@ class TableSpec(Spec):
     storage: str | None = None
     """``"float16"``, or None for values that are kept in ``dtype``."""
     filters: tuple[Filter, ...] = ()
-    """A matter of this job's traffic, and so not saved."""
+    combine: bool = False
+    """This and ``filters`` are matters of this job's traffic, and so not saved."""
 
     def __post_init__(self) -> None:
         for setting, most in ("dim", MAX_DIM), ("admit_after", MAX_ADMIT_AFTER):

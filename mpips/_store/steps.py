@@ -34,6 +34,8 @@ class Stamp(NamedTuple):
     floor: int = 0
     """No worker will read or write at a clock below this."""
     running: int = 1
+    pushes: int = 1
+    """How many workers' pushes a write is the sum of."""
 
 
 class Kind(IntEnum):

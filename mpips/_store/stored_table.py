@@ -99,11 +99,9 @@ class StoredTable:
         if self.spec.expire_after:
             ages.free_expired(stamp)
 
-    def pull(
-        self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp
-    ) -> None:
-        """Copy the rows of ``keys`` to ``out``; a missing row is ``fill``, if that is given."""
-        self.ledger.note_pull(stamp.worker)
+    def pull(self, keys: Keys, out: Rows, sources: Sources, fill: Rows | None, stamp: Stamp) -> int:
+        """Copy rows to ``out``, and return their version. A missing one is ``fill``, if given."""
+        version = self.ledger.note_pull(stamp.worker)
 
         def read(undo: Iterable[Write], horizon: int) -> None:
             self.shard.pull(keys, out, sources, fill, None, horizon)
@@ -111,12 +109,19 @@ class StoredTable:
                 self._overlay(write, keys, out, sources, fill)
 
         self._read(stamp, read)
+        return version
 
     def push(
-        self, keys: Keys, values: Rows, sources: Sources, sums: Rows | None, stamp: Stamp
+        self,
+        keys: Keys,
+        values: Rows,
+        sources: Sources,
+        sums: Rows | None,
+        stamp: Stamp,
+        version: int = -1,
     ) -> int:
-        """Push distinct keys; return how many pushes of other workers this one had not seen."""
-        staleness = self.ledger.note_push(stamp.worker)
+        """Push distinct keys, and return the staleness that ``Ledger.note_push`` finds."""
+        staleness = self.ledger.note_push(stamp.worker, stamp.pushes, version)
         lr = self.ledger.lr
         if staleness > 1 and self.spec.scales_by_staleness:
             lr /= staleness

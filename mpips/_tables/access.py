@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.transport.dispatch import Dispatcher
+from mpips._kernels.transport.dispatch import Dispatcher, Legs
 from mpips._kernels.transport.key_sample import KeySample
 from mpips._kernels.transport.outbox import Call
 from mpips._kernels.transport.slicing import Router
@@ -26,6 +27,10 @@ from mpips.keys import KeyRange, Keys
 
 SCANNED_AT_ONCE = 16
 """How many shards a scan asks for their next batch before it waits for the first."""
+
+Mask = NDArray[np.bool_]
+PushBack = Callable[[Rows, Mask | None], Sequence[Pending]]
+"""Pushes a row for each key of an exchange, or for those that a mask marks."""
 
 
 class Access(Protocol):
@@ -47,6 +52,11 @@ class Access(Protocol):
     ) -> Sequence[Pending]:
         """Push distinct keys, as ``sum_by_key`` gives them."""
 
+    def exchange(
+        self, keys: Keys, out: Rows, fill: Rows | None
+    ) -> tuple[Sequence[Pending], PushBack]:
+        """As ``pull_later``, for distinct keys that will not change."""
+
     def put(self, keys: Keys, values: Rows) -> Sequence[Pending]: ...
 
     def delete(self, keys: Keys) -> Sequence[Pending]: ...
@@ -66,6 +76,13 @@ class Access(Protocol):
 
     def forget(self) -> None:
         """Drop whatever was read earlier, after a barrier."""
+
+
+def push_by_key(access: Access, keys: Keys, values: Rows, where: Mask | None) -> Sequence[Pending]:
+    """The push of an exchange that has no legs to follow."""
+    if where is not None:
+        keys, values = keys[where], values[where]
+    return access.push(keys, values, None, None)
 
 
 class ShardAccess(Dispatcher):
@@ -100,6 +117,18 @@ class ShardAccess(Dispatcher):
     def pull_later(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
         own_keys = keys if self.gate.slack is None else keys.copy()
         return self.gate.read_later(lambda stamp: self.fetch(own_keys, out, fill, stamp))
+
+    def exchange(
+        self, keys: Keys, out: Rows, fill: Rows | None
+    ) -> tuple[Sequence[Pending], PushBack]:
+        legs = self.plan(keys)
+        parts = self.gate.read_later(partial(self.pull_legs, legs, out, fill))
+        return parts, partial(self._push_back, legs)
+
+    def _push_back(self, legs: Legs, values: Rows, where: Mask | None) -> Sequence[Pending]:
+        if legs.router is not self.router:  # a rebalance has moved the rows since
+            return push_by_key(self, legs.keys, values, where)
+        return self.push_legs(legs, values, where)
 
     def forget(self) -> None:
         """Nothing read is kept here."""

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,7 +22,7 @@ from mpips._kernels.store.row_cache import RowCache, WriteLog
 from mpips._store.arguments import overflowed, require_finite
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
-from mpips._tables.access import ShardAccess
+from mpips._tables.access import PushBack, ShardAccess, push_by_key
 from mpips._tables.clocks import Pending, ThreadClock
 from mpips.keys import Keys
 
@@ -111,6 +112,11 @@ class CachedAccess:
             return self._inner.pull_later(keys, out, fill)
         writer, own_keys = self._writer(), keys.copy()
         return self._gate.read_later(lambda stamp: self._read(writer, own_keys, out, stamp, False))
+
+    def exchange(
+        self, keys: Keys, out: Rows, fill: Rows | None
+    ) -> tuple[Sequence[Pending], PushBack]:
+        return self.pull_later(keys, out, fill), partial(push_by_key, self, keys)
 
     def _read(
         self, writer: _Writer, keys: Keys, out: Rows, stamp: Stamp, waits: bool

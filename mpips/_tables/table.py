@@ -12,18 +12,19 @@ from mpips._checks import share, whole
 from mpips._kernels.store.aggregate import gather
 from mpips._kernels.transport.dispatch import MAX_BATCH_KEYS
 from mpips._store.arguments import (
-    cast,
     checked_out,
     default_row,
     delivered,
     require_finite,
     require_inside,
     require_storable,
+    rows_for,
     summed,
 )
 from mpips._store.steps import Rows
 from mpips._tables.access import Access, ShardAccess
 from mpips._tables.clocks import Pending
+from mpips._tables.exchange import Exchange
 from mpips._tables.shared import Handle, Owner, Parameters, PartsHandle, require_running
 from mpips.keys import KeyRange, Keys, as_keys
 
@@ -96,6 +97,15 @@ class Table(Parameters):
         parts = self._push(keys, values)
         self._stats.call_seconds += perf_counter() - start
         return PartsHandle(self._owner, self._spec, parts, lambda: None)
+
+    def exchange(self, keys: ArrayLike, *, default: ArrayLike | None = None) -> Exchange:
+        """Start a ``pull_async`` whose handle can then ``push`` to the same keys, at less cost."""
+        start = perf_counter()
+        flat, shape = self._keys(keys)
+        fill = None if default is None else default_row(self._spec, default)
+        exchange = Exchange(self._owner, self._spec, self._access, flat, shape, fill)
+        self._stats.call_seconds += perf_counter() - start
+        return exchange
 
     def put(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Overwrite rows, the last repeat winning. The optimizer continues from the new values."""
@@ -193,16 +203,6 @@ class Table(Parameters):
     def _rows(
         self, keys: Keys, shape: tuple[int, ...], values: ArrayLike, width: int, what: str
     ) -> Rows:
-        rows = cast(self._spec, values)
-        if not (
-            rows.shape == (*shape, width)
-            or (width == 1 and rows.shape == shape)
-            or rows.size == 0 == len(keys)
-        ):
-            raise ValueError(
-                f"{self._spec}: {what} has shape {rows.shape}, but keys of shape {shape} "
-                f"need a row each: {(*shape, width)}"
-            )
-        rows = rows.reshape(len(keys), width)
+        rows = rows_for(self._spec, shape, values, width, what)
         require_finite(self._spec, keys, rows, what)
         return rows

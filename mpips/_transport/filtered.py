@@ -17,7 +17,7 @@ _LENGTH_BYTES, _SPARE_BYTES = 8, 16
 
 
 class FilteredShard:
-    """The ``Route`` that packs keys and rows by ``codec`` before they go to ``remote``."""
+    """Packs the keys and rows of plain calls by ``codec`` before they go to ``remote``."""
 
     def __init__(self, remote: RemoteShard, codec: Codec) -> None:
         self._remote, self._codec, self._traffic = remote, codec, remote.traffic
@@ -70,12 +70,16 @@ class FilteredTarget:
         """Take a new declaration, and keep the lists of keys that the workers rely on."""
         self._target, self._spec = target, spec
 
+    def codec_for(self, source: int) -> Codec:
+        """Return this end of the link with the rank ``source``."""
+        if source not in self._codecs:
+            self._codecs[source] = Codec(self._spec, self._servers, (self._rank, source))
+        return self._codecs[source]
+
     def __call__(
         self, source: int, op: int, packed_keys: Bytes, packed: Bytes, stamp: Stamp, reply: Bytes
     ) -> int:
-        spec = self._spec
-        if not (codec := self._codecs.get(source)):
-            codec = self._codecs[source] = Codec(spec, self._servers, (self._rank, source))
+        spec, codec = self._spec, self.codec_for(source)
         keys = codec.unpack_keys(packed_keys)
         if op != PULL:
             width = spec.push_dim if op == PUSH else spec.dim

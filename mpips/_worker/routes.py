@@ -1,38 +1,27 @@
 """Chooses a worker's path to each shard of a table, and to each slice of an array."""
 
 from mpips._kernels.store.ledger import Ledger
-from mpips._kernels.transport.outbox import Gateway, RemoteShard
 from mpips._kernels.transport.service import LocalShard, Target
 from mpips._store.spec import ArraySpec, TableSpec
 from mpips._store.stored_array import StoredArray
 from mpips._store.stored_table import StoredTable
 from mpips._tables.access import ShardAccess
-from mpips._transport.codec import Codec
 from mpips._transport.dense import LocalSlice, OneSidedSlice, RemoteSlice, SlicePath
-from mpips._transport.filtered import FilteredShard
 from mpips._transport.messages import ShardMap
 from mpips._transport.operations import Route
+from mpips._transport.remote_paths import RemotePaths
 from mpips._transport.upkeep import LocalUpkeep, RemoteUpkeep, Upkeep
 from mpips._worker.session import Session
-from mpips.consistency import ASP, SSP
 
 
 class Routes:
-    """All of a worker's requests to a node go to one of its servers, and so keep their order."""
-
     def __init__(self, session: Session) -> None:
         self._session, self._job = session, session.job
         self._outbox, self._traffic = session.clocks.outbox, session.clocks.stats.servers
-        roles = session.job.roles
-        # Workers that follow each other take different servers, which spreads the load.
-        chosen = {n: own[session.worker % len(own)] for n, own in roles.servers_by_node.items()}
-        gateways = {n: Gateway(roles.servers[s], self._traffic[s]) for n, s in chosen.items()}
-        self._gateways = [gateways[roles.nodes[rank]] for rank in roles.servers]
+        self._remote = RemotePaths(self._job, self._outbox, self._traffic, session.worker)
 
     def to_table(self, spec: TableSpec, shards: ShardMap) -> ShardAccess:
         job, routes, upkeep = self._job, list[Route](), list[Upkeep]()
-        # Otherwise a push counts as a whole: towards a step, or in its learning rate.
-        divisible = isinstance(spec.consistency, ASP | SSP) and not spec.scales_by_staleness
         for server, rank in enumerate(job.roles.servers):
             traffic = self._traffic[server]
             if arena := job.arena_of(rank):
@@ -40,13 +29,8 @@ class Routes:
                 routes.append(LocalShard(Target(stored), traffic, job.mailbox.fail))
                 upkeep.append(LocalUpkeep(stored, job.mailbox.fail))
                 continue
-            remote = self._remote(shards, server, divisible)
-            if spec.filters:
-                codec = Codec(spec, len(job.roles.servers), (job.rank, rank))
-                routes.append(FilteredShard(remote, codec))
-            else:
-                routes.append(remote)
-            shard, gateway = (shards.number, server), self._gateways[server]
+            routes.append(self._remote.link(spec, shards.number, server))
+            shard, gateway = (shards.number, server), self._remote.gateways[server]
             upkeep.append(RemoteUpkeep(spec, self._outbox, gateway, shard, traffic))
         return ShardAccess(self._session, spec, routes, upkeep, shards.ranges)
 
@@ -63,12 +47,8 @@ class Routes:
                 stored = StoredArray(job.array_memory, place, rank, ledger, spec, span)
                 paths.append(LocalSlice(stored, traffic, job.mailbox.fail))
             else:
-                paths.append(RemoteSlice(self._remote(shards, server, divisible=False)))
+                paths.append(RemoteSlice(self._remote.shard(shards.number, server)))
         return paths
-
-    def _remote(self, shards: ShardMap, server: int, divisible: bool) -> RemoteShard:
-        gateway, traffic = self._gateways[server], self._traffic[server]
-        return RemoteShard(self._outbox, gateway, shards.number, server, traffic, divisible)
 
 
 def redeclare(access: ShardAccess, spec: TableSpec) -> None:

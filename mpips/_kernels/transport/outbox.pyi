@@ -10,6 +10,7 @@ OPERATIONS: dict[str, int]
 class Traffic:
     keys_pulled: int
     keys_pushed: int
+    hot_keys: int
     messages: int
     bytes_sent: int
     bytes_received: int
@@ -27,7 +28,7 @@ class Call:
 class Gateway:
     rank: int
     traffic: Traffic
-    def __init__(self, rank: int, traffic: Traffic) -> None: ...
+    def __init__(self, rank: int, traffic: Traffic, sender: Any = None) -> None: ...
 
 class Outbox:
     mailbox: Any
@@ -69,13 +70,14 @@ class RemoteShard:
         out: NDArray[Any] | None = None,
         room: int = 0,
         read: Callable[[NDArray[np.uint8]], int] | None = None,
+        ticket: int = 0,
     ) -> None: ...
 
 class Flights:
     def __init__(self, outbox: Outbox, routes: list[Any]) -> None: ...
     def start(
         self,
-        parts: list[tuple[int, NDArray[np.uint64], NDArray[np.uint32] | None]],
+        parts: list[tuple[int, Any, NDArray[np.uint32] | None]],
         op: int,
         rows: NDArray[Any] | None,
         extra: NDArray[Any] | None,
