@@ -4,17 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpips import data, errors, filters, initializers, metrics, optim
+    from mpips import data, errors, filters, initializers, metrics, optim, training
     from mpips._answers.model import load
+    from mpips._datasets.dataset import Dataset
     from mpips._launch.run import run
     from mpips._tables.array import Array
     from mpips._tables.exchange import Exchange
     from mpips._tables.table import Table
+    from mpips._train import train
     from mpips._worker.worker import Worker
     from mpips.consistency import ASP, BSP, SSP, SoftSync
     from mpips.errors import Preempted
     from mpips.keys import KeyRange
-    from mpips.training._python_api import train
 
 __version__ = "0.1.0"
 
@@ -23,6 +24,7 @@ __all__ = [
     "BSP",
     "SSP",
     "Array",
+    "Dataset",
     "Exchange",
     "KeyRange",
     "Preempted",
@@ -38,12 +40,14 @@ __all__ = [
     "optim",
     "run",
     "train",
+    "training",
 ]
 
 # Each name is imported when first used, so that importing mpips is quick and starts nothing.
 _HOMES = {
     **dict.fromkeys(["ASP", "BSP", "SSP", "SoftSync"], "consistency"),
     "Array": "_tables.array",
+    "Dataset": "_datasets.dataset",
     "Exchange": "_tables.exchange",
     "KeyRange": "keys",
     "Preempted": "errors",
@@ -51,7 +55,7 @@ _HOMES = {
     "Worker": "_worker.worker",
     "load": "_answers.model",
     "run": "_launch.run",
-    "train": "training._python_api",
+    "train": "_train",
 }
 _OPTIONAL_MODULES = ("collectives", "torch")
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_PASSES_IN_A_SORT = 100
+
 
 def likeliest(probabilities: NDArray[Any], top: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """Return the numbers of each row's ``top`` likeliest classes, and their probabilities.
@@ -13,8 +15,12 @@ def likeliest(probabilities: NDArray[Any], top: int) -> tuple[NDArray[np.intp], 
     """
     if probabilities.ndim == 1:
         probabilities = np.column_stack([1 - probabilities, probabilities])
-    if top == 1:
-        chosen = probabilities.argmax(axis=1)[:, None]
-    else:
+    rows, classes = probabilities.shape
+    if top > _PASSES_IN_A_SORT:
         chosen = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+    else:
+        chosen, rest = np.empty((rows, min(top, classes)), np.intp), probabilities.copy()
+        for places in chosen.T:
+            places[:] = rest.argmax(axis=1)
+            rest[np.arange(rows), places] = -1
     return chosen, np.take_along_axis(probabilities, chosen, axis=1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from mpips.data._table_files import read_column
 from mpips.errors import InputError
-from mpips.training._application import Predicted
+from mpips.training._model import Predicted
 from mpips.training._source import Source
 
 

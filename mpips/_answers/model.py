@@ -2,25 +2,26 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips import training
 from mpips._answers.classes import likeliest
-from mpips._answers.saved import chosen_tag, is_run, run_record, scorer_of
-from mpips._answers.vectors import AnyVectors, Vectors, as_names
+from mpips._answers.vectors import AnyVectors
 from mpips._checkpoint import SavedModel, SavedTable, open_model
 from mpips._checks import whole
+from mpips._models.kinds import KINDS, kind_of
 from mpips.data import Columns
 from mpips.errors import InputError
-from mpips.training import _records as records
-from mpips.training._application import Predicted, Scorer
-from mpips.training._formats import as_trained
-from mpips.training._position import Position
-from mpips.training._source import Source
+from mpips.training import Predicted, Source, Vectors, as_names
+from mpips.training import _reports as reports
+from mpips.training._inputs import as_trained
+from mpips.training._model import FEATURES
+from mpips.training._record import Record, is_run
+from mpips.training._stored import open_kept, read_run, record_of
 
 if TYPE_CHECKING:
     from mpips._answers.recommend import Request
@@ -37,7 +38,12 @@ class Model(SavedModel):
     @property
     def classes(self) -> list[Any] | None:
         """A classifier's labels. Of two, ``predict`` gives the probability of the second."""
-        return self._scorer.classes
+        return self._trained.classes
+
+    @cached_property
+    def summary(self) -> dict[str, Any] | None:
+        """The run's summary.json; None unless the run has finished."""
+        return reports.read_summary(self.path.parent)
 
     def predict(self, data: Any, *, top: int | None = None, format: str | None = None) -> Any:
         """Return an array with what ``mpips predict`` prints for each row of ``data``.
@@ -59,7 +65,7 @@ class Model(SavedModel):
 
     def evaluate(self, data: Any, *, format: str | None = None) -> dict[str, Any]:
         """Return the model's quality on labelled ``data``, as ``mpips evaluate`` prints it."""
-        return records.reported(self._evaluate(Source.of(data, format)))
+        return self._evaluate(Source.of(data, format))
 
     def recommend(
         self, users: Any = None, top: int = 10, *, exclude: Any = (), history: Any = ()
@@ -87,8 +93,8 @@ class Model(SavedModel):
 
     @cached_property
     def _vector_tables(self) -> tuple[str, ...]:
-        """Those that the application declares."""
-        return self._scorer.vector_tables if self.states and is_run(self.states[0]) else ()
+        """Those that the model declares."""
+        return self._asked("vector_tables") or ()
 
     def _vectors(self, table: str | None) -> Vectors:
         tables = [name for name, member in self.items() if isinstance(member, SavedTable)]
@@ -103,55 +109,93 @@ class Model(SavedModel):
                 f"among those that it has: {', '.join(tables) or 'none'}"
             )
         assert table is not None
-        return (
-            self._scorer.vectors(table) if table in self._vector_tables else AnyVectors(self, table)
-        )
+        if table not in self._vector_tables:
+            return AnyVectors(self, table)
+        own = self._asked("vectors")
+        return own(table) if own else Vectors(self, table)
 
     def _request(self, users: Any, top: int, exclude: Any, history: Any) -> "Request":
         from mpips._answers.recommend import Request
         from mpips._models.mf.factors import Factors
 
-        if not isinstance(self._scorer, Factors):
+        model = getattr(self._trained, "scorer", self._trained)
+        if not isinstance(model, Factors):
             raise InputError(
                 f"recommending needs a run of `mpips train mf`, and {self.path.parent} is one of "
-                f"`mpips train {self._position.application}`"
+                f"`mpips train {self._record.application}`"
             )
         sources = (Source.of(() if data is None else data) for data in (exclude, history))
-        return Request(self._scorer, users, whole("top", top, least=1), *sources)
+        return Request(model, users, whole("top", top, least=1), *sources)
 
     @cached_property
-    def _position(self) -> Position:
-        return Position.of(run_record(self.states[0], self.path.parent))
+    def _record(self) -> Record:
+        return record_of(self.states[0], self.path.parent)
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        return scorer_of(self)
+    def _kind(self) -> type[training.Model] | None:
+        """The class of a built-in model, unless ``load`` was given one. No other is looked for."""
+        is_built_in = self.states and is_run(self.states[0]) and self._record.application in KINDS
+        return kind_of(self._record.application) if is_built_in else None
+
+    @cached_property
+    def _trained(self) -> training.Model:
+        if self._kind is None:
+            raise InputError(
+                f"{self.path.parent} holds the model {self._record.application!r}, which is not "
+                "built in; use the script that trained it, or mpips.load(dir, model=ItsClass)"
+            )
+        _, stored = read_run(self.states, self._kind, self.path.parent, self)
+        return self._kind.variant(stored.settings).opened(stored)
+
+    def _input_files(self) -> list[str]:
+        is_trained = self.states and is_run(self.states[0])
+        return [*super()._input_files(), *(self._record.files if is_trained else ())]
+
+    def _asked(self, name: str) -> Any:
+        """Return something that only some models have, or else None."""
+        return getattr(self._trained, name, None) if self._kind else None
+
+    def _as_trained(self, source: Source) -> Source:
+        formats = (self._trained and self._kind and self._kind.formats) or ()
+        if formats == FEATURES:
+            return as_trained(source, self._record)
+        if source.format not in (None, *formats):
+            raise InputError(
+                f"this model reads --format {' or '.join(formats)}, not {source.format}"
+            )
+        return source
 
     def _predict(
         self, source: Source, part: tuple[int, int] | None = None, keep: Sequence[str] = ()
     ) -> Iterator[Predicted]:
-        rows = as_trained(source, self._position)
+        rows = self._as_trained(source)
         if isinstance(rows.format, Columns):
-            rows = replace(rows, format=rows.format.for_prediction(keep))
-        yield from self._scorer.predict(rows, part)
-        source.skipped_lines = rows.skipped_lines
+            rows = rows.read_as(rows.format.for_prediction(keep))
+        return self._trained.predictions(rows, part)
 
     def _evaluate(self, source: Source) -> dict[str, Any]:
-        rows = as_trained(source, self._position)
-        scores = self._scorer.evaluate(rows)
-        source.skipped_lines = rows.skipped_lines
-        return records.plain(scores)
+        return reports.reported(reports.plain(self._trained.evaluate(self._as_trained(source))))
 
     def _require_classes(self) -> None:
         if self.classes is None:
             raise InputError(f"--top lists classes, and the model in {self.path.parent} has none")
 
 
-def load(dir: str | os.PathLike[str], tag: str | None = None) -> Model:
+def load(
+    dir: str | os.PathLike[str],
+    tag: str | None = None,
+    *,
+    model: type[training.Model] | None = None,
+) -> Model:
     """Open the model in ``dir``, or its checkpoint with ``tag``. Needs no MPI; reads no rows.
 
     The model is the newest checkpoint, or the best epoch of a run that ``mpips train`` validated.
     ``dir`` may also be one ``step-*`` folder. A damaged checkpoint raises ``CheckpointError``, at
-    once or when the damaged part is read.
+    once or when the damaged part is read. A ``model`` of your own answers only if its class is
+    given here, since opening a run executes no code that the run names.
     """
-    return open_model(Model, dir, chosen_tag(dir) if tag is None else tag)
+    opened = open_kept(Model, dir) if tag is None else open_model(Model, dir, tag)
+    if model is not None:
+        opened._kind = kind_of(model)
+        _ = opened._trained  # refuses the run of another model
+    return opened

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any
 
 from mpips._answers.classes import likeliest
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from mpips._answers.model import Model
-    from mpips.training._application import Predicted
+    from mpips.training._model import Predicted
     from mpips.training._source import Source
 
 
@@ -44,7 +44,13 @@ class Printer:
     @property
     def _reads_twice(self) -> bool:
         """Whether the kept cells need a reader of their own, whose shares would differ."""
-        return bool(self.keep) and self.model._position.format != "table"
+        return bool(self.keep) and self.model._record.format != "table"
+
+    @cached_property
+    def _labels(self) -> Any:
+        import pyarrow as pa
+
+        return pa.array(self.model.classes)
 
     def _print(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
         needs_header = bool(self.keep) and ranks.is_first()
@@ -85,10 +91,9 @@ class Printer:
 
         columns: dict[str, Any] = {}
         if self._shows_classes(values):
-            labels = pa.array(self.model.classes)
             chosen, probabilities = likeliest(values, self.top or 1)
             for place in range(chosen.shape[1]):
-                columns[_numbered("prediction", place)] = labels.take(chosen[:, place])
+                columns[_numbered("prediction", place)] = self._labels.take(chosen[:, place])
                 if self.top:
                     columns[_numbered("probability", place)] = probabilities[:, place]
         else:

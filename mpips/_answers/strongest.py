@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpips._answers.saved import is_run
 from mpips._checkpoint import SavedModel, SavedTable
 from mpips.training._leaders import Ranking, rankings
 
@@ -17,10 +16,11 @@ if TYPE_CHECKING:
 
 def strongest(saved: Model, count: int) -> Iterator[Ranking]:
     """Rank the keys of any model, in the way that suits the application that made it."""
-    state = saved.states[0]
-    match is_run(state) and state["run"]["application"]:
+    if own := saved._asked("strongest"):
+        return own(count)
+    match saved._kind and saved._kind.name:
         case "linear" | "fm":
-            return _of_weights(saved, saved._scorer.classes, count)
+            return _of_weights(saved, saved._trained.classes, count)
         case "lda":
             counts = saved["word_topic"]
             titles = [f"topic {topic}" for topic in range(counts.dim)]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mpips.keys import Keys
-from mpips.training._vectors import Vectors, as_names
+from mpips.training import Vectors, as_names
 
 __all__ = ["AnyVectors", "Vectors", "as_names"]
 

@@ -37,11 +37,6 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 @click.group(
     cls=LazyGroup,
     lazy=COMMANDS,
-    context_settings={
-        "help_option_names": ["-h", "--help"],
-        "show_default": True,
-        "max_content_width": 100,
-    },
     epilog="""\b
 Example:
   mpiexec -n 4 mpips train linear train.csv --label income --test test.csv --out run1
@@ -64,19 +59,21 @@ def _spare_idle_work() -> None:
     atexit.register(gc.freeze)
 
 
-def main() -> NoReturn:
-    """Run the command in ``sys.argv`` and exit with its status."""
+def main(
+    commands: click.Group = cli, program: str = "mpips", model: type | None = None
+) -> NoReturn:
+    """Run the command in ``sys.argv`` and exit with its status. A script has its own ``model``."""
     if sys.argv[1:2] == ["train"]:
         StopSignals().until_exit()  # a warning during start-up must wait for the job
     _spare_idle_work()
     fault = None
     try:
         with checked_stdout():
-            status = cli.main(prog_name="mpips", standalone_mode=False)
+            status = commands.main(prog_name=program, standalone_mode=False, obj=model)
     except click.exceptions.NoArgsIsHelpError as error:
         fault = error.format_message()
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "mpips"
+        command = error.ctx.command_path if error.ctx else program
         fault = f"{error.format_message()}\nSee `{command} --help`."
     except ranks.AgreedError as error:
         launch.fail(f"mpips: {error}")

@@ -9,8 +9,9 @@ import click
 
 from mpips._cli import launch, values
 from mpips._cli.options import parameter_for
+from mpips._cli.runs import open_run
 from mpips.training import _ranks as ranks
-from mpips.training._options import common
+from mpips.training import _shared_options as shared
 from mpips.training._progress import logging_to_stderr
 from mpips.training._source import Source
 
@@ -18,14 +19,14 @@ log = logging.getLogger("mpips")
 
 
 def _input_parameters() -> list[click.Parameter]:
-    format = common.format_option(
+    format = shared.format_option(
         ("table", "libsvm", "criteo", "ratings", "edges", "uci", "ldac", "text", "prose"),
         "Format of the input, among those of the model's `train` command.",
     )
     return [
         click.Argument(["directory"], metavar="DIR", type=values.RUN_FOLDER),
         click.Argument(["data"], nargs=-1, required=True),
-        *map(parameter_for, (format, common.SKIP_BAD_LINES)),
+        *map(parameter_for, (format, *shared.READING)),
     ]
 
 
@@ -59,14 +60,13 @@ def predict(
     topic mixture for LDA, and otherwise the predicted value. A table needs no label. Under mpiexec
     or srun the ranks share the work.
     """
-    from mpips._answers.model import load
     from mpips._answers.printing import Printer
     from mpips.data import Columns
 
     launch.share_work()
     source = Source.of(data, format, bool(skip_bad_lines))
     with logging_to_stderr(quiet=not ranks.is_first()):
-        printer = Printer(load(directory), source, Columns(keep=keep).keep, top)
+        printer = Printer(open_run(directory), source, Columns(keep=keep).keep, top)
         _report_skipped(printer.print_all(sys.stdout.buffer))
 
 
@@ -75,14 +75,12 @@ def evaluate(
     directory: Path, data: tuple[str, ...], format: str | None, skip_bad_lines: bool | None
 ) -> None:
     """Print a model's quality on labelled data, as JSON."""
-    from mpips._answers.model import load
-    from mpips.training._records import reported
 
     source = Source.of(data, format, bool(skip_bad_lines))
     with logging_to_stderr():
-        scores = ranks.on_first(lambda: load(directory)._evaluate(source))
+        scores = ranks.on_first(lambda: open_run(directory)._evaluate(source))
         if ranks.is_first():
-            click.echo(json.dumps(reported(scores)))
+            click.echo(json.dumps(scores))
         _report_skipped(source.skipped_lines)
 
 

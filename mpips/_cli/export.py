@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-import mpips
 from mpips._cli import values
+from mpips._cli.runs import open_run
 from mpips.errors import InputError
 from mpips.training import _ranks as ranks
 from mpips.training._progress import logging_to_stderr
@@ -44,7 +44,7 @@ def _export(
     from mpips._answers.vector_files import write_vec
     from mpips._checkpoint import export
 
-    model = mpips.load(folder, tag)
+    model = open_run(folder, tag)
     if unknown := [name for name in tables if name not in model]:
         raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(model)}")
     if file.suffix.lower() == ".vec":

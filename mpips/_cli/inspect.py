@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-import mpips
 from mpips._cli import values
+from mpips._cli.runs import open_run
 from mpips._units import format_bytes
 from mpips.errors import CheckpointError
 from mpips.training import _ranks as ranks
@@ -35,17 +35,18 @@ def inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_jso
 
 
 def _inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_json: bool) -> None:
-    from mpips._answers.saved import chosen_tag
     from mpips._answers.strongest import strongest
+    from mpips._checkpoint import load
     from mpips._checkpoint.summary import summarise
+    from mpips.training._stored import kept_tag
 
     # Damage is reported below, along with the condition of every checkpoint.
     with suppress(CheckpointError):
-        tag = tag or chosen_tag(folder)
+        tag = tag or kept_tag(load(folder), folder)
     summary = summarise(folder, tag, verify)
     lines = list(_lines(summary)) if verify or not top else []
     if top:
-        rankings = list(strongest(mpips.load(folder, tag), top))
+        rankings = list(strongest(open_run(folder, tag), top))
         summary["top"] = {ranking.title: ranking.entries() for ranking in rankings}
         lines += [line for ranking in rankings for line in ranking.lines()] or ["no tables"]
     click.echo(json.dumps(summary, indent=1) if as_json else "\n".join(lines))

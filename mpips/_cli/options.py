@@ -2,18 +2,19 @@
 
 import click
 
-from mpips.training._options import Option, values
+from mpips.training import Option, values
 
 
-def parameter_for(option: Option) -> click.Parameter:
+def parameter_for(option: Option, hidden: bool = False) -> click.Parameter:
     """Return a flag that collects what is typed, or None. ``Option.parse`` makes sense of it."""
     if option.name == "data":
         return click.Argument([option.name], nargs=-1, metavar="DATA...")
     flags, help = [option.flag, *["-q"] * (option.name == "quiet")], option.help
     if option.negatable:
-        flags, help = [f"{option.flag}/--no-{option.flag[2:]}"], f"{help}  [default: on]"
+        flags = [f"{option.flag}/--no-{option.flag[2:]}"]
+        help += "  [default: on]" if option.default else ""
     if option.value is values.SWITCH:
-        return click.Option(flags, is_flag=True, default=None, help=help, hidden=option.hidden)
+        return click.Option(flags, is_flag=True, default=None, help=help, hidden=hidden)
     choices = option.value.choices
     return click.Option(
         flags,
@@ -21,5 +22,5 @@ def parameter_for(option: Option) -> click.Parameter:
         metavar=option.value.metavar,
         multiple=option.repeats,
         help=help if option.default is None else f"{help}  [default: {option.default}]",
-        hidden=option.hidden,
+        hidden=hidden,
     )

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import mpips
 from mpips._cli import values
-from mpips.errors import InputError
+from mpips._files import RunFiles, output_file
+from mpips.errors import CheckpointError, InputError
 from mpips.training import _ranks as ranks
-from mpips.training import _records as records
+from mpips.training import _reports as reports
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-# The first that a run reports is its quality.
-_QUALITIES = ("objective", "test logloss", "test rmse", "log_likelihood_per_token", "loss")
+_NOT_METRICS = ("epoch", "rows_seen", "seconds", "valid", "test")
 _MOST_BARS = 48
 
 
@@ -33,8 +36,20 @@ class Run:
         group, _, key = name.rpartition(" ")
         return [((epoch.get(group) or {}) if group else epoch).get(key) for epoch in self.epochs]
 
-    def has(self, name: str) -> bool:
-        return any(value is not None for value in self.column(name))
+    def qualities(self) -> list[str]:
+        """Return the names of its curves, the one that says most first."""
+        names = dict.fromkeys(name for epoch in self.epochs for name in epoch)
+        own = [name for name in names if name not in _NOT_METRICS][:1]
+        criterion = self.summary.get("validation", {}).get("criterion")
+        held_out = []
+        for rows in ("valid", "test"):
+            scores: dict[str, Any] = next(
+                (epoch[rows] for epoch in self.epochs if rows in epoch), {}
+            )
+            numbers = [name for name, value in scores.items() if isinstance(value, float)]
+            held_out += [f"{rows} {name}" for name in numbers if name == (criterion or numbers[0])]
+        # A solver's own measure says more than test scores, which it takes only now and then.
+        return held_out + own if "valid" in names or own == ["loss"] else own + held_out
 
 
 @click.command(epilog="\b\nExample:\n  mpips plot run-bsp run-ssp --out compare.png")
@@ -46,22 +61,20 @@ class Run:
 )
 def plot(directories: tuple[Path, ...], out: Path | None) -> None:
     """Draw runs: quality, throughput, load per server, staleness and time."""
-    image = out or directories[0] / "plot.png"
-    ranks.on_first(lambda: _draw([_read(*pair) for pair in enumerate(directories)], image))
+    ranks.on_first(lambda: _draw([_read(*pair) for pair in enumerate(directories)], out))
 
 
 def _read(index: int, directory: Path) -> Run:
-    if not (epochs := records.read_metrics(directory)):
+    if not (epochs := reports.read_metrics(directory)):
         raise InputError(
-            f"{directory} has no finished epoch in {records.METRICS}; "
+            f"{directory} has no finished epoch in {reports.METRICS}; "
             "give the --out folder of `mpips train`"
         )
-    path = directory / records.SUMMARY
-    summary = json.loads(path.read_text()) if path.exists() else {}
+    summary = reports.read_summary(directory) or {}
     return Run(str(directory), f"C{index % 10}", epochs, summary)
 
 
-def _draw(runs: list[Run], image: Path) -> None:
+def _draw(runs: list[Run], out: Path | None) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
@@ -81,27 +94,47 @@ def _draw(runs: list[Run], image: Path) -> None:
                 axes.set(xticks=[], yticks=[])
         handles = [Patch(color=run.color) for run in runs]
         figure.legend(handles, [run.name for run in runs], loc="outside upper center", ncols=4)
-        try:
-            with_format = image.suffix[1:] or "png"
-            figure.savefig(image, dpi=110, format=with_format)
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot write {image}: {error}") from None
-    click.echo(f"wrote {image}")
+        _save(figure, runs, out)
+
+
+def _save(figure: Figure, runs: list[Run], out: Path | None) -> None:
+    if out is None:
+        with RunFiles(runs[0].name).write("plot.png") as file:
+            figure.savefig(file, dpi=110, format="png", metadata={"Software": "mpips"})
+    else:
+        with output_file(out, _inputs_of(runs)) as partial:
+            try:
+                figure.savefig(partial, dpi=110, format=out.suffix[1:] or "png")
+            except ValueError as error:
+                raise InputError(f"cannot write {out}: {error}") from None
+    click.echo(f"wrote {out or Path(runs[0].name, 'plot.png')}")
+
+
+def _inputs_of(runs: list[Run]) -> Iterator[str]:
+    for run in runs:
+        with suppress(CheckpointError):  # it has not saved yet
+            yield from mpips.load(run.name)._input_files()
 
 
 def _line(axes: Axes, run: Run, heights: list[Any], label: str | None = None) -> None:
-    marker = "o" if len(heights) <= 30 else ""
-    axes.plot(run.column("seconds"), heights, color=run.color, marker=marker, ms=4, label=label)
+    points = [
+        point for point in zip(run.column("seconds"), heights, strict=True) if None not in point
+    ]
+    marker = "o" if len(points) <= 30 else ""
+    axes.plot(*zip(*points, strict=True), color=run.color, marker=marker, ms=4, label=label)
 
 
 def _quality(axes: Axes, runs: list[Run]) -> None:
-    shared = [name for name in _QUALITIES if all(run.has(name) for run in runs)]
-    for run in runs:
-        name = next(filter(run.has, shared or _QUALITIES), "loss")
-        _line(axes, run, run.column(name), name)
+    curves = [run.qualities() or ["loss"] for run in runs]
+    shared = [name for name in curves[0] if all(name in own for own in curves)]
+    for run, own in zip(runs, curves, strict=True):
+        name = (shared or own)[0]
+        _line(axes, run, heights := run.column(name), name)
+        if name.startswith("valid") and (best := run.summary.get("best_epoch")):
+            axes.plot(run.column("seconds")[best - 1], heights[best - 1], "k*", ms=12)
     if not shared:
         axes.legend()
-    label = shared[0].replace("_", " ") if shared else ""
+    label = shared[0].replace("_", " ").replace("valid ", "validation ") if shared else ""
     axes.set(title="Quality", xlabel="seconds", ylabel=label, xlim=0)
 
 

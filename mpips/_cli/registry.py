@@ -10,11 +10,13 @@ class LazyGroup(click.Group):
     """A group whose commands are named by ``"module:attribute"``."""
 
     def __init__(self, *args: Any, lazy: dict[str, str], **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+        settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+        super().__init__(*args, context_settings=settings | {"max_content_width": 100}, **kwargs)
         self._lazy = lazy
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._lazy)
+        return [*self.commands, *self._lazy]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return resolve_name(self._lazy[cmd_name]) if cmd_name in self._lazy else None
+        home = self._lazy.get(cmd_name)
+        return resolve_name(home) if home else self.commands.get(cmd_name)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import inspect
+import textwrap
+from typing import Any
 
 import click
 
 from mpips._cli.options import parameter_for
-from mpips._models.kinds import KINDS
-from mpips.training._options import Command, OptionError, Plan
+from mpips._models.kinds import KINDS, kind_of
+from mpips.training import Metrics, Model, OptionError
+from mpips.training._command import options_of
+from mpips.training._plan import Plan, make_plan
 from mpips.training._progress import describe, logging_to_stderr
-
-if TYPE_CHECKING:
-    from mpips.training._application import Metrics
 
 
 class _Kinds(click.Group):
@@ -20,7 +21,7 @@ class _Kinds(click.Group):
         return list(KINDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _command_for(KINDS[cmd_name].command) if cmd_name in KINDS else None
+        return command_for(kind_of(cmd_name), cmd_name) if cmd_name in KINDS else None
 
 
 @click.group(
@@ -31,22 +32,22 @@ def train() -> None:
     """Train a model. The same command resumes a stopped run, on any number of ranks."""
 
 
-def _command_for(command: Command) -> click.Command:
+def command_for(kind: type[Model], name: str) -> click.Command:
     def run(**flags: Any) -> None:
         try:
-            plan = command.resolve({name: given for name, given in flags.items() if given != ()})
+            plan = make_plan(kind, {name: given for name, given in flags.items() if given != ()})
         except OptionError as error:
             raise click.UsageError(str(error)) from None
-        if summary := train_and_report(plan):
-            for line in command.report(plan.job, summary):
-                click.echo(line)
+        train_and_report(plan)
 
+    help, _, example = inspect.cleandoc(kind.__doc__ or "Train the model.").partition("Example:")
+    example = textwrap.indent(textwrap.dedent(example).strip(), "  ")
     return click.Command(
-        command.name,
+        name,
         callback=run,
-        params=list(map(parameter_for, command.all_options)),
-        help=command.help,
-        epilog=f"\b\nExample:\n  {command.example}",
+        params=[parameter_for(it, it.name in kind.unsupported) for it in options_of(kind).values()],
+        help=help.rstrip("\b\n"),
+        epilog=example and f"\b\nExample:\n{example}",
     )
 
 
@@ -54,18 +55,20 @@ def train_and_report(plan: Plan) -> Metrics | None:
     """Train, and print and return the summary on one rank. Collective."""
     from mpips.training._training import run_training
 
-    with logging_to_stderr(plan.job.quiet):
-        summary, finished_before = run_training(plan)
-    if summary is None:
+    with logging_to_stderr(plan.settings.quiet):
+        outcome = run_training(plan)
+    if outcome is None:
         return None
-    if finished_before:
+    summary, out = outcome.summary, plan.settings.out
+    if outcome.was_finished:
         advice = "raise --epochs"
         if summary.get("converged"):
             advice = "lower --tol"
         elif summary.get("validation", {}).get("stopped_early"):
             advice = "raise --patience"
-        click.echo(f"{plan.job.out} is already finished; to train further, {advice}")
+        click.echo(f"{out} is already finished; to train further, {advice}")
     shown = {**summary, "seconds": round(summary["seconds"], 2)}
     shown |= {"workers": None, "setup_seconds": None}
-    click.echo(f"{plan.job.out}: {', '.join(describe(shown))}")
+    for line in (f"{out}: {', '.join(describe(shown))}", *outcome.lines):
+        click.echo(line)
     return summary

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mpips.training._options import values
+from mpips.training import values
 
 
 class Parsed(click.ParamType):

@@ -1,1 +1,75 @@
-"""The training loop that every model shares."""
+"""The training loop that all models share. Subclass ``Model``, and it gives you the rest."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpips._cli.script import main as main
+    from mpips._files import RunFiles as RunFiles
+    from mpips.training import values as values
+    from mpips.training._initial_vectors import start_from_vectors as start_from_vectors
+    from mpips.training._initial_vectors import store_rows as store_rows
+    from mpips.training._leaders import Leaders as Leaders
+    from mpips.training._leaders import Ranking as Ranking
+    from mpips.training._leaders import labels_of as labels_of
+    from mpips.training._leaders import printable as printable
+    from mpips.training._leaders import rankings as rankings
+    from mpips.training._model import CONSTANT as CONSTANT
+    from mpips.training._model import Metrics as Metrics
+    from mpips.training._model import Model as Model
+    from mpips.training._model import Predicted as Predicted
+    from mpips.training._negatives import Negatives as Negatives
+    from mpips.training._numbering import Numbering as Numbering
+    from mpips.training._numbering import draws as draws
+    from mpips.training._numbering import number_keys as number_keys
+    from mpips.training._option import Option as Option
+    from mpips.training._option import OptionError as OptionError
+    from mpips.training._option import Role as Role
+    from mpips.training._option import Settings as Settings
+    from mpips.training._owners import Route as Route
+    from mpips.training._owners import owners_of as owners_of
+    from mpips.training._owners import send_to_owners as send_to_owners
+    from mpips.training._ranking import Best as Best
+    from mpips.training._ranking import Candidates as Candidates
+    from mpips.training._ranking import KeyLists as KeyLists
+    from mpips.training._run import Run as Run
+    from mpips.training._shared_options import INIT_VECTORS as INIT_VECTORS
+    from mpips.training._source import Source as Source
+    from mpips.training._stored import Stored as Stored
+    from mpips.training._vectors import Vectors as Vectors
+    from mpips.training._vectors import as_names as as_names
+
+# Each name is imported when first used, so that a command's help needs no NumPy.
+_NAMES = {
+    "._initial_vectors": ("start_from_vectors", "store_rows"),
+    "._leaders": ("Leaders", "Ranking", "labels_of", "printable", "rankings"),
+    "._model": ("CONSTANT", "Metrics", "Model", "Predicted"),
+    "._negatives": ("Negatives",),
+    "._numbering": ("Numbering", "draws", "number_keys"),
+    "._option": ("Option", "OptionError", "Role", "Settings"),
+    "._owners": ("Route", "owners_of", "send_to_owners"),
+    "._ranking": ("Best", "Candidates", "KeyLists"),
+    "._run": ("Run",),
+    "._shared_options": ("INIT_VECTORS",),
+    "._source": ("Source",),
+    "._stored": ("Stored",),
+    "._vectors": ("Vectors", "as_names"),
+    "mpips._files": ("RunFiles",),
+    # Like mpips.train, this stands above the loop. Only users' scripts call it.
+    "mpips._cli.script": ("main",),
+}
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted([*_HOMES, "values"])
+
+    def __getattr__(name: str) -> Any:
+        if name == "values":
+            return import_module(".values", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

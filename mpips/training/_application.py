@@ -5,17 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from mpips.errors import InputError
+from mpips.training._model import Predicted as Predicted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     import mpips
-    from mpips._answers.vectors import Vectors
     from mpips._checkpoint import SavedModel
     from mpips.training._job import Job, Source
+    from mpips.training._vectors import Vectors
 
 Metrics = dict[str, Any]
 MAY_CHANGE = {"may_change": True}
@@ -175,15 +176,6 @@ class Application(ABC):
             self.ps.name_keys(strings.take(np.flatnonzero(named)), keys=keys[named])
 
 
-class Predicted(NamedTuple):
-    """The predictions for some consecutive input rows."""
-
-    values: NDArray[Any]
-    """A number or a row of numbers for each."""
-    kept: Any = None
-    """Their cells in the columns of --keep, as an Arrow table."""
-
-
 class Scorer(ABC):
     """A trained model, read without MPI. Each application's module has one named ``Model``."""
 
@@ -207,6 +199,6 @@ class Scorer(ABC):
 
     def vectors(self, table: str) -> Vectors:
         """Return one of the ``vector_tables``."""
-        from mpips._answers.vectors import Vectors
+        from mpips.training._vectors import Vectors
 
         return Vectors(self.saved, table)

@@ -1,121 +1,158 @@
-"""What a run decides about its input once, at its start, and then keeps in its record."""
+"""A run's inputs: which files it trains on, and how rows of features are read."""
 
 from __future__ import annotations
 
 import logging
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mpips._answers.model import load
 from mpips.data import Columns
 from mpips.data._checksums import whole_checksums
-from mpips.data._files import listed
+from mpips.data._detection import UnknownFormat
+from mpips.data._reader import format_of
 from mpips.errors import InputError
-from mpips.training._formats import as_trained
-from mpips.training._options import COLUMNS
-from mpips.training._validation import PLENTY_OF_ROWS, Validation
+from mpips.training import values
+from mpips.training._command import column_options
 
 if TYPE_CHECKING:
     import mpips
-    from mpips.training._application import Application
-    from mpips.training._job import Job
-    from mpips.training._position import Position
+    from mpips.training._option import Settings
+    from mpips.training._plan import Plan
+    from mpips.training._record import Record
     from mpips.training._source import Source
 
 log = logging.getLogger("mpips")
 
-_BYTES_PER_ROW = 200  # of a large file; only the order of magnitude matters
+_NAMES_SHOWN = 20
 
 
-def with_listed_files(ps: mpips.Worker, job: Job) -> Job:
-    """Find the job's files once, so that no worker lists or opens them all. Collective."""
-    data, test, valid = (
-        replace(source, paths=listed(source.paths, ps))
-        if source and not source.in_memory
-        else source
-        for source in (job.data, job.test, job.valid)
-    )
-    return replace(job, data=data, test=test, valid=valid)
+def training_rows(settings: Settings, trained_on: str | None) -> Source:
+    """Return DATA without the files of --valid and --test.
 
-
-def check_content(ps: mpips.Worker | None, job: Job, position: Position) -> None:
-    """Refuse to go on with large files that were edited. Collective, unless ``ps`` is None."""
-    for role, source in (("training", job.data), ("--valid", job.valid)):
-        found = whole_checksums(source.files(), ps)
-        if found and position.checksums.setdefault(role, found) != found:
+    A run that resumes has been ``trained_on`` the rows with that digest, and keeps to them.
+    """
+    data = settings.data
+    for flag, held_out in (("--valid", settings.valid), ("--test", settings.test)):
+        rest = data._without(held_out) if held_out else data
+        if rest is data:
+            continue
+        if rest and data.digest() != trained_on:
+            log.info("the files of %s are left out of training", flag)
+            data = rest
+        elif flag == "--valid" and data.digest() != trained_on:
             raise InputError(
-                f"{job.out} holds a run with other input (the {role} files have changed). Restore "
-                f"them to resume it, or give a new --out (with --continue-from {job.out} to go on "
-                "from it)"
+                f"--valid names all of {data}, which leaves nothing to train on; "
+                "give other rows, or set some of these aside with --valid-share 0.1"
+            )
+        else:
+            log.warning("%s scores the training rows, and says little of new ones", flag)
+    return data
+
+
+def files_of(plan: Plan) -> list[str]:
+    """Return the whole path of every file that the run reads."""
+    paths = []
+    for name, option in plan.options.items():
+        if given := getattr(plan.settings, name):
+            paths += [file.path for file in given.files()] if option.value is values.DATA else []
+            paths += [given] if option.value.parse is values.FILE.parse else []
+    return list(map(os.path.abspath, paths))
+
+
+def check_content(ps: mpips.Worker | None, settings: Settings, record: Record) -> None:
+    """Refuse to go on with large files that were edited. Collective, unless ``ps`` is None."""
+    for role, source in (("training", settings.data), ("--valid", settings.valid)):
+        found = whole_checksums(source.files(), ps)
+        if found and record.checksums.setdefault(role, found) != found:
+            raise InputError(
+                f"{settings.out} holds a run with other input (the {role} files have changed). "
+                f"Restore them to resume it, or give a new --out (with --continue-from "
+                f"{settings.out} to go on from it)"
             )
 
 
-def settle_columns(ps: mpips.Worker, job: Job, position: Position) -> Job:
-    """Return the job with its inputs in the run's format; a new run fits that. Collective."""
-    # A matrix goes through Columns too, which gives its labels their numbers if they are words.
-    is_matrix = job.reads_features and job.data.is_matrix
-    asked = Columns(label=job.data.label) if is_matrix else job.columns
-    if asked and position.columns is None:
-        columns = _inherited_columns(ps, job, position) or asked
-        columns = columns.fit(job.data.paths, ps, job.data.skip_bad_lines)
-        position.columns = columns.to_json()
-        if ps.rank == 0 and position.format == "table":
-            lines, warnings = columns.report()
-            for line in lines:
-                log.info("%s", line)
-            for warning in warnings:
-                log.warning("%s", warning)
-    data, test, valid = (as_trained(rows, position) for rows in (job.data, job.test, job.valid))
-    return replace(job, data=data, test=test, valid=valid)
-
-
-def _inherited_columns(ps: mpips.Worker, job: Job, position: Position) -> Columns | None:
-    """Return the reading of the --init-from run, whose weights belong to its own bins."""
-    if not (job.init_from and job.columns):
-        return None
-    old = load(job.init_from)._position
-    differing = [o.flag for o in COLUMNS if old.settings.get(o.name) != position.settings[o.name]]
-    if old.columns and not differing:
-        return Columns.from_json(old.columns)
-    if ps.rank == 0:
-        log.warning(
-            "%s was trained with another %s, so the columns are judged anew; "
-            "its weights carry over only where a feature has the same name",
-            job.init_from,
-            " and ".join(differing),
+def feature_format(plan: Plan) -> str | None:
+    """Return the format of a new run's rows of features; refuse one that would be misread."""
+    data = plan.settings.data
+    format = "table" if plan.column_roles else data.format or _detect(data)
+    if not plan.kind.labelled:
+        return "table" if format == "ratings" else format
+    if format == "ratings":
+        raise InputError(
+            f"{data} looks like a table of user, item and rating. Train on it with `mpips train "
+            "mf`, or name its columns, as in --label rating --categorical user,item, under a header"
         )
-    return None
+    if format == "table" and not plan.column_roles:
+        from mpips.data._table_files import column_names
+
+        names = column_names(data.paths)
+        shown = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
+        raise InputError(
+            f"{data} is a table; say which column to predict with --label COLUMN (it has {shown})"
+        )
+    return format
 
 
-def settle_validation(
-    ps: mpips.Worker, job: Job, kind: type[Application], asked: Validation | None
-) -> Validation | None:
-    """Return how a new run validates, if it does. Collective."""
-    validation = asked
-    if (
-        not asked
-        and kind.validates
-        and job.valid_share is None
-        and (job.patience or not job.epochs)
-    ):
-        rows = int(ps.allreduce(0 if ps.rank else _estimate_rows(job.data)))
-        validation = Validation.chosen_for(rows, may_refit=not (job.epochs or job.continue_from))
-        if validation and ps.rank == 0:
-            log.info(
-                "%.3g%% of the rows are set aside, to tell when to stop", 100 * validation.share
+def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None) -> None:
+    """Settle a new run's ``columns``, from those of the ``old`` run that it starts from, if any.
+
+    Collective. A matrix has them too, which gives its labels their numbers if they are words.
+    """
+    data = plan.settings.data
+    if record.format != "table" and not data.is_matrix:
+        return
+    columns = Columns(label=data.label) if data.is_matrix else Columns(**plan.column_roles)
+    if old and old.columns and (record.continues or not data.is_matrix):
+        names = [option.name for option in column_options(plan.kind)]
+        if not (changes := record.differences(old, names)):
+            columns = Columns.from_json(old.columns)
+        elif ps.rank == 0:
+            log.warning(
+                "%s was trained with %s, so the columns are judged anew; "
+                "its weights carry over only where a feature has the same name",
+                *(plan.settings.init_from, " and ".join(changes)),
             )
-    if validation and job.patience:
-        validation.patience = job.patience
-    return validation
+    columns = columns.fit(data.paths, ps, data.skip_bad_lines)
+    record.columns = columns.to_json()
+    if ps.rank == 0 and record.format == "table":
+        lines, warnings = columns.report()
+        for line in lines:
+            log.info("%s", line)
+        for warning in warnings:
+            log.warning("%s", warning)
 
 
-def _estimate_rows(data: Source) -> int:
-    """Return the number of rows: exactly, unless there are plenty."""
-    if isinstance(data.format, Columns):
-        return data.format.rows
-    rows = 0
-    for batch in data.read(1 << 14):
-        rows += len(batch)
-        if rows >= PLENTY_OF_ROWS:
-            return max(rows, data.stored_bytes() // _BYTES_PER_ROW)
-    return rows
+def as_trained(source: Source, record: Record) -> Source:
+    """Return rows of features for the run of ``record``, to be read as its training rows were."""
+    if not source:
+        return source
+    if record.format == "table" and source.format not in (None, "table"):
+        raise InputError(
+            f"the model was trained on a table, and cannot use --format {source.format}"
+        )
+    if record.columns and (record.format == "table" or source.is_matrix):
+        columns = Columns.from_json(record.columns)
+        return source.read_as(replace(columns, label=source.label or columns.label))
+    if record.format == "ratings":
+        return source.read_as(source.format or record.format)
+    if record.format and source.format in (None, "table"):
+        format = source.format or _detect(source)
+        if format not in (None, record.format):
+            raise InputError(
+                f"{source} is {format} input, but the model is trained on {record.format} input; "
+                "give it the same kind, or name the format with --format if that is a misreading"
+            )
+    return source
+
+
+def _detect(source: Source) -> str | None:
+    if source.is_matrix:
+        return "libsvm"  # both number their features
+    try:
+        return format_of(source.paths)
+    except UnknownFormat as error:
+        raise InputError(
+            f"{error.problem}; give --label COLUMN for a table with a header, "
+            "or else --format libsvm or criteo"
+        ) from None

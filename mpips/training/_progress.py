@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpips.training._options import Plan
-    from mpips.training._position import Position
+    from mpips.training._plan import Plan
+    from mpips.training._record import Record
 
 log = logging.getLogger("mpips")
 
@@ -66,18 +66,18 @@ class Progress:
         self._epoch_shown = self._step_shown = time.monotonic()
         self._bar: Any = None
 
-    def step(self, position: Position, workers: int, fraction: float | None) -> None:
+    def step(self, record: Record, workers: int, fraction: float | None) -> None:
         now = time.monotonic()
         if now - self._step_shown < self._interval:
             return
         self._step_shown = now
-        title = self._title(position, position.epochs_done + 1)
-        rows = position.epoch_rows * workers
+        title = self._title(record, record.epochs_done + 1)
+        rows = record.epoch_rows * workers
         if fraction is None:
-            fraction = min(1, rows * position.epochs_done / max(position.rows_done, 1))
+            fraction = min(1, rows * record.epochs_done / max(record.rows_done, 1))
         status = f"about {rows:,} rows"
-        if position.epoch_loss and position.epoch_rows:
-            status += f", loss {position.epoch_loss / position.epoch_rows:.6g}"
+        if record.epoch_loss and record.epoch_rows:
+            status += f", loss {record.epoch_loss / record.epoch_rows:.6g}"
         if not self._on_terminal:
             log.info("%s: %s%s", title, f"{fraction:.0%}, " if fraction else "", status)
             return
@@ -89,19 +89,19 @@ class Progress:
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(fraction - self._bar.n)
 
-    def epoch(self, position: Position, record: dict[str, Any]) -> None:
+    def epoch(self, record: Record, line: dict[str, Any]) -> None:
         self.close()
         now = time.monotonic()
-        number, last = position.epochs_done, position.finished(self._plan)
+        number, last = record.epochs_done, record.finished(self._plan)
         if last or number <= _EPOCHS_ALWAYS_SHOWN or now - self._epoch_shown >= _EPOCH_SECONDS:
             self._epoch_shown = self._step_shown = now
-            shown = {**record, "epoch": None, "seconds": round(record["seconds"], 2)}
-            log.info("%s: %s", self._title(position, number), ", ".join(describe(shown)))
+            shown = {**line, "epoch": None, "seconds": round(line["seconds"], 2)}
+            log.info("%s: %s", self._title(record, number), ", ".join(describe(shown)))
 
-    def _title(self, position: Position, epoch: int) -> str:
-        if position.searching and not self._plan.job.epochs:
+    def _title(self, record: Record, epoch: int) -> str:
+        if record.searching and not self._plan.epochs:
             return f"epoch {epoch}"
-        return f"epoch {epoch}/{position.last_epoch(self._plan)}"
+        return f"epoch {epoch}/{record.last_epoch(self._plan)}"
 
     def close(self) -> None:
         if self._bar is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,11 @@ _KEPT_BYTES = 128 << 20  # the most that a worker keeps of one input that it sco
 
 
 @dataclass
+class _Account:
+    skipped_lines: int = 0
+
+
+@dataclass
 class Source:
     """Input files, or a table in memory, and how to read them."""
 
@@ -25,8 +31,10 @@ class Source:
     """A format's name, or ``Columns``; None to detect it."""
     skip_bad_lines: bool = False
     subset: tuple[float, float] | None = None
-    skipped_lines: int = 0
-    """By the last ``read`` that ran to its end."""
+    by_identity: bool = False
+    """Whether the model picks the ``subset`` out itself, by ``holds``."""
+    _account: _Account = field(default_factory=_Account, repr=False)
+    _kept: list[tuple[Any, list[Any]]] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, given: Any, format: Any = None, skip_bad_lines: bool = False) -> Source:
@@ -59,27 +67,91 @@ class Source:
         """The name of the column that holds the y of ``(X, y)``."""
         return self.paths.label if self.in_memory else None
 
+    @property
+    def skipped_lines(self) -> int:
+        """The bad lines that the last finished ``read`` has skipped."""
+        return self._account.skipped_lines
+
+    @skipped_lines.setter
+    def skipped_lines(self, count: int) -> None:
+        self._account.skipped_lines = count
+
+    @property
+    def reader_options(self) -> dict[str, Any]:
+        """The keywords for ``mpips.data.read``."""
+        subset = None if self.by_identity else self.subset
+        return {"format": self.format, "skip_bad_lines": self.skip_bad_lines, "subset": subset}
+
+    def read_as(self, format: Any) -> Source:
+        """Return the same input in another format. The two share their counts."""
+        return replace(self, format=format)
+
     def read(
         self, batch_size: int = 2048, part: tuple[int, int] | None = None, **options: Any
     ) -> Iterator[Any]:
         """Yield the batches in file order, or those of share ``part``."""
         from mpips.data import read
 
-        reader = read(self.paths, batch_size=batch_size, part=part, **self._options(), **options)
-        yield from reader
+        key = batch_size, part, self.format, options
+        for earlier, batches in self._kept or ():
+            if earlier == key:
+                yield from batches
+                return
+        reader = read(self.paths, batch_size=batch_size, part=part, **self.reader_options | options)
+        batches, room = [], -1 if self._kept is None else _KEPT_BYTES
+        for batch in reader:
+            if room >= 0:
+                room -= batch.offsets.nbytes + batch.keys.nbytes + batch.values.nbytes
+                batches.append(batch) if room >= 0 else batches.clear()
+            yield batch
         self.skipped_lines = reader.skipped_lines
+        if self._kept is not None and room >= 0:
+            self._kept.append((key, batches))
 
-    def dataset(self, ps: mpips.Worker, name: str, batch_size: int, cache: bool) -> Any:
-        """Return the input as a dataset shared out among the workers. Collective."""
-        return ps.dataset(name, self.paths, batch_size=batch_size, cache=cache, **self._options())
+    def holds(self, identities: Any) -> Any:
+        """Say which rows are in the ``subset``, given a key for each that equal rows share."""
+        import numpy as np
 
-    def split(self, share: float) -> tuple[Source, Source]:
+        from mpips.training._numbering import draws
+
+        if not (self.by_identity and self.subset):
+            return np.ones(len(identities), bool)
+        drawn = draws(identities, 0)
+        return (self.subset[0] <= drawn) & (drawn < self.subset[1])
+
+    def _dataset(self, ps: mpips.Worker, name: str, **options: Any) -> Any:
+        return ps.dataset(name, self.paths, **self.reader_options | options)
+
+    def split(self, share: float, by_identity: bool = False) -> tuple[Source, Source]:
         """Return a ``share`` of the rows, and the rest."""
-        return replace(self, subset=(0, share)), replace(self, subset=(share, 1))
+        some, rest = (
+            replace(self, subset=subset, by_identity=by_identity, _account=_Account())
+            for subset in ((0, share), (share, 1))
+        )
+        return some, rest
 
-    def cached(self) -> Source:
+    def _cached(self) -> Source:
         """Return the same input, which stays in memory once read if it is small enough."""
-        return _Cached(self.paths, self.format, self.skip_bad_lines, self.subset)
+        return replace(self, _kept=[])
+
+    def estimate_rows(self) -> int:
+        if rows := getattr(self.format, "rows", None):
+            return rows
+        rows = 0
+        for batch in self.read(1 << 14):
+            rows += len(batch)
+            if rows >= 250_000:
+                return max(rows, self.stored_bytes() // 200)
+        return rows
+
+    def _without(self, other: Source) -> Source:
+        """Return the input without the files that ``other`` has."""
+        if self.in_memory or other.in_memory:
+            return Source() if self.in_memory and self.digest() == other.digest() else self
+        gone = {os.path.realpath(file.path) for file in other.files()}
+        files = self.files()
+        kept = tuple(file.path for file in files if os.path.realpath(file.path) not in gone)
+        return self if len(kept) == len(files) else replace(self, paths=kept)
 
     def files(self) -> list[File]:
         """Return the files that the paths stand for; raise if one is missing or is a pipe."""
@@ -101,28 +173,3 @@ class Source:
         files = self.files()
         marks = list(zip((file.size for file in files), fingerprints(files), strict=True))
         return hashlib.blake2b(json.dumps(marks).encode(), digest_size=16).hexdigest()
-
-    def _options(self) -> dict[str, Any]:
-        return {"format": self.format, "skip_bad_lines": self.skip_bad_lines, "subset": self.subset}
-
-
-@dataclass
-class _Cached(Source):
-    _kept: dict[Any, list[Any]] = field(default_factory=dict)
-
-    def read(
-        self, batch_size: int = 2048, part: tuple[int, int] | None = None, **options: Any
-    ) -> Iterator[Any]:
-        if (batch_size, part) in self._kept:
-            yield from self._kept[batch_size, part]
-            return
-        batches, size = [], 0
-        for batch in super().read(batch_size, part, **options):
-            size += batch.offsets.nbytes + batch.keys.nbytes + batch.values.nbytes
-            if size <= _KEPT_BYTES:
-                batches.append(batch)
-            else:
-                batches.clear()
-            yield batch
-        if size <= _KEPT_BYTES:
-            self._kept[batch_size, part] = batches

@@ -3,101 +3,107 @@
 from __future__ import annotations
 
 import logging
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-import mpips
-from mpips._answers.model import load
-from mpips.training import _records as records
-from mpips.training._application import CONSTANT, Application, Metrics
-from mpips.training._position import Position
+from mpips._checkpoint import SavedModel
+from mpips.training import _reports as reports
+from mpips.training._model import CONSTANT, Metrics, Model
+from mpips.training._stored import open_kept, read_any
+
+if TYPE_CHECKING:
+    import mpips
+    from mpips.training._plan import Plan
+    from mpips.training._record import Record
 
 log = logging.getLogger("mpips")
 
-# A row's training loss is taken before its step, so that of fewer steps is the untrained model's.
-_FEWEST_STEPS = 5
 
-
-def summarize(app: Application, position: Position, setup_seconds: float) -> Metrics | None:
+def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) -> Metrics | None:
     """Return the content of summary.json on worker 0. Collective."""
-    ps, job = app.ps, app.job
+    run, ps = model.run, model.run.ps
     stats = _total_stats(ps)
-    report = _report_of_kept_model(app, position)
-    if job.data.skip_bad_lines:
-        report["skipped_lines"] = position.skipped_lines
-        if job.test:
-            report["skipped_test_lines"] = ps.allreduce(job.test.skipped_lines)
-    shard_sizes = {table.name: table.shard_sizes() for table in app.tables}
+    report = _report_of_kept_model(model, plan, record)
+    doubt = _doubt(model, report)
+    if run.data.skip_bad_lines:
+        report["skipped_lines"] = record.skipped_lines
+        if run.test:
+            report["skipped_test_lines"] = ps.allreduce(run.test.skipped_lines)
+    shard_sizes = {table.name: table.shard_sizes() for table in run._sparse_tables()}
     if ps.rank:
         return None
     for name, sizes in shard_sizes.items():
         log.info("keys per server in %s: %s", name, " ".join(map(str, sizes)))
     for name, counts in stats["dropped"].items():
         log.info("dropped from %s: %d evicted, %d expired", name, *counts.values())
-    _warn(app, position, report)
-    validation = position.validation
+    for name, source in {"skipped_lines": run.data, "skipped_test_lines": run.test}.items():
+        if report.get(name):
+            log.warning("skipped %d bad lines of %s", report[name], source)
+    tol, validation = model.settings.tol, record.validation
+    if tol is not None and not (record.converged or validation):
+        log.warning(
+            "not converged to --tol %g after %d epochs; run again with more --epochs to go on",
+            *(tol, record.epochs_done),
+        )
+    if doubt:
+        log.warning("%s", doubt)
+    rule = validation and {"criterion": model.criterion, **validation.summary(record.epochs_done)}
+    settings = record.settings | record.chosen
     summary = {
-        "application": app.name,
-        "epochs": position.epochs_done,
+        "application": record.application,
+        "epochs": record.epochs_done,
         **({"best_epoch": validation.best_epoch} if validation else {}),
-        "rows_seen": position.rows_done,
-        "seconds": position.elapsed(),
+        "rows_seen": record.rows_done,
+        "seconds": record.elapsed(),
         "setup_seconds": setup_seconds,
-        **({} if job.tol is None else {"converged": position.converged}),
-        **records.reported(report),
-        **({"validation": validation.summary(position.epochs_done)} if validation else {}),
-        "settings": position.settings | app.chosen_settings(),
+        **({} if tol is None else {"converged": record.converged}),
+        **reports.reported(report),
+        **({"validation": rule} if validation else {}),
+        "settings": {name: settings[name] for name in plan.recorded},
+        "chosen": sorted(record.chosen),
         "workers": ps.size,
         "keys_per_server": shard_sizes,
         **({"dropped": stats["dropped"]} if stats["dropped"] else {}),
         "stats": stats,
     }
-    return records.plain(summary)
+    return reports.plain(summary)
 
 
-def _report_of_kept_model(app: Application, position: Position) -> Metrics:
-    """Return its epoch's metrics and the application's summary; score --test if that is new."""
-    test, validation = app.job.test, position.validation
-    best = (validation.best_report if validation else None) or {}
-    if position.keeps_best:
+def saved_model(plan: Plan) -> Model:
+    """Return the model that the run keeps, as any later command opens it."""
+    return plan.model.opened(read_any(open_kept(SavedModel, plan.settings.out), plan.kind)[1])
+
+
+def _report_of_kept_model(model: Model, plan: Plan, record: Record) -> Metrics:
+    """Return its epoch's metrics and the model's summary; score --test if that is new."""
+    ps, test = model.run.ps, model.run.test
+    best = (record.validation.best_report if record.validation else None) or {}
+    if record.keeps_best:
         if test and "test" not in best:
             # The servers may hold a later epoch.
-            own = None if app.ps.rank else load(app.job.out)._scorer.evaluate(test)
-            best["test"] = records.plain(app.ps.comm.bcast(own))
+            own = None if ps.rank else saved_model(plan).evaluate(test)
+            best["test"] = reports.plain(ps.comm.bcast(own))
         return dict(best)
-    last = position.last_metrics or {}
+    last = record.last_metrics or {}
     if test and "test" not in last:
-        last["test"] = records.plain(app.score(test))
-    return {**last, **({"valid": best["valid"]} if best else {}), **app.summary()}
+        last["test"] = reports.plain(model.evaluate(test, ps))
+    return {**last, **({"valid": best["valid"]} if best else {}), **model.summary()}
 
 
-def _warn(app: Application, position: Position, report: Metrics) -> None:
-    job = app.job
-    for name, source in {"skipped_lines": job.data, "skipped_test_lines": job.test}.items():
-        if report.get(name):
-            log.warning("skipped %d bad lines of %s", report[name], source)
-    if job.tol is not None and not (position.converged or position.validation):
-        log.warning(
-            "not converged to --tol %g after %d epochs; run again with more --epochs to go on",
-            job.tol,
-            position.epochs_done,
-        )
-    if doubt := _doubt(app, report):
-        log.warning("%s", doubt)
-
-
-def _doubt(app: Application, report: Metrics) -> str | None:
-    """Return why the model is of no use, if a constant prediction would do as well."""
+def _doubt(model: Model, report: Metrics) -> str | None:
+    """Return why the model is of no use, if a constant would do as well. Collective."""
+    run, name = model.run, model.criterion
     if report.get(CONSTANT) == 0:
-        return app.all_equal.format(data=app.job.data)
-    held_out = {"validation": report.get("valid"), "test": report.get("test")}
+        return f"all labels in {run.data} are equal, so there is nothing to learn"
     # Held-out rows of one label say nothing about a constant.
-    judges = {rows: scores for rows, scores in held_out.items() if scores and scores.get(CONSTANT)}
-    name = app.criterion
-    if not judges and report.get(CONSTANT) and app.ps.step >= _FEWEST_STEPS:
-        judges, name = {"training": report}, "loss"
-    for rows, scores in judges.items():
-        if name and scores[name] is not None and scores[name] >= scores[CONSTANT]:
+    held_out = {"test": report.get("test"), "validation": report.get("valid")}
+    judges = [(rows, found) for rows, found in held_out.items() if found and found.get(CONSTANT)]
+    if not judges and report.get(CONSTANT) and (report.get("loss") or 0) >= report[CONSTANT]:
+        # An epoch's loss is of the model as it was on the way, so this is only a reason to look.
+        judges = [("training", reports.plain(model.evaluate(run.training, run.ps)))]
+    for rows, scores in judges[:1]:
+        if scores[name] is not None and scores[name] >= scores[CONSTANT]:
             return (
                 f"the model is no better than a constant: its {rows} {name} is "
                 f"{scores[name]:.4g}, against {scores[CONSTANT]:.4g}. Check that the labels belong "

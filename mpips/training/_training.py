@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import mpips
-from mpips._answers.model import load
-from mpips._answers.saved import chosen_tag, run_record
-from mpips._checkpoint import Snapshot
-from mpips._checkpoint import load as load_newest
+from mpips._checkpoint import SavedModel, Snapshot, load
 from mpips._checkpoint.lineage import require_continued
 from mpips._files import RunFiles
 from mpips._launcher import start_mpi
@@ -18,92 +17,109 @@ from mpips._signals import StopSignals
 from mpips.errors import CheckpointError, InputError, Preempted
 from mpips.training import _inputs as inputs
 from mpips.training import _ranks as ranks
-from mpips.training import _records as records
-from mpips.training._application import Metrics
-from mpips.training._formats import training_format
+from mpips.training import _reports as reports
 from mpips.training._loop import Loop
-from mpips.training._options import Plan
-from mpips.training._position import Position
+from mpips.training._model import Metrics
+from mpips.training._option import Settings
+from mpips.training._plan import Plan
 from mpips.training._progress import Progress
+from mpips.training._record import Record
+from mpips.training._shared_options import RUN
+from mpips.training._stored import kept_tag, open_kept, read_run
+from mpips.training._summary import saved_model
+from mpips.training._validation import Validation
 
 log = logging.getLogger("mpips")
 
 
-def run_training(plan: Plan) -> tuple[Metrics | None, bool]:
-    """Train to the end, resuming if need be. Collective.
+class Outcome(NamedTuple):
+    summary: Metrics
+    lines: list[str]
+    """What the model has to say of it."""
+    was_finished: bool
+    """Whether the run had nothing left to do."""
 
-    Return the summary on one rank, and whether the run had been finished before.
-    """
+
+def run_training(plan: Plan) -> Outcome | None:
+    """Train to the end, resuming if need be. One rank returns the outcome. Collective."""
     with StopSignals():
         start_mpi()
         return _run_training(plan)
 
 
-def _run_training(plan: Plan) -> tuple[Metrics | None, bool]:
-    job = plan.job
-    start, summary = ranks.on_first(lambda: _prepare(plan))
-    if summary is not None:
-        return summary if ranks.is_first() else None, True
-    old = job.continue_from and ranks.on_first(lambda: _checkpoint_to_continue(plan))
+def _run_training(plan: Plan) -> Outcome | None:
+    settings = Settings(**vars(plan.settings))
+    plan = replace(plan, settings=settings)
+    record, files, finished = ranks.on_first(lambda: _prepare(plan))
+    if finished is not None:
+        return ranks.on_all(lambda: _outcome(plan, finished, True) if ranks.is_first() else None)
+    if files is not None:
+        settings.data = replace(settings.data, paths=files)
+    old = settings.continue_from and ranks.on_first(lambda: _checkpoint_to_continue(plan))
     try:
         with closing(Progress(plan)) as progress:
             summary = mpips.run(
-                lambda ps: Loop(ps, plan, start, progress).run(),
-                servers=job.servers,
-                server_memory=job.server_memory,
-                seed=job.seed,
-                checkpoint_dir=job.out,
-                checkpoint_every=job.checkpoint_every,
-                keep_checkpoints=job.keep_checkpoints,
-                time_limit=job.time_limit,
-                incremental=job.incremental,
+                lambda ps: Loop(ps, plan, record, progress).run(),
+                seed=settings.seed,
+                checkpoint_dir=settings.out,
                 continue_from=old,
+                **{option.name: getattr(settings, option.name) for option in RUN},
             )
     except Preempted:
         if ranks.is_first():
-            log.warning("stopped early and saved in %s; the same command resumes", job.out)
+            log.warning("stopped early and saved in %s; the same command resumes", settings.out)
         raise
-    # Written only now, so that a summary always has its model beside it.
-    summary = ranks.on_all(lambda: summary and plan.kind.named(summary, job.out))
-    ranks.on_all(lambda: records.write_summary(job.out, summary) if summary else None)
-    return summary, False
+    return ranks.on_all(lambda: _outcome(plan, summary, False) if summary else None)
 
 
-def _checkpoint_to_continue(plan: Plan) -> Path | None:
-    """Return the one with the old run's model, which is its best epoch's if it was validated."""
-    folder = plan.job.continue_from
-    tag = chosen_tag(folder) if folder and folder.exists() else None
-    return folder / "tags" / tag if folder and tag else folder
+def _outcome(plan: Plan, summary: Metrics, was_finished: bool) -> Outcome:
+    """The summary is written only now, so that it always has a model beside it that opens."""
+    lines = list(saved_model(plan).report(summary))
+    if not was_finished:
+        reports.write_summary(plan.settings.out, summary)
+    return Outcome(summary, lines, was_finished)
 
 
-def _prepare(plan: Plan) -> tuple[Position, Metrics | None]:
-    """Return the start of the run, and its summary if it has nothing left to do. Needs no MPI."""
-    job = plan.job
-    if job.init_from and job.init_from.resolve() == job.out.resolve():
+def _checkpoint_to_continue(plan: Plan) -> Path:
+    """Return the path of the old run's model. One by its tag stays valid while that run saves."""
+    folder = plan.settings.continue_from
+    tag = folder.exists() and kept_tag(load(folder), folder)
+    return folder / "tags" / tag if tag else folder
+
+
+def _prepare(plan: Plan) -> tuple[Record, Any, Metrics | None]:
+    """Return the start of the run, its training files, and its summary if it has finished."""
+    settings, out = plan.settings, plan.settings.out
+    if settings.init_from and settings.init_from.resolve() == out.resolve():
         raise InputError("--init-from and --out are one folder; a run resumes without --init-from")
-    if job.continue_from and job.continue_from.resolve() == job.out.resolve():
+    if settings.continue_from and settings.continue_from.resolve() == out.resolve():
         raise InputError("--continue-from and --out are one folder; give a new --out")
-    RunFiles(job.out).require_free(records.METRICS, records.SUMMARY)
+    RunFiles(out).require_free(reports.METRICS, reports.SUMMARY)
     try:
-        start = Position.at_start(plan)
-        summary = records.read_summary(job.out)
-    except OSError as error:
-        raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
-    try:
-        record = run_record((newest := load_newest(job.out)).states[0], job.out)
+        saved = read_run((newest := load(out)).states, plan.kind, out)[0]
     except CheckpointError:
         # The run is new; or mpips.run says what is wrong, or falls back to an older checkpoint.
-        if job.reads_features and job.continue_from:
-            old = load(job.continue_from)._position
-            start.format, start.columns = old.format or training_format(job), old.columns
-        elif job.reads_features:
-            start.format = training_format(job)
-        return start, None
-    position = start.resumed(record, plan)
-    if position.keeps_best:
-        load(job.out)._verify()
-    if job.continue_from:
-        require_continued(Snapshot.open(newest.path), job.continue_from)
-    if done := position.finished(plan) and record["test"] == start.test:
-        inputs.check_content(None, job, position)
-    return start, summary if done else None
+        saved = None
+    try:
+        settings.data = data = inputs.training_rows(settings, saved.data if saved else None)
+        start = Record(plan.kind.name, plan.recorded, data.digest(), settings.test.digest())
+        start.validation = Validation.asked_by(settings)
+        start.continues = settings.continue_from is not None
+        summary = reports.read_summary(out)
+    except OSError as error:
+        raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
+    files = None if data.in_memory else data.paths
+    if saved is None:
+        if plan.reads_features:
+            start.format = plan.inherited.format or inputs.feature_format(plan)
+        return start, files, None
+    has_new_test = saved.test != start.test
+    record = start.resumed(saved, plan)
+    if record.keeps_best:
+        open_kept(SavedModel, out)._verify()
+    if settings.continue_from:
+        require_continued(Snapshot.open(newest.path), settings.continue_from)
+    if has_new_test or not record.finished(plan):
+        return start, files, None
+    inputs.check_content(None, settings, record)
+    return start, files, summary

@@ -1,28 +1,25 @@
-"""Stopping early: which rows are held out, and which epoch is the best so far."""
+"""Stopping early: which rows are held out, which epoch is the best, and when to give up."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from mpips.training._application import Metrics
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mpips.training._job import Job
+    from mpips.training._option import Settings
 
 BEST_TAG = "best"
+PLENTY_OF_ROWS = 250_000
 MOST_EPOCHS = 100
 """Of a validated run with no --epochs."""
-PLENTY_OF_ROWS = 250_000
-"""From this many rows on, a model does not miss the few that are set aside."""
+RULE = ("patience", "min_gain", "min_epochs")
+"""The options of the stopping rule."""
 
-_PATIENCE = 3
 _FEWEST_ROWS = 100  # a share of fewer says nothing
 _ENOUGH_ROWS = 10_000
-_SHARE_OF_FEW, _LEAST_SHARE = 0.2, 0.01
-# Some losses fall for ever. A run that was not asked to validate ignores gains this small, as a
-# share of its first score.
-_LEAST_GAIN = 5e-4
+_LEAST_SHARE, _MOST_SHARE = 0.01, 0.2
+_SPARE_SHARE = 0.04  # of the rows: a model does not miss so few
+_LEAST_GAIN = 5e-4  # of the first score, since some losses fall for ever
 
 
 @dataclass
@@ -37,38 +34,36 @@ class Validation:
     data: str = ""
     """The digest of --valid, if the held-out rows are not a ``share`` of the training rows."""
     automatic: bool = False
+    """Whether mpips has chosen the rows, and not the user."""
+    by_identity: bool = False
     refits: bool = False
-    patience: int = _PATIENCE
-    rows: float = 0
-    """About how many are held out, if that is ``automatic``."""
-    least_gain: float = 0
+    patience: int = 3
+    min_gain: float = 0
+    min_epochs: int = 1
+    first_score: float = 0
     best_epoch: int = 0
     best_score: float = 0
-    best_report: Metrics | None = None
+    best_report: dict[str, Any] | None = None
     """What summary.json says of the best epoch's model."""
     search_epochs: int = 0
-    """The epochs before the refit, once it has begun."""
+    """The epochs before the second start, once that is due."""
     restarted: bool = False
-    foresees: bool = False
-    """Whether to stop once the score improves too slowly to beat the best within ``patience``."""
-    gain: float | None = None
-    """Of the last epoch over the best before it, if its score was finite."""
+    refit_was_worse: bool = False
 
     @classmethod
-    def asked_by(cls, job: Job) -> Validation | None:
-        if not (job.valid or job.valid_share):
+    def asked_by(cls, settings: Settings) -> Validation | None:
+        if not (settings.valid or settings.valid_share):
             return None
-        return cls(job.valid_share or 0, job.valid.digest() if job.valid else "")
+        digest = settings.valid.digest() if settings.valid else ""
+        return cls(settings.valid_share or 0, digest, refits=bool(settings.refit))
 
     @classmethod
     def chosen_for(cls, rows: int, may_refit: bool) -> Validation | None:
         """Return what suits a run of so many ``rows`` that names no validation rows."""
         if rows < _FEWEST_ROWS:
             return None
-        if rows < PLENTY_OF_ROWS:
-            return cls(_SHARE_OF_FEW, automatic=True, refits=may_refit, rows=_SHARE_OF_FEW * rows)
-        share = max(round(_ENOUGH_ROWS / rows, 3), _LEAST_SHARE)
-        return cls(share, automatic=True, rows=share * rows)
+        share = min(max(round(_ENOUGH_ROWS / rows, 3), _LEAST_SHARE), _MOST_SHARE)
+        return cls(share, automatic=True, refits=may_refit and share > _SPARE_SHARE)
 
     def __str__(self) -> str:
         return f"--valid-share {self.share:g}" if self.share else "--valid"
@@ -77,30 +72,34 @@ class Validation:
     def refit_end(self) -> int:
         return self.search_epochs + self.best_epoch
 
-    def observe(self, epoch: int, score: float | None, maximizes: bool = False) -> bool:
+    @property
+    def default_min_gain(self) -> float:
+        return _LEAST_GAIN * abs(self.first_score)
+
+    def follow(self, settings: Settings) -> None:
+        """Take over those parts of the rule that have been given or chosen."""
+        for name in RULE:
+            if (value := getattr(settings, name)) is not None:
+                setattr(self, name, value)
+
+    def gain(self, score: float, maximizes: bool) -> float:
+        return score - self.best_score if maximizes else self.best_score - score
+
+    def observe(self, epoch: int, score: float | None, maximizes: bool) -> bool:
         """Note the held-out ``score`` after ``epoch`` epochs; return whether it is the best."""
-        if score is None:  # not finite
-            self.gain = None
-            return False
-        self.gain = gain = score - self.best_score if maximizes else self.best_score - score
-        if not self.best_epoch:
-            self.least_gain = max(self.least_gain, _LEAST_GAIN * score) if self.automatic else 0
-        elif gain <= self.least_gain:
+        if score is None or (self.best_epoch and self.gain(score, maximizes) <= self.min_gain):
             return False
         self.best_epoch, self.best_score = epoch, score
         return True
 
-    def summary(self, epochs_done: int) -> Metrics:
+    def has_stalled(self, epochs_done: int) -> bool:
+        return epochs_done >= max(self.best_epoch + self.patience, self.min_epochs)
+
+    def summary(self, epochs_done: int) -> dict[str, Any]:
         return {
             "share": self.share or None,
-            "patience": self.patience,
+            **{name: getattr(self, name) for name in RULE},
             "stopped_early": not self.search_epochs and self.has_stalled(epochs_done),
             "refit_epochs": epochs_done - self.search_epochs if self.search_epochs else 0,
+            **({"refit_was_worse": True} if self.refit_was_worse else {}),
         }
-
-    def has_stalled(self, epochs_done: int) -> bool:
-        waited = epochs_done - self.best_epoch
-        # A score that has got worse may have met a bad epoch, and says nothing of the pace.
-        if self.foresees and waited and self.gain and self.gain > 0:
-            return self.gain / waited * self.patience <= self.least_gain
-        return waited >= self.patience

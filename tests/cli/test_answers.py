@@ -15,9 +15,10 @@ from launcher import run, run_mpips
 
 import mpips
 from mpips._cli import cli
-from mpips._models.kinds import KINDS
+from mpips._models.kinds import KINDS, kind_of
 from mpips.errors import InputError
-from mpips.training._formats import training_format
+from mpips.training._inputs import feature_format
+from mpips.training._plan import make_plan
 
 ANIMALS = {"purrs": "cat", "barks": "dog, large", "moos": "=cow"}
 IDS = ["007", "=1+1", "-5", 'two\n"lines"', "@home", ""]
@@ -109,9 +110,9 @@ def test_input_that_linear_would_misread_is_refused(folder, printed, clicks):
         "train.csv": r"--label COLUMN \(it has note, animal, pet\)",
         "prose.txt": "--label COLUMN",
     }.items():
-        plan = KINDS["linear"].command.resolve({"data": folder / name, "out": "unused"})
+        plan = make_plan(kind_of("linear"), {"data": folder / name, "out": "unused"})
         with pytest.raises(InputError, match=message) as refusal:
-            training_format(plan.job)
+            feature_format(plan)
         assert "lines" not in str(refusal.value)
     with pytest.raises(InputError, match="trained on a table"):
         printed(f"predict pet {clicks / 'test.svm'} --format libsvm")
@@ -125,5 +126,5 @@ def test_help_lists_only_formats_that_the_command_takes(kind, folder):
     for name in listed:
         column = {"text" if kind == "lda" else "label": "note"} if name == "table" else {}
         given = {"data": folder / "train.csv", "out": "unused", "format": name, **column}
-        assert KINDS[kind].command.resolve(given).job.data.format == name
+        assert make_plan(kind_of(kind), given).settings.data.format == name
     assert ("uci" in listed, "libsvm" in listed) == (kind == "lda", kind in ("linear", "fm"))

@@ -60,9 +60,11 @@ def test_a_mistake_is_printed_once_before_any_work(clicks, tmp_path, arguments, 
 
 @pytest.fixture
 def parse(monkeypatch, tmp_path):
-    """Returns the job and the settings that a config file and flags come to, or the refusal."""
+    """Returns the settings that a config file and flags come to, or the refusal."""
     started = []
-    monkeypatch.setattr("mpips._cli.train.train_and_report", lambda plan: started.append(plan[::2]))
+    monkeypatch.setattr(
+        "mpips._cli.train.train_and_report", lambda plan: started.append(plan.settings)
+    )
 
     def parse(text, *flags):
         (tmp_path / "job.toml").write_text(text)
@@ -77,10 +79,10 @@ def parse(monkeypatch, tmp_path):
 def test_flags_win_over_the_config_file(parse):
     text = """\ufeffdata = ["a", "b"]\r\nout = "run"\r\ntest = "t"\r\nl1 = 2\r\nepochs = 7
         no-bias = true\nbatch_size = 9\nconsistency = "ssp:3"\ntime-limit = 90\nservers = 2"""
-    job, settings = parse(text, "--epochs", "4")
+    job = parse(text, "--epochs", "4")
     assert (job.data.paths, job.test.paths, job.epochs) == (("a", "b"), ("t",), 4)
     assert (job.consistency, job.time_limit, job.servers) == (mpips.SSP(3), 90, 2)
-    assert (settings.l1, settings.bias, settings.batch_size) == (2, False, 9)
+    assert (job.l1, job.bias, job.batch_size) == (2, False, 9)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_changed_settings_and_input_are_refused_by_name(copied, clicks):
     run, command = copied
     before = summary_of(run)
     assert "--l1 0.5, not 2.0" in run_mpips(*command, "--l1", 2, status=2).stderr
-    assert "other input" in run_mpips(*command, clicks / "test.svm", status=2).stderr
+    assert "other input" in run_mpips(*command, clicks / "train.svm", status=2).stderr
     assert summary_of(run) == before
 
 

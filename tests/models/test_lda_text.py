@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from commands import run_commands
 from launcher import FIXTURES, run_mpips
+from mpips.training._position import Position
 from planted import summary_of
 from pyarrow import parquet
 
@@ -17,7 +18,6 @@ from mpips._models.lda.command import COMMAND
 from mpips.data import hash_strings
 from mpips.data._documents import Bags, DocumentReader
 from mpips.errors import InputError
-from mpips.training._position import Position
 
 THEMES = [[f"{stem}{n}" for n in range(10)] for stem in ("größe", "море", "tree")]
 DOCUMENTS = 150

@@ -5,12 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from mpips.errors import InputError
+from mpips.training._option import OptionError as OptionError
 from mpips.training._options.values import DATA, SWITCH, Value
-
-
-class OptionError(InputError):
-    """An option is unknown, lacks its value, or does not go with another."""
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,8 @@ def test_useless_models_are_warned_of(train, people, caplog):
     flipped = people.assign(bought=np.where(people.bought == "yes", "no", "yes"))
     assert "implicit feedback" in warnings("mf", purchases)
     assert "no better than a constant" in warnings("linear", people, label="bought", test=flipped)
-    noise = people.assign(bought=people.bought.sample(frac=1, random_state=0).to_numpy())
-    assert "its training loss" in warnings("linear", noise, label="bought", epochs=1, batch_size=10)
-    assert not warnings("linear", people, label="bought", test=people)
+    assert "its training logloss" in warnings("linear", people, label="bought", bias=False, l1=1e6)
+    # The one step's loss is the untrained model's, which says nothing of the finished one.
+    assert not warnings("linear", people, label="bought", epochs=1, batch_size=600, lr=0.05)
+    assert not warnings("linear", people, label="bought", test=people[:300])
+    assert "scores the training rows" in warnings("linear", people, label="bought", test=people)

@@ -12,7 +12,7 @@ from planted import metrics_of, summary_of
 
 import mpips
 from mpips.errors import InputError
-from mpips.training import _records as records
+from mpips.training import _reports as records
 from mpips.training import _validation as validation
 
 ROWS = 1000
@@ -58,11 +58,10 @@ def test_small_data_is_not_wasted_and_plenty_is_read_once(train, folder, monkeyp
     keys = np.concatenate([keys for keys, _ in model["weights"].scan()])
     assert {f"visitor={name}" for name in clicks(0).visitor} < set(model.names(keys))
 
-    monkeypatch.setattr(validation, "PLENTY_OF_ROWS", ROWS)
-    monkeypatch.setattr(validation, "_ENOUGH_ROWS", ROWS // 10)
+    monkeypatch.setattr(validation, "_ENOUGH_ROWS", ROWS // 25)
     train("linear", clicks(0), folder / "plenty", **OVERFITS)
     rule = summary_of(folder / "plenty")["validation"]
-    assert (rule["share"], rule["refit_epochs"], rule["stopped_early"]) == (0.1, 0, True)
+    assert (rule["share"], rule["refit_epochs"], rule["stopped_early"]) == (0.04, 0, True)
 
 
 def ratings():

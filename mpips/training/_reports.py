@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpips._files import RunFiles
-from mpips.training._application import CONSTANT
+from mpips.training._model import CONSTANT
 
 METRICS = "metrics.jsonl"
 SUMMARY = "summary.json"
