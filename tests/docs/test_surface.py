@@ -35,6 +35,10 @@ RETURNED = {
 }
 
 
+# These are made by mpips too, or their signatures are Python's own.
+RETURNED |= {"Numbering", "Role", "Run", "Settings", "Source", "Stored", "Value"}
+
+
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     plain = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
