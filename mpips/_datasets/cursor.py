@@ -1,22 +1,20 @@
 """One worker's way through an epoch: from the work pool's pieces to batches."""
 
-import logging
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._datasets.chunks import Chunk
 from mpips._datasets.declaration import Declaration
+from mpips._datasets.layout import InputStream, StripedStream
+from mpips._datasets.spans import CHUNK, Mark, Piece, offset_of, row_at
 from mpips._datasets.work_pool import streams_of
 from mpips._kernels.readers.shuffle import permutation
 from mpips._transport.messages import Request, TakePiece
-from mpips.data._batch import Rows, join_rows
-from mpips.data._chunks import Chunk
-from mpips.data._layout import InputStream, StripedStream
-from mpips.data._spans import CHUNK, Mark, Piece, offset_of, row_at
-
-log = logging.getLogger("mpips")
+from mpips.data.columns.batch import Rows, join_rows
+from mpips.data.files.counts import RowCounts
 
 _BATCHES_AHEAD = 2
 
@@ -61,7 +59,6 @@ class EpochRows:
         self._layout = 0
         self._streams: list[InputStream] = []
         self._latest: tuple[tuple[int, ...], Chunk, NDArray[np.uint32]] | None = None
-        self._warns = link.rank == 0
 
     def open(self, epoch: int, piece: Piece) -> tuple[Chunk, NDArray[np.uint32]]:
         stream_index, index = piece.span.stream, piece.span.begin // CHUNK
@@ -70,33 +67,21 @@ class EpochRows:
             return self._latest[1:]
         self._latest = None  # so that two chunks are never held at once
         if piece.layout != self._layout:
-            self._layout, self._streams = piece.layout, streams_of(self.description, piece.layout)
+            self._layout = piece.layout
+            self._streams = streams_of(self.description, piece.layout, piece.mixed)
             budget = self._link.memory_budget if self.description["cache"] else 0
             self._loader = self._open_chunks(self._streams, budget)
         stream, shuffle = self._streams[stream_index], self.description["shuffle"]
         seed = _combine(piece.seed, epoch, stream_index)
-        if shuffle and isinstance(stream, StripedStream):
+        if shuffle and isinstance(stream, StripedStream) and stream.seekable:
             index = int(permutation(stream.chunks, seed)[index])
         chunk = self._loader.load(stream_index, index)
         if shuffle:
-            self._warn_if_unmixed(chunk, stream)
             order = permutation(len(chunk), _combine(seed, index))
         else:
             order = np.arange(len(chunk), dtype=np.uint32)
         self._latest = key, chunk, order
         return chunk, order
-
-    def _warn_if_unmixed(self, chunk: Chunk, stream: InputStream) -> None:
-        whole_input = chunk.share_read == 1 and len(self._streams) == stream.parts
-        if self._warns and len(chunk.labels) == 1 and chunk.share_read and not whole_input:
-            self._warns = False
-            log.warning(
-                "dataset %r: %d rows in a row of %s have one label, and compressed files are "
-                "shuffled only that far; if they are sorted by label, decompress or shuffle them",
-                self.name,
-                len(chunk),
-                stream.files[0].path,
-            )
 
 
 class Cursor:
@@ -106,7 +91,7 @@ class Cursor:
         self.mark = Mark(epoch, 0, 0)  # just past the rows yielded
         self.ordered = link.ordered
         self.progress = 0.0
-        self.skipped_lines = self.barriers = 0
+        self.counts, self.barriers = RowCounts(), 0
         self.drained = self.left = False  # read to its end; given up before that
         self._rows, self._link = rows, link
         self._batch_size: int = rows.description["batch_size"]
@@ -116,24 +101,24 @@ class Cursor:
         self._learned: tuple[int, int, float] | None = None
         self._answer: Answer | None = None
         self._exhausted = False
-        self._peeked: tuple[Rows | None, Mark, int] | None = None
+        self._peeked: tuple[Rows | None, Mark, RowCounts] | None = None
 
     def ask_again(self) -> None:
         self._exhausted = self.drained = False
 
-    def peek(self) -> Rows | None:
-        """Return the next batch, but leave ``mark`` and ``skipped_lines`` before it."""
+    def peek(self) -> Any:
+        """Return the next batch, but leave ``mark`` and ``counts`` before it."""
         if self._peeked is None:
-            before = self.mark, self.skipped_lines
-            self._peeked = self._cut_batch(), self.mark, self.skipped_lines
-            self.mark, self.skipped_lines = before
+            before = self.mark, self.counts
+            self._peeked = self._cut_batch(), self.mark, self.counts
+            self.mark, self.counts = before
         return self._peeked[0]
 
-    def next_batch(self) -> Rows | None:
+    def next_batch(self) -> Any:
         if self._peeked is None:
             batch = self._cut_batch()
         else:
-            (batch, self.mark, self.skipped_lines), self._peeked = self._peeked, None
+            (batch, self.mark, self.counts), self._peeked = self._peeked, None
         self.drained = batch is None
         return batch
 
@@ -155,6 +140,7 @@ class Cursor:
             self.mark = Mark(self.mark.epoch, self._pieces - 1, point)
         if self._stop - self._row < _BATCHES_AHEAD * self._batch_size:
             self._ask()
+        self.counts += RowCounts(self._batch_size - missing)
         return join_rows(parts) if parts else None
 
     def _ask(self) -> None:
@@ -184,7 +170,7 @@ class Cursor:
             if self._chunk.share_read is not None:
                 self._learned = stream, index, self._chunk.share_read
             if offset == 0:  # several workers may parse a chunk, but one alone starts it
-                self.skipped_lines += self._chunk.skipped_lines
+                self.counts += self._chunk.counts
             self._row = row_at(offset, len(self._order))
             self._stop = row_at(end - index * CHUNK, len(self._order))
             if self._row < self._stop:

@@ -3,21 +3,26 @@
 import operator
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from mpips._datasets.cursor import Cursor, EpochRows, Link
 from mpips._datasets.declaration import Declaration
+from mpips._datasets.spans import Mark
 from mpips._transport.messages import CloseEpoch, LeaveEpoch
-from mpips.data._columns import Columns
-from mpips.data._spans import Mark
+from mpips.data.files.counts import RowCounts
+
+RowsT = TypeVar("RowsT")
 
 
-class Dataset:
-    """Input shared out among the workers, from ``ps.dataset``."""
+class Dataset(Generic[RowsT]):
+    """Input shared out among the workers, from ``ps.dataset``.
+
+    Its batches are of the type ``Batch``, or for ``format="lines"``, lists of strings.
+    """
 
     def __init__(self, name: str, declared: Declaration, link: Link) -> None:
         self.name = name
-        self._link, self._format = link, declared.format
+        self._link, self._format, self._dialect = link, declared.format, declared.dialect
         self._rows = EpochRows(name, declared, link)
         self._cursor: Cursor | None = None
         self._open: Cursor | None = None  # the same, until its closing barrier
@@ -27,9 +32,14 @@ class Dataset:
         self._lock = threading.Lock()
 
     @property
-    def format(self) -> str | Columns | None:
+    def format(self) -> Any:
         """The format given or detected, or fitted ``Columns``; None if the files hold no text."""
         return self._format
+
+    @property
+    def dialect(self) -> str | None:
+        """How the first file is read, in words, if it is delimited text."""
+        return self._dialect
 
     @property
     def progress(self) -> float:
@@ -37,11 +47,16 @@ class Dataset:
         return self._cursor.progress if self._cursor else 0.0
 
     @property
-    def skipped_lines(self) -> int:
-        """The bad lines that this worker has skipped in the current epoch."""
-        return self._cursor.skipped_lines if self._cursor else 0
+    def counts(self) -> RowCounts:
+        """The rows that this worker has read, passed over and skipped in the current epoch."""
+        return self._cursor.counts if self._cursor else RowCounts()
 
-    def epoch(self, n: int) -> Iterator[Any]:
+    @property
+    def skipped_lines(self) -> int:
+        """The same as ``counts.skipped``."""
+        return self.counts.skipped
+
+    def epoch(self, n: int) -> Iterator[RowsT]:
         """Yield this worker's batches of epoch ``n``, then wait at a barrier. Collective.
 
         A batch is consumed at the first ``clock()`` after it was yielded, or at that barrier. A
@@ -77,7 +92,7 @@ class Dataset:
             elif not self._link.with_all_threads(self._meet):
                 return
 
-    def peek(self) -> Any:
+    def peek(self) -> RowsT | None:
         """Return the batch that ``epoch`` yields next, or None, to fetch its rows ahead of time.
 
         It is not consumed until it has been yielded, so a checkpoint meanwhile does not lose it.

@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from mpips._datasets import layout
+from mpips._datasets.spans import OPEN_END, Mark, Piece, Span
 from mpips._datasets.work_queues import InputStreams, WorkQueues
 from mpips._kernels.readers.shuffle import permutation
 from mpips._transport.messages import CloseEpoch, LeaveEpoch, TakePiece
-from mpips.data import _layout
-from mpips.data._files import File
-from mpips.data._spans import OPEN_END, Mark, Piece, Span
+from mpips.data.files.file import File, TextOptions
 from mpips.errors import CheckpointError
 
 _START_AFRESH = "resume with the same input, or start a new run in another folder"
@@ -41,6 +41,7 @@ class WorkPool:
         self._epochs: dict[int, _Epoch] = {}
         self._finished: set[int] = set()
         self._retired: set[int] = set()
+        self._mixed = "text_sizes" in description
         if saved is not None:
             _check_same_input(name, saved, description)
             self._restore(saved)
@@ -63,7 +64,8 @@ class WorkPool:
         if request.learned is not None:
             queues.streams.learn(*request.learned)
         span = queues.take(worker, request.least, request.may_steal)
-        return span and Piece(span, queues.streams.workers, self._seed, queues.progress(worker))
+        plan = queues.streams.workers, self._mixed
+        return span and Piece(span, *plan, self._seed, queues.progress(worker))
 
     def _leave(self, request: LeaveEpoch) -> None:
         worker, mark = request.worker, Mark(*request.position)
@@ -99,13 +101,14 @@ class WorkPool:
                 for worker in range(self._workers)
             ]
             if any(shares):
-                layout = state.queues.streams.workers
-                unfinished.append({"epoch": epoch, "layout": layout, "shares": shares})
+                planned_for = state.queues.streams.workers
+                unfinished.append({"epoch": epoch, "layout": planned_for, "shares": shares})
             else:
                 finished.add(epoch)
         return {
-            "version": _layout.VERSION,
+            "version": layout.VERSION,
             "input": self._description,
+            "mixed": self._mixed,
             "seed": self._seed,
             "finished": sorted(finished),
             "unfinished": unfinished,
@@ -113,6 +116,7 @@ class WorkPool:
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self._seed, self._finished = saved["seed"], set(saved["finished"])
+        self._mixed = saved.get("mixed", False)
         for record in saved["unfinished"]:
             streams = self._streams(record["layout"])
             shares = [[Span(*span) for span in share] for share in record["shares"]]
@@ -122,7 +126,8 @@ class WorkPool:
 
     def _streams(self, workers: int) -> InputStreams:
         if workers not in self._layouts:
-            self._layouts[workers] = InputStreams(streams_of(self._description, workers), workers)
+            streams = streams_of(self._description, workers, self._mixed)
+            self._layouts[workers] = InputStreams(streams, workers)
         return self._layouts[workers]
 
     def _open(self, epoch: int) -> _Epoch | None:
@@ -132,7 +137,7 @@ class WorkPool:
         if epoch not in self._epochs:
             streams = self._streams(self._workers)
             # The same streams in every epoch, so that each worker finds its chunks already parsed.
-            shares = _layout.balance([stream.weight for stream in streams.streams], self._workers)
+            shares = layout.balance([stream.weight for stream in streams.streams], self._workers)
             if self._description["shuffle"]:
                 seed = (self._seed + epoch) % 2**64
                 shares = [[share[i] for i in permutation(len(share), seed)] for share in shares]
@@ -177,12 +182,15 @@ class WorkPool:
             self._finished.add(epoch)
 
 
-def streams_of(description: dict[str, Any], workers: int) -> list[_layout.InputStream]:
+def streams_of(description: dict[str, Any], workers: int, mixed: bool) -> list[layout.InputStream]:
     """Return the streams that a described dataset has when planned for ``workers``."""
     if table := description.get("table"):
-        return _layout.plan_table_streams(workers, description["shuffle"], **table)
-    files = [File(path, size, kind) for path, size, kind, _ in description["files"]]
-    return _layout.plan_streams(files, workers, description["shuffle"])
+        return layout.plan_table_streams(workers, description["shuffle"], **table)
+    options = TextOptions(encoding=description.get("encoding"))
+    files = [File(path, size, kind, options) for path, size, kind, _ in description["files"]]
+    if mixed:
+        return layout.plan_mixed_streams(files, description["text_sizes"], workers)
+    return layout.plan_streams(files, workers, description["shuffle"])
 
 
 def _check_same_input(name: str, saved: dict[str, Any], description: dict[str, Any]) -> None:
@@ -191,7 +199,7 @@ def _check_same_input(name: str, saved: dict[str, Any], description: dict[str, A
     def refuse(difference: str) -> CheckpointError:
         return CheckpointError(f"dataset {name!r} {difference}; {_START_AFRESH}")
 
-    if saved["version"] != _layout.VERSION:
+    if saved["version"] != layout.VERSION:
         raise CheckpointError(f"dataset {name!r} was saved by a later release; upgrade mpips")
     before, now = saved["input"]["files"], description["files"]
     if len(before) != len(now):
@@ -207,8 +215,8 @@ def _check_same_input(name: str, saved: dict[str, Any], description: dict[str, A
             how = f"{old_size} bytes then, {size} now" if size != old_size else "other content"
             what = "has changed" if path == old_path else f"is not the {old_path} read"
             raise refuse(f"differs from the checkpoint's: {path} {what} ({how})")
-    for setting in ("format", "shuffle", "subset"):
-        if (old := saved["input"].get(setting)) != description[setting]:
-            raise refuse(f"had {setting}={old!r} and has {setting}={description[setting]!r} now")
+    for setting in ("format", "shuffle", "subset", "by_identity", *TextOptions._fields):
+        if (old := saved["input"].get(setting)) != (new := description.get(setting)):
+            raise refuse(f"had {setting}={old!r} and has {setting}={new!r} now")
     if any(saved["input"].get(part) != description.get(part) for part in ("columns", "table")):
         raise refuse("was read with other Columns in the checkpoint")

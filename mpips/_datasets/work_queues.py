@@ -4,8 +4,14 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 
-from mpips.data._layout import InputStream, SequentialStream, StripedStream, TableStream, balance
-from mpips.data._spans import CHUNK, OPEN_END, Mark, Span
+from mpips._datasets.layout import (
+    InputStream,
+    SequentialStream,
+    StripedStream,
+    TableStream,
+    balance,
+)
+from mpips._datasets.spans import CHUNK, OPEN_END, Mark, Span
 
 # A worker's last chunk goes out in parts, so that workers finish together. The first part of
 # its share is never stolen, so that one that starts late still gets some of a small input.

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from mpips._checkpoint import NamesFile, Snapshot, States
     from mpips._checkpoint.names import NamesRecord
     from mpips._checkpoint.shards import ShardRecord  # noqa: F401
+    from mpips._datasets.spans import Piece  # noqa: F401
     from mpips._store.array_memory import ArrayPlace
     from mpips._store.stored_table import Place
-    from mpips.data._spans import Piece  # noqa: F401
     from mpips.errors import InputError, Preempted
     from mpips.initializers import Initializer
     from mpips.keys import KeyRange

@@ -25,7 +25,7 @@ from mpips._worker.group import Group
 from mpips._worker.session import Session
 from mpips._worker.threads import run_threads
 from mpips.consistency import ASP, Consistency
-from mpips.data import Columns
+from mpips.data.tables.inputs import as_input
 from mpips.filters import Filter
 from mpips.initializers import Initializer
 from mpips.keys import KeyRange, Keys
@@ -149,20 +149,23 @@ class Worker:
         name: str,
         paths: Any,
         *,
-        format: str | Columns | None = None,
+        format: Any = None,
         batch_size: int = 1024,
         shuffle: bool = True,
         skip_bad_lines: bool = False,
         cache: bool = True,
         subset: tuple[float, float] | None = None,
-    ) -> Dataset:
+        separator: str | None = None,
+        header: bool | None = None,
+        encoding: str | None = None,
+    ) -> Dataset[Any]:
         """Declare files, or a table in memory, to be shared out among the workers. Collective.
 
         With ``cache``, later epochs reuse parsed rows as far as memory allows. The other options
         are those of ``mpips.data.read``.
         """
         declared = Declaration(
-            paths,
+            as_input(paths, separator, header, encoding),
             None if name in self._session.datasets else self,  # a repeat need not be collective
             self.name_keys,
             format=format,

@@ -26,7 +26,7 @@ def as_subset(given: Any) -> Subset | None:
     return low, high
 
 
-def in_subset(subset: Subset, numbers: NDArray[np.int64], file: int = 0) -> NDArray[np.bool_]:
+def in_subset(subset: Subset, numbers: NDArray[np.integer], file: int = 0) -> NDArray[np.bool_]:
     """Say which of the rows with these ``numbers`` are chosen. Saved runs depend on the draws."""
     draws = mix((numbers.astype(np.uint64) + np.uint64((file << 44) + 1)) * np.uint64(_STEP))
     shares = (draws >> np.uint64(11)) * 2.0**-53

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mpips.data._csv_output import write_csv
+from mpips.data.tables.writing import write_csv
 
 PLAIN = [
     "a",

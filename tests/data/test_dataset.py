@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from simulated_workers import Job, Stopped, epochs
 
+from mpips._datasets import layout
+from mpips._datasets.spans import CHUNK
 from mpips._datasets.work_pool import WorkPool
 from mpips._transport.messages import TakePiece
-from mpips.data import _checksums, _layout, _source, _text
-from mpips.data._spans import CHUNK
+from mpips.data import _sources, read
+from mpips.data.files import blocks, checksums
 from mpips.errors import CheckpointError, InputError
 
 
@@ -24,12 +26,11 @@ def write(path, rows, positives=0):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes a few thousand rows behave as many gigabytes do."""
-    monkeypatch.setattr(_layout, "STRIPED_CHUNK_BYTES", 900)
-    monkeypatch.setattr(_layout, "STRIPES", 4)
-    monkeypatch.setattr(_layout, "SEQUENTIAL_CHUNK_BYTES", 1500)
-    monkeypatch.setattr(_layout, "SMALLEST_STRIPED_BYTES", 300)
-    monkeypatch.setattr(_text, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(_source, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(layout, "STRIPED_CHUNK_BYTES", 900)
+    monkeypatch.setattr(layout, "STRIPES", 4)
+    monkeypatch.setattr(layout, "SEQUENTIAL_CHUNK_BYTES", 1500)
+    monkeypatch.setattr(layout, "SMALLEST_STRIPED_BYTES", 300)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 256)
 
 
 def random_files(folder, rng):
@@ -164,8 +165,8 @@ def test_unshuffled_rows_reach_one_worker_in_file_order(tmp_path, small_chunks):
 def test_later_epochs_reuse_what_fits_the_budget(
     tmp_path, small_chunks, monkeypatch, options, parses_again
 ):
-    parse, calls, counts = _source.Source.parse, [], []
-    monkeypatch.setattr(_source.Source, "parse", lambda *args: calls.append(1) or parse(*args))
+    parse, calls, counts = _sources.ByteSource.parse, [], []
+    monkeypatch.setattr(_sources.ByteSource, "parse", lambda *args: calls.append(1) or parse(*args))
 
     def work(worker):
         for epoch in range(2):
@@ -213,9 +214,9 @@ def test_other_input_is_refused_but_moved_input_is_not(tmp_path):
 
 
 def test_any_edit_of_a_large_file_is_refused_but_a_copy_is_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(_checksums, "_FINGERPRINT_BYTES", 64)
-    monkeypatch.setattr(_checksums, "_SAMPLE_BYTES", 16)
-    monkeypatch.setattr(_checksums, "_SEGMENT_BYTES", 100)
+    monkeypatch.setattr(checksums, "_FINGERPRINT_BYTES", 64)
+    monkeypatch.setattr(checksums, "_SAMPLE_BYTES", 16)
+    monkeypatch.setattr(checksums, "_SEGMENT_BYTES", 100)
     saved = Job(write(tmp_path / "a.svm", range(100), 50), 1, batch_size=10).run(epochs(1, 3)).saved
     copy = write(tmp_path / "copy.svm", range(100), 50)
     assert len(Job(copy, 1, saved=saved).run(epochs(1)).rows()) == 70
@@ -232,9 +233,27 @@ def test_a_file_edited_during_the_job_is_an_error(tmp_path):
         job.run(epochs(1))
 
 
-def test_a_sorted_stream_too_long_to_mix_is_reported(tmp_path, small_chunks, caplog):
-    Job(write(tmp_path / "a.svm.gz", range(2000), positives=1000), 1).run(epochs(1))
-    assert "sorted by label" in caplog.text
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("rows", [600, 4000])
+@pytest.mark.parametrize("names", [["a.gz"], ["a.gz", "b.gz"], ["a", "b.gz"]])
+def test_long_sorted_compressed_input_is_mixed(tmp_path, small_chunks, names, rows, workers):
+    for name, share in zip(names, np.array_split(range(rows), len(names)), strict=True):
+        write(tmp_path / name, share, positives=rows // 2)
+    job = Job(tmp_path, workers, batch_size=60, ordered=True).run(epochs(1))
+    assert sorted(job.rows()) == list(range(rows))
+    for _, batch in (it for worker in job.workers for it in worker.batches):
+        assert len(batch) < 60 or 0.2 < np.mean(np.array(batch) < rows // 2) < 0.8
+    held = [key for batch in read(tmp_path, subset=(0, 0.3)) for key in batch.keys.tolist()]
+    first = Job(tmp_path, workers, batch_size=20, subset=(0.3, 1)).run(epochs(1, 3))
+    rest = Job(tmp_path, 2, saved=first.saved, subset=(0.3, 1)).run(epochs(1))
+    assert sorted(held + first.rows() + rest.rows()) == list(range(rows))
+
+
+def test_other_compressed_input_is_spared_the_pass_that_mixing_needs(tmp_path, small_chunks):
+    path = tmp_path / "a.svm.gz"
+    for labels in ([1] * 900, random.Random(0).choices([0, 1], k=900)):
+        path.write_bytes(gzip.compress("".join(f"{label} 7:1\n" for label in labels).encode()))
+        assert "text_sizes" not in Job(path, 1).description
 
 
 def test_a_slow_worker_among_many_is_found_by_thieves():

@@ -98,9 +98,9 @@ def test_ids_are_numbers_or_hashes(tmp_path):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b"4,40", "there are 2 fields, and other rows have 3"),
-        (b"4,40,4,5", "there are 4 fields"),
-        (b"4,\xe9", "there are 2 fields"),
+        (b"4,40", "there are 2 cells, and the table has 3"),
+        (b"4,40,4,5", "there are 4 cells"),
+        (b"4,\xe9", "the text is not UTF-8"),
         (b"4,40,", "the rating is missing"),
         (b",40,1", "the user is missing"),
         (b"4,40,nan", "the rating 'nan' is not a finite number"),
@@ -126,11 +126,11 @@ def test_a_bad_line_is_named_or_counted(tmp_path, line, message, after):
         ("user,item,timestamp\n1,2,3\n", "cannot tell which of .* is the rating"),
         ("user,item,rating_a,rating_b\n1,2,3,4\n", "more than one"),
         ("1,2\n3,4\n", "expected a user, an item and a rating"),
-        ("user,item,rating\n1,2,3,5\n1,2,4,5\n1,3,4,5\n", "header has 3 fields and the rows"),
+        ("user,item,rating\n1,2,3,5\n1,2,4,5\n1,3,4,5\n", "4 cells, and the table has 3"),
     ],
 )
 def test_an_ambiguous_table_is_refused(tmp_path, text, message):
-    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+    with pytest.raises(InputError, match=f"line [12]: .*{message}"):
         rows_of(saved(tmp_path, text))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from xopen import xopen
 
-from mpips.data import _text, hash_strings, read
+from mpips.data import hash_strings, read
+from mpips.data.files import blocks
 from mpips.errors import InputError
 
 ODDITIES = (
@@ -52,7 +53,7 @@ def test_libsvm_oddities_give_the_same_rows_when_split_at_every_byte(tmp_path, s
 
 @pytest.mark.parametrize("size", range(1, 24))
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(_text, "BLOCK_BYTES", size)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
     assert rows_of(saved(tmp_path, ODDITIES), batch_size=2) == ODD_ROWS
     with pytest.raises(InputError, match="line 9: "):
         rows_of(saved(tmp_path, ODDITIES + b"\r\nx"))
@@ -218,7 +219,7 @@ def test_utf16_is_named(tmp_path):
 
 
 def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(_text, "MAX_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr(blocks, "MAX_LINE_BYTES", 1 << 20)
     with pytest.raises(InputError, match="line 1: the line is longer than the limit of 1M"):
         rows_of("/dev/zero")
 

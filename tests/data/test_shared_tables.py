@@ -8,16 +8,10 @@ import pandas as pd
 import pytest
 from simulated_workers import Job, epochs
 
-from mpips.data import (
-    Columns,
-    _delimited,
-    _layout,
-    _source,
-    _table_files,
-    _text,
-    hash_strings,
-    read,
-)
+from mpips._datasets import layout
+from mpips.data import Columns, _sources, hash_strings, read
+from mpips.data.files import blocks
+from mpips.data.tables import delimited, table
 from mpips.errors import CheckpointError
 
 ROWS = 300
@@ -30,12 +24,10 @@ def columns():
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(_layout, "TABLE_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(_layout, "STRIPES", 4)
-    monkeypatch.setattr(_delimited, "_LARGE_BLOCK_BYTES", 700)
-    monkeypatch.setattr(_delimited, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(_text, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(_source, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(layout, "TABLE_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(layout, "STRIPES", 4)
+    monkeypatch.setattr(delimited, "_LARGE_BLOCK_BYTES", 700)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 700)
 
 
 @pytest.fixture
@@ -63,7 +55,7 @@ def test_a_table_gives_the_same_batches_however_it_is_stored(stored, workers):
 
 
 def test_a_small_table_is_dealt_out(stored, monkeypatch):
-    monkeypatch.setattr(_layout, "TABLE_CHUNK_BYTES", 1 << 20)
+    monkeypatch.setattr(layout, "TABLE_CHUNK_BYTES", 1 << 20)
     job = Job(stored[1], 3, format=columns(), ordered=True).run(epochs(1))
     assert sorted(job.rows()) == sorted(KEYS)
     assert [len(worker.rows()) for worker in job.workers] == [ROWS // 3] * 3
@@ -82,7 +74,7 @@ def test_a_table_resumes_on_other_workers_and_only_with_the_same_columns(stored)
 
 @pytest.mark.parametrize("segment", [97, 401, 1500])
 def test_a_split_inside_a_quoted_cell_changes_nothing(stored, monkeypatch, segment):
-    monkeypatch.setattr(_table_files, "_segment_bytes", lambda files, workers: segment)
+    monkeypatch.setattr(table, "_segment_bytes", lambda total, workers: segment)
     fitted = columns().fit(stored[0])
     assert fitted.rows == ROWS
     shares = [keys_of(stored[0], format=fitted, part=(index, 7)) for index in range(7)]
@@ -99,8 +91,9 @@ def test_a_subset_of_a_table_is_the_same_rows_however_it_is_stored(stored):
 
 @pytest.mark.parametrize("name", ["small.svm", "large.svm", "a.svm.gz"])
 def test_a_subset_of_lines_is_the_same_for_any_workers(tmp_path, monkeypatch, name):
-    for module in (_layout, _source) if name == "large.svm" else ():
-        monkeypatch.setattr(module, "SMALLEST_STRIPED_BYTES", 300)
+    if name == "large.svm":
+        monkeypatch.setattr(layout, "SMALLEST_STRIPED_BYTES", 300)
+        monkeypatch.setattr(_sources, "SMALL_INPUT_BYTES", 300)
     ends = random.Random(0).choices(["\n", "\r\n", "\n\n", "\r"], k=ROWS)
     text = "".join(f"1 {row}:1{end}" for row, end in enumerate(ends)).encode()
     (path := tmp_path / name).write_bytes(gzip.compress(text) if "gz" in name else text)

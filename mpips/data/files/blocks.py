@@ -101,6 +101,9 @@ class Bookmark:
     stream: TextStream | None = None
     end: int = 0
 
+    def leads_to(self, file: File, begin: int) -> bool:
+        return self.stream is not None and self.stream.file == file and self.end <= begin
+
 
 def quote(field: bytes) -> str:
     """Return a file's text in a form that is safe and short enough for a message."""
@@ -143,9 +146,8 @@ def read_blocks(
     if begin >= end:
         return
     bookmark = bookmark or Bookmark()
-    stream, bookmark.stream = bookmark.stream, None
-    if stream is None or stream.file != file or bookmark.end > begin:
-        stream = TextStream(file)
+    stream = (bookmark.leads_to(file, begin) and bookmark.stream) or TextStream(file)
+    bookmark.stream = None
     if stream.position < begin:
         stream.skip_to(begin - 1)
         stream.read_lines(1, MAX_LINE_BYTES)

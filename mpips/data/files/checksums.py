@@ -1,5 +1,7 @@
 """Telling whether files hold what they held, wherever they have been copied to."""
 
+import hashlib
+import json
 import os
 from functools import lru_cache
 from typing import Any
@@ -33,6 +35,12 @@ def fingerprints(files: list[File], ps: Any = None) -> list[int]:
         return _checksum(file.path, samples)
 
     return share_out(ps, of_file, files)
+
+
+def digest(files: list[File], ps: Any = None) -> str:
+    """Return one name for what the files hold, as far as their fingerprints tell."""
+    marks = list(zip((file.size for file in files), fingerprints(files, ps), strict=True))
+    return hashlib.blake2b(json.dumps(marks).encode(), digest_size=16).hexdigest()
 
 
 def whole_checksums(files: list[File], ps: Any = None) -> list[int] | None:

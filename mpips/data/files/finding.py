@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from mpips._files import is_run_file
 from mpips.data.files.file import File, TextOptions, blaming, examine
 from mpips.data.files.table_logs import TableLogs
-from mpips.data.files.together import share_out
+from mpips.data.files.together import all_have, share_out
 from mpips.errors import InputError
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -51,11 +51,12 @@ class Files:
     def find(self, ps: Any = None) -> list[File]:
         """Return the files, in order. They are looked for only once.
 
-        With ``ps`` that first time is collective: one worker lists, and each opens a few.
+        With ``ps`` it is collective: one worker lists, and each opens a few.
         """
-        if self._found is None:
+        if not all_have(ps, self._found is not None) or self._found is None:
             (paths,) = share_out(ps, _search, [self.paths])
-            self._found = share_out(ps, partial(examine, options=self.options), paths)
+            found = share_out(ps, partial(examine, options=self.options), paths)
+            self._found = found if self._found is None else self._found
         return self._found
 
     def without(self, other: "Files") -> "Files":
@@ -64,7 +65,9 @@ class Files:
         return self._holding(file for file in self.find() if file.version[:2] not in inodes)
 
     def _absolute(self) -> "Files":
-        return self._holding(replace(it, path=os.path.abspath(it.path)) for it in self.find())
+        changed = self._holding(replace(it, path=os.path.abspath(it.path)) for it in self.find())
+        changed.paths = tuple(map(os.path.abspath, self.paths))
+        return changed
 
     def _with_options(self, options: TextOptions) -> "Files":
         changed = copy(self)

@@ -94,6 +94,9 @@ class DelimitedPart(Part):
                 marks.append((next_offset, rows, next_line))
         return np.array(marks, np.int64).reshape(-1, 3), overran
 
+    def rows_in(self, first_blocks: Iterator[Block]) -> int:
+        return sum(len(found.rows) for found, _, _ in self._split(first_blocks, 0))
+
     def _first_stretches(self, places: Places) -> Iterator[Stretch]:
         if text := self.dialect.normalised(self._first_lines):
             rows = self._splitter.find_rows(text, False, not self.dialect.spans_lines)[0]

@@ -13,7 +13,10 @@ from subgroups import first_ranks
 
 import mpips
 from mpips import metrics
-from mpips.data import Columns, _files, _layout, _sampling, _table_files
+from mpips._datasets import layout
+from mpips.data import Columns, _sampling
+from mpips.data.files import finding
+from mpips.data.tables import table as tables
 from mpips.errors import InputError
 from mpips.optim import SGD
 
@@ -24,9 +27,9 @@ MODELS = [mpips.ASP(), mpips.SSP(1), mpips.BSP(), mpips.SoftSync(2)]
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_layout, "STRIPED_CHUNK_BYTES", 2000)
-    monkeypatch.setattr(_layout, "STRIPES", 4)
-    monkeypatch.setattr(_layout, "SMALLEST_STRIPED_BYTES", 3000)
+    monkeypatch.setattr(layout, "STRIPED_CHUNK_BYTES", 2000)
+    monkeypatch.setattr(layout, "STRIPES", 4)
+    monkeypatch.setattr(layout, "SMALLEST_STRIPED_BYTES", 3000)
 
 
 def write(path, rows):
@@ -178,9 +181,11 @@ def test_one_worker_lists_the_files_and_each_is_examined_once(mpi_tmp_path, monk
     for part in range(8):
         write(mpi_tmp_path / f"{part}.svm", 10)
     calls = []
-    for name in ("_expand", "_examine"):
-        real = getattr(_files, name)
-        monkeypatch.setattr(_files, name, lambda path, real=real: calls.append(path) or real(path))
+    for name in ("_expand", "examine"):
+        real = getattr(finding, name)
+        monkeypatch.setattr(
+            finding, name, lambda it, real=real, **more: calls.append(it) or real(it, **more)
+        )
 
     def work(ps):
         data = ps.dataset("rows", mpi_tmp_path)
@@ -200,7 +205,7 @@ def test_one_worker_lists_the_files_and_each_is_examined_once(mpi_tmp_path, monk
 
 
 def test_workers_fit_columns_together_and_name_their_keys(mpi_tmp_path, monkeypatch):
-    monkeypatch.setattr(_table_files, "_SMALLEST_SEGMENT_BYTES", 100)
+    monkeypatch.setattr(tables, "_SMALLEST_SEGMENT_BYTES", 100)
     monkeypatch.setattr(_sampling, "SAMPLED_ROWS", 1024)
     path, out = mpi_tmp_path / "a.csv", mpi_tmp_path / "run"
     if WORLD.rank == 0:
@@ -217,7 +222,7 @@ def test_workers_fit_columns_together_and_name_their_keys(mpi_tmp_path, monkeypa
 
     columns = mpips.run(work, servers="colocated", checkpoint_dir=out)
     if WORLD.rank == 0:
-        _table_files._counted.clear()
+        tables._surveys.clear()
         assert columns == Columns(label="label").fit(path)
         saved = mpips.load(out)
         keys, counts = map(np.concatenate, zip(*saved["rows"].scan(), strict=True))

@@ -21,6 +21,7 @@ class Piece(NamedTuple):
 
     span: Span
     layout: int  # the worker count that the streams were planned for
+    mixed: bool  # whether they were planned for sorted input that cannot be read from anywhere
     seed: int
     progress: float  # the part of the worker's share that is done after it
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
-from mpips.data._files import File
+from mpips.data._sources import SMALL_INPUT_BYTES
+from mpips.data.files.file import File
 
 VERSION = 1
 STRIPED_CHUNK_BYTES = 8 << 20
@@ -19,7 +20,7 @@ STRIPES = 32
 # A sequential stream mixes only within a chunk, so its chunks are larger.
 SEQUENTIAL_CHUNK_BYTES = 64 << 20
 TABLE_CHUNK_BYTES = 16 << 20  # of codes
-SMALLEST_STRIPED_BYTES = 1 << 20
+SMALLEST_STRIPED_BYTES = SMALL_INPUT_BYTES
 _ASSUMED_COMPRESSION = 4
 
 
@@ -32,11 +33,7 @@ class InputStream:
     parts: int
     weight: int  # estimated bytes of text
     chunk_bytes: int  # of text, at most or about
-
-    @property
-    def seekable(self) -> bool:
-        """Whether its chunks cost the same in any order."""
-        return False
+    seekable: bool  # whether its chunks cost the same in any order
 
 
 @dataclass(frozen=True)
@@ -46,17 +43,14 @@ class SequentialStream(InputStream):
 
 @dataclass(frozen=True)
 class StripedStream(InputStream):
-    """Chunks of plain files, each made of stripes from all over them."""
+    """Chunks of files, each made of stripes from all over them."""
 
     starts: tuple[int, ...]  # of the files end to end, and their total size
     chunks: int
     stripes: int
 
-    @property
-    def seekable(self) -> bool:
-        return True
-
-    def ranges(self, chunk: int) -> Iterator[tuple[File, int, int]]:
+    def ranges(self, chunk: int) -> Iterator[tuple[int, File, int, int]]:
+        """Yield the ranges of a chunk, each after the number of its stripe in the chunk."""
         period = self.chunks * self.parts
         count = period * self.stripes
         for stripe in range(chunk * self.parts + self.part, count, period):
@@ -64,7 +58,7 @@ class StripedStream(InputStream):
             while begin < end:
                 index = bisect_right(self.starts, begin) - 1
                 start, stop = self.starts[index], min(end, self.starts[index + 1])
-                yield self.files[index], begin - start, stop - start
+                yield stripe // period, self.files[index], begin - start, stop - start
                 begin = stop
 
 
@@ -76,11 +70,6 @@ class TableStream(InputStream):
     chunks: int
     stripes: int
     dealt: bool  # whether its one chunk is read whole, and its rows are dealt to the parts
-    stored_plainly: bool
-
-    @property
-    def seekable(self) -> bool:
-        return self.stored_plainly
 
     def ranges(self, chunk: int) -> list[tuple[int, int]]:
         if self.dealt:
@@ -101,10 +90,15 @@ def plan_table_streams(
     stripes = STRIPES if shuffle and is_sorted and chunks * workers > 1 else 1
     return [
         TableStream(
-            (), part, workers, weight, TABLE_CHUNK_BYTES, rows, chunks, stripes, dealt, seekable
+            (), part, workers, weight, TABLE_CHUNK_BYTES, seekable, rows, chunks, stripes, dealt
         )
         for part in range(workers)
     ]
+
+
+def plan_mixed_streams(files: Sequence[File], sizes: list[int], workers: int) -> list[InputStream]:
+    """Return streams of sorted files that are not all seekable, given their sizes as text."""
+    return [*_striped_streams(files, sizes, workers, STRIPES, SEQUENTIAL_CHUNK_BYTES)]
 
 
 def plan_streams(files: Sequence[File], workers: int, shuffle: bool) -> list[InputStream]:
@@ -117,7 +111,8 @@ def plan_streams(files: Sequence[File], workers: int, shuffle: bool) -> list[Inp
         streams: list[InputStream] = []
         for group, striped in groups:
             if striped:
-                streams += _striped_streams(group, workers, shuffle)
+                sizes, stripes = [file.size for file in group], STRIPES if shuffle else 1
+                streams += _striped_streams(group, sizes, workers, stripes, STRIPED_CHUNK_BYTES)
             else:
                 parts = math.ceil(fineness * workers * _weight(group) / total - 0.25)
                 streams += _sequential_streams(group, min(max(parts, 1), workers), shuffle)
@@ -146,11 +141,11 @@ def _weight(files: Sequence[File]) -> int:
 
 def _mixed_groups(files: list[File]) -> list[tuple[list[File], bool]]:
     """Return groups of files to read together, and whether each is striped."""
-    plain = [file for file in files if file.kind == "plain"]
+    plain = [file for file in files if file.seekable]
     groups = []
     if _weight(plain) >= (SMALLEST_STRIPED_BYTES if plain == files else SEQUENTIAL_CHUNK_BYTES):
         groups.append((plain, True))
-        files = [file for file in files if file.kind != "plain"]
+        files = [file for file in files if not file.seekable]
     groups += [([file], False) for file in files if _weight([file]) > SEQUENTIAL_CHUNK_BYTES]
     small = [file for file in files if _weight([file]) <= SEQUENTIAL_CHUNK_BYTES]
     count = -(-_weight(small) // SEQUENTIAL_CHUNK_BYTES)
@@ -160,7 +155,7 @@ def _mixed_groups(files: list[File]) -> list[tuple[list[File], bool]]:
 def _ordered_groups(files: list[File]) -> list[tuple[list[File], bool]]:
     """As ``_mixed_groups``, but only neighbours share a group."""
     groups = []
-    for plain, neighbours in groupby(files, key=lambda file: file.kind == "plain"):
+    for plain, neighbours in groupby(files, key=lambda file: file.seekable):
         run = list(neighbours)
         if _weight(run) < (SMALLEST_STRIPED_BYTES if plain else STRIPED_CHUNK_BYTES):
             groups.append((run, False))
@@ -169,12 +164,14 @@ def _ordered_groups(files: list[File]) -> list[tuple[list[File], bool]]:
     return groups
 
 
-def _striped_streams(group: list[File], parts: int, shuffle: bool) -> list[StripedStream]:
-    files, starts = tuple(group), (0, *accumulate(file.size for file in group))
-    weight = -(-starts[-1] // parts)
-    chunks, stripes = -(-weight // STRIPED_CHUNK_BYTES), STRIPES if shuffle else 1
+def _striped_streams(
+    group: Sequence[File], sizes: list[int], parts: int, stripes: int, chunk_bytes: int
+) -> list[StripedStream]:
+    files, starts = tuple(group), (0, *accumulate(sizes))
+    weight, seekable = -(-starts[-1] // parts), all(file.seekable for file in files)
+    chunks = -(-weight // chunk_bytes)
     return [
-        StripedStream(files, part, parts, weight, STRIPED_CHUNK_BYTES, starts, chunks, stripes)
+        StripedStream(files, part, parts, weight, chunk_bytes, seekable, starts, chunks, stripes)
         for part in range(parts)
     ]
 
@@ -182,4 +179,6 @@ def _striped_streams(group: list[File], parts: int, shuffle: bool) -> list[Strip
 def _sequential_streams(group: list[File], parts: int, shuffle: bool) -> list[SequentialStream]:
     files, weight = tuple(group), -(-_weight(group) // parts)
     chunk_bytes = SEQUENTIAL_CHUNK_BYTES if shuffle else STRIPED_CHUNK_BYTES
-    return [SequentialStream(files, part, parts, weight, chunk_bytes) for part in range(parts)]
+    return [
+        SequentialStream(files, part, parts, weight, chunk_bytes, False) for part in range(parts)
+    ]

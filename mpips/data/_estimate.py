@@ -1,0 +1,76 @@
+"""The count of rows, at a cost that does not grow with the input."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mpips._kernels.readers.text import line_starts
+from mpips.data.files.blocks import Block, read_blocks
+from mpips.data.files.file import File, refuse_pipes
+from mpips.data.files.streams import TextStream
+from mpips.data.formats.detection import detect_format
+from mpips.data.formats.registry import as_format, settled
+from mpips.data.tables.delimited import DelimitedPart
+from mpips.data.tables.dialect import Hints
+from mpips.data.tables.inputs import MemoryTable, as_input
+
+_SAMPLED_BYTES = 8 << 20  # both of the text whose rows are counted, and of what is decompressed
+_SAMPLED_FILES = 32
+
+
+def estimate_rows(data: Any, format: Any = None) -> int:
+    """Return about how many rows ``data`` has, whether or not it is compressed.
+
+    The count is exact for a table in memory, and for up to 32 files of Parquet or of 8 MiB of text
+    in all. Otherwise it is scaled up from their starts, and has two significant digits.
+    """
+    if isinstance(data := as_input(data), MemoryTable):
+        return len(data)
+    refuse_pipes(files := data.find())
+    format = settled(data, format or detect_format(data) or "libsvm")
+    hints = getattr(as_format(format), "hints", None)
+    files = [file for file in files if file.size]
+    sampled = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
+    rows, room, is_exact = 0.0, _SAMPLED_BYTES, sampled == files
+    for done, file in enumerate(sampled):
+        limit = max(room // (len(sampled) - done), 1)
+        counted, size = _count_start(file, hints, limit)
+        whole = _text_size(file, limit) if size >= limit else size
+        rows += counted * (whole / size if size else 1)
+        room, is_exact = room - size, is_exact and whole <= size
+    if is_exact:
+        return round(rows)
+    rows *= sum(file.size for file in files) / sum(file.size for file in sampled)
+    return int(float(f"{rows:.1e}"))
+
+
+def _count_start(file: File, hints: Hints | None, limit: int) -> tuple[int, int]:
+    """Return the rows in about ``limit`` bytes of text, and those bytes."""
+    if not file.is_text:
+        from mpips.data.tables.typed import ParquetPart
+
+        return ParquetPart(file).rows, 0
+    size = 0
+
+    def read() -> Iterator[Block]:
+        nonlocal size
+        for block in read_blocks(file, 0, limit):
+            size = block.end
+            yield block
+
+    if hints:
+        return DelimitedPart(file, hints).rows_in(read()), size
+    return sum(np.count_nonzero(np.diff(line_starts(it.text)) > 1) for it in read()), size
+
+
+def _text_size(file: File, limit: int) -> float:
+    """Return a file's size as text; if it stores more than ``limit`` bytes, judged from those."""
+    if file.seekable:
+        return file.size
+    stream = TextStream(file)
+    while not stream.at_end():
+        if limit <= stream.stored_position < file.size:
+            return stream.position * file.size / stream.stored_position
+        stream.skip_to(stream.position + (64 << 10))
+    return stream.position

@@ -1,0 +1,280 @@
+"""Input in a format, as ranges that workers can share out: of its bytes, or of a table's rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.readers.text import line_starts
+from mpips.data._subsets import Subset, in_subset
+from mpips.data.columns.hashing import NameKeys
+from mpips.data.files.blocks import END, Block, Bookmark, first_block, read_blocks, text_size
+from mpips.data.files.counts import Tally
+from mpips.data.files.file import File, refuse_pipes
+from mpips.data.files.together import share_out
+from mpips.data.formats.registry import as_format, settled
+from mpips.data.tables.delimited import DelimitedPart
+from mpips.data.tables.dialect import Dialect, find_dialect
+from mpips.data.tables.format import Format, LineFormat, Parser, TableFormat
+from mpips.data.tables.inputs import ROW_BYTES, Input
+from mpips.data.tables.records import Records, Stretch
+from mpips.data.tables.table import Cursor, RowChoice, Table
+from mpips.errors import InputError
+
+# Checkpoints depend on these two. Plain input below the first is read from its start alone.
+SMALL_INPUT_BYTES = 1 << 20
+_TYPED_BLOCK_ROWS = 16384
+
+
+def open_source(
+    data: Input,
+    format: Any,
+    skip_bad_lines: bool,
+    subset: Subset | None,
+    name_keys: NameKeys | None,
+    ps: Any = None,
+) -> tuple[Any, "ByteSource | RowSource"]:
+    """Return the format as given or detected, and the source. Collective, unless ``ps`` is None."""
+    if format is None and data.find()[0].kind != "memory":
+        (format,) = share_out(ps, lambda it: settled(it, None), [data])
+    else:
+        format = settled(data, format)
+    prepared = as_format(format or "libsvm").prepare(data, ps, skip_bad_lines)
+    options = data, prepared, skip_bad_lines, subset, name_keys
+    if isinstance(prepared, TableFormat):
+        table = Table(data, prepared.hints)
+        first = table.first_part
+        spans_lines = isinstance(first, DelimitedPart) and first.dialect.spans_lines
+        kind = ByteSource if prepared.cut_at_lines and not spans_lines else RowSource
+        return format, kind(*options, table)
+    return format, ByteSource(*options)
+
+
+class Source:
+    def __init__(
+        self,
+        data: Input,
+        format: Format,
+        skip_bad_lines: bool,
+        subset: Subset | None,
+        name_keys: NameKeys | None,
+        table: Any = None,
+    ) -> None:
+        self.data, self.files, self.format = data, data.find(), format
+        self.table: Table = table
+        self.tally, self._name_keys = Tally(skip_bad_lines), name_keys
+        self._subset_by_number = None if format.by_identity else subset
+        self._subset_by_identity = subset if format.by_identity else None
+        if isinstance(format, TableFormat):
+            self.encoder = format.encoder(self.table, name_keys)
+
+    @property
+    def dialect(self) -> str | None:
+        """How the first file is read, if it is delimited text."""
+        file, dialect = self.files[0], Dialect()
+        if self.table:
+            part = self.table.first_part
+            file, dialect = part.file, getattr(part, "dialect", dialect)
+        elif (hints := getattr(self.format, "hints", None)) and (head := first_block(file)):
+            dialect = find_dialect(head, hints)
+        encoding = file.options.encoding or "UTF-8"
+        return f"{encoding} text, {dialect}" if dialect.names else None
+
+    def _chosen(self, rows: Any) -> Any:
+        if not self._subset_by_identity:
+            return rows
+        chosen = in_subset(self._subset_by_identity, self.format.identities(rows))
+        return rows.take(np.flatnonzero(chosen))
+
+
+class RowSource(Source):
+    """A table whose rows are numbered, so that batches do not depend on how it is stored."""
+
+    def cursor(self) -> Cursor:
+        return Cursor(self.table, self.encoder.columns, self.tally)
+
+    def keeps(self, also: RowChoice | None = None) -> RowChoice | None:
+        """Return what picks the subset's rows, of those that ``also`` picks."""
+        if not (subset := self._subset_by_number):
+            return also
+        return lambda rows: in_subset(subset, rows) & (also(rows) if also else True)
+
+    def encode(self, records: Records) -> Any:
+        return self._chosen(self.encoder.encode(records))
+
+    def in_order(self, index: int, count: int) -> Iterator[Any]:
+        """Yield the rows of share ``index`` of ``count``, some at a time."""
+        if count == 1:
+            share = self.cursor().read_all(self.keeps())
+        else:
+            rows = self.table.count()
+            start, stop = rows * index // count, rows * (index + 1) // count
+            share = self.cursor().read(start, stop, self.keeps())
+        return map(self.encode, filter(len, share))
+
+
+@dataclass(frozen=True)
+class TypedBlock:
+    """Some rows of a stretch, where text would be a ``Block``."""
+
+    stretch: Stretch
+    first: int  # the number in its file of the stretch's first row
+    chosen: NDArray[np.int64]
+    begin: int
+    end: int
+    stored_end: int
+
+    def count(self) -> int:
+        return len(self.chosen)
+
+    def take(self, rows: NDArray[np.int64]) -> "TypedBlock":
+        return replace(self, chosen=self.chosen[rows])
+
+
+@dataclass
+class Lane(Bookmark):
+    """Where one of several readers of a compressed file has come to."""
+
+    rows: int = 0  # above that place
+
+
+class ByteSource(Source):
+    """Files that are cut at any line, with no need to count their rows first."""
+
+    def __init__(self, *options: Any) -> None:
+        super().__init__(*options)
+        self._places = {file: place for place, file in enumerate(self.files)}
+        self._is_small = sum(file.size for file in self.files) < SMALL_INPUT_BYTES
+        # For each text file: its parser, the lines above its rows, and where its first block ends.
+        self._parsers: dict[File, tuple[Parser, int, int]] = {}
+        for file in self.files if self.table is None else ():
+            if not file.is_text:
+                kind = "a Parquet table" if file.kind == "parquet" else "a table"
+                raise InputError(f"{file.path} is {kind}, not {self.format.name} text")
+
+    def size(self, file: File) -> int:
+        """Return where the ranges of ``file`` end."""
+        return text_size(file) if file.is_text else self._typed_part(file).rows * ROW_BYTES
+
+    def blocks(
+        self, file: File, begin: int = 0, end: int = END, lane: Lane | None = None
+    ) -> Iterator[Block | TypedBlock]:
+        """Yield the subset's rows that start in a range of ``file``."""
+        file.check_unchanged()
+        if not file.is_text:
+            return self._typed_blocks(file, begin, end)
+        if self._subset_by_number:
+            return self._subset_blocks(self._subset_by_number, file, begin, end, lane or Lane())
+        return self._text_blocks(file, begin, end, lane)
+
+    def parse(self, block: Block | TypedBlock) -> Any:
+        if isinstance(block, TypedBlock):
+            rows = self.encoder.encode(block.stretch.load(block.chosen, block.first, self.tally))
+        elif (block := block.checked(self.tally)).text:
+            rows = self._parsers[block.file][0](block)
+        else:
+            return ()
+        return self._chosen(rows) if len(rows) else ()
+
+    def in_order(self, index: int, count: int) -> Iterator[Any]:
+        """Yield the rows of one of ``count`` equal shares of the stored bytes, some at a time."""
+        if count > 1:
+            refuse_pipes(self.files)
+        ranges = self._ranges(index, count)
+        return (self.parse(block) for span in ranges for block in self.blocks(*span))
+
+    def _ranges(self, index: int, count: int) -> Iterator[tuple[File, int, int]]:
+        total = sum(file.size for file in self.files)
+        begin, end = total * index // count, total * (index + 1) // count
+        for file in self.files:
+            if begin <= 0 and end >= file.size:
+                yield file, 0, END
+            elif begin < file.size and end > 0:
+                size = self.size(file)
+                yield (
+                    file,
+                    max(begin, 0) * size // file.size,
+                    min(end, file.size) * size // file.size,
+                )
+            begin, end = begin - file.size, end - file.size
+
+    def _subset_blocks(
+        self, subset: Subset, file: File, begin: int, end: int, lane: Lane
+    ) -> Iterator[Block]:
+        """Rows are known by their count so far, but in large plain input, by their offset.
+
+        Such input is read from the middle, where the count is not known.
+        """
+        by_offset = file.seekable and not self._is_small
+        start, rows = (lane.end, lane.rows) if lane.leads_to(file, begin) else (0, 0)
+        above = () if by_offset or start == begin else self._text_blocks(file, start, begin, lane)
+        for block in above:
+            rows += np.count_nonzero(np.diff(line_starts(block.text)) > 1)
+        for block in self._text_blocks(file, begin, end, lane):
+            starts = line_starts(block.text)
+            if by_offset:
+                in_file = starts if block.text is block.raw else line_starts(block.raw)
+                numbers = block.begin + in_file[-len(starts) : -1]
+            else:
+                is_row = np.diff(starts) > 1
+                numbers = rows + np.cumsum(is_row) - is_row
+                rows += np.count_nonzero(is_row)
+            if len(chosen := np.flatnonzero(in_subset(subset, numbers, self._places[file]))):
+                yield block.take(chosen)
+        lane.rows = rows
+
+    def _text_blocks(self, file: File, begin: int, end: int, lane: Lane | None) -> Iterator[Block]:
+        blocks: Any = read_blocks(file, begin, end, bookmark=lane)
+        if file not in self._parsers:
+            if not (head := first_block(file)):
+                return
+            self._parsers[file] = *self._parser(head), head.end
+            if head.is_last and begin == 0 and end >= head.end:
+                blocks = [head]
+                (lane or Lane()).stream = None
+        _, lines_above, head_end = self._parsers[file]
+        for block in blocks:
+            if lines_above and block.begin < head_end:
+                block = block.below(lines_above)
+            if block.text:
+                yield block
+
+    def _parser(self, head: Block) -> tuple[Parser, int]:
+        if isinstance(self.format, LineFormat):
+            return self.format.parser(head, self._name_keys)
+        assert isinstance(self.format, TableFormat)
+        part, encoder = DelimitedPart(head.file, self.format.hints, head), self.encoder
+        if not part.names:
+            return lambda block: (), 0
+        places = encoder.columns(part)
+
+        def parse(block: Block) -> Any:
+            text = part.dialect.normalised(block.text)
+            if (batch := encoder.encode_text(text, part, places)) is not None:
+                return batch
+            records = part.records(block, text, places)
+            return encoder.encode(records) if len(records) else ()
+
+        return parse, part.dialect.lines_above
+
+    def _typed_blocks(self, file: File, begin: int, end: int) -> Iterator[TypedBlock]:
+        part = self._typed_part(file)
+        start, stop = -(-begin // ROW_BYTES), min(-(-end // ROW_BYTES), part.rows)
+        if start >= stop:
+            return
+        first = part.entry(start)
+        for stretch in part.stretches(self.encoder.columns(part), first, _TYPED_BLOCK_ROWS):
+            low, high = max(start, first), min(stop, first + stretch.rows)
+            rows = np.arange(low, high)
+            if self._subset_by_number:
+                rows = rows[in_subset(self._subset_by_number, rows, self._places[file])]
+            if len(rows):
+                span = low * ROW_BYTES, high * ROW_BYTES, file.size * high // part.rows
+                yield TypedBlock(stretch, first, rows - first, *span)
+            if (first := high) == stop:
+                return
+
+    def _typed_part(self, file: File) -> Any:
+        return self.table.part(self._places[file])

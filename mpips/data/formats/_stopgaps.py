@@ -1,0 +1,161 @@
+"""The old encoders behind the new interface, until each has been replaced."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from mpips._kernels.readers.cells import Cells
+from mpips.data._table_shape import choose_columns, names_columns
+from mpips.data.tables import names
+from mpips.data.tables.dialect import Hints
+from mpips.data.tables.format import Encoder, TableFormat
+from mpips.errors import InputError
+
+
+def _arrow(records: Any) -> dict[str, Any]:
+    from mpips.data.tables.arrow import strings_of
+
+    columns = records.columns.items()
+    return {name: strings_of(it) if isinstance(it, Cells) else it for name, it in columns}
+
+
+def _block(records: Any) -> Any:
+    columns = tuple(it for _, it in sorted(_arrow(records).items()))
+    return SimpleNamespace(columns=columns, kept=None, error=records.error)
+
+
+class Ratings(TableFormat, Encoder):
+    cut_at_lines, hints, name = True, Hints(is_header=names_columns), ""
+
+    def __init__(self, name: str, rated: bool | None) -> None:
+        self.name, self._rated, self.labelled = name, rated, bool(rated)
+
+    def encoder(self, table: Any, name_keys: Any) -> Any:
+        self._name_keys = name_keys
+        return self
+
+    def columns(self, part: Any) -> Any:
+        from mpips.data._arrow import cells_of
+
+        own = part.names[: len(part.names) - len(part.partitions)]
+        head = _arrow(part.head())
+        numeric = [at for at in head if (cells_of(head[at]).numbers(",")[1] == 0).any()]
+        needed = 3 if self._rated or (self._rated is None and 2 in numeric) else 2
+        try:
+            if not part.has_header and len(own) < needed:
+                raise ValueError("expected a user, an item and a rating")
+            return dict(
+                enumerate(
+                    choose_columns(own, self._rated, numeric) if part.has_header else range(needed)
+                )
+            )
+        except ValueError as error:
+            raise InputError(f"{part}, line 1: {error}") from None
+
+    def encode(self, records: Any) -> Any:
+        from mpips.data._rating_ids import name_ids
+        from mpips.data._ratings import parse_typed_ratings
+
+        skip = records.tally.skip_bad_lines
+        batch, skipped = parse_typed_ratings(_block(records), skip, self._rated)
+        records.tally.skipped += skipped
+        if self._name_keys:
+            name_ids(batch, self._name_keys)
+        return replace(batch, kept=None) if self.name == "ratings" else batch
+
+
+def _names_edges(cells: list[str]) -> bool:
+    from mpips.data._edge_shape import _named_roles
+
+    return {"head", "tail"} <= _named_roles(cells).keys() or "relation" in cells
+
+
+class Edges(TableFormat, Encoder):
+    name, labelled, cut_at_lines, hints = "edges", False, True, Hints(is_header=_names_edges)
+
+    def encoder(self, table: Any, name_keys: Any) -> Any:
+        return self
+
+    def columns(self, part: Any) -> Any:
+        from mpips.data._edge_shape import choose_edge_columns
+
+        try:
+            return dict(enumerate(choose_edge_columns(part.names, part.partitions).values()))
+        except ValueError as error:
+            raise InputError(f"cannot read {part} as edges: {error}") from None
+
+    def encode(self, records: Any) -> Any:
+        from mpips.data._edges import parse_typed_edges
+
+        batch, skipped = parse_typed_edges(_block(records), records.tally.skip_bad_lines)
+        records.tally.skipped += skipped
+        return batch
+
+
+class Features(TableFormat, Encoder):
+    name = "table"
+
+    def __init__(self, columns: Any) -> None:
+        self._columns = columns
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self._columns._hints().names, self._columns.label)
+
+    @property
+    def row_bytes(self) -> int:
+        return 8 * (self._columns._decided.entries + 1)
+
+    def prepare(self, data: Any, ps: Any, skip_bad_lines: bool) -> Any:
+        from mpips.data.files.together import all_have
+
+        columns = self._columns
+        columns._settle(data, ps if all_have(ps, not columns.fitted) else None, skip_bad_lines)
+        self._skip = skip_bad_lines
+        return self
+
+    def digest(self) -> str:
+        return self._columns._digest()
+
+    def is_sorted(self, rows: int) -> bool:
+        fit = self._columns._decided
+        return fit.is_sorted or not self._columns.label or rows != fit.rows
+
+    def encoder(self, table: Any, name_keys: Any) -> Any:
+        from mpips.data._features import Encoder as Old
+
+        self._old = Old(self._columns, table, self._skip, name_keys)
+        return self
+
+    def columns(self, part: Any) -> Any:
+        old = self._old
+        wanted = [*old._features, *filter(None, [old._label]), *old._keep]
+        return names.places_in(part, wanted, filter(None, [old._weight]))
+
+    def encode(self, records: Any) -> Any:
+        store = self.store(len(records))
+        store.add(records)
+        return store
+
+    def store(self, capacity: int) -> Any:
+        from mpips.data._records import Records
+
+        def add(new: Any) -> None:
+            part: Any = SimpleNamespace(thousands=new.part.thousands)
+            old = type(
+                "Old",
+                (Records,),
+                {
+                    "error": lambda it, row, problem: new.error(
+                        int(np.searchsorted(new.rows, it.rows[row])), problem
+                    )
+                },
+            )
+            records = old(_arrow(new), part, new.rows, new.rows)
+            new.tally.skipped += self._old.encode(records, store)
+
+        store: Any = self._old.new_rows(capacity)
+        store.add = add
+        return store

@@ -1,0 +1,44 @@
+"""The formats by their names."""
+
+from importlib import import_module
+from typing import Any
+
+from mpips.data._columns import Columns
+from mpips.data.formats.detection import detect_for_reading
+from mpips.data.tables.format import Format
+from mpips.data.tables.inputs import Input, MemoryTable
+from mpips.errors import InputError
+
+# The module of each, which is imported only when it is needed, its class, and any arguments.
+_FORMATS: dict[str, tuple[Any, ...]] = {
+    "libsvm": ("libsvm", "Libsvm"),
+    "criteo": ("criteo", "Criteo"),
+    "lines": ("lines", "Lines"),
+    "ratings": ("_stopgaps", "Ratings", "ratings", True),
+    "_named_ratings": ("_stopgaps", "Ratings", "_named_ratings", True),
+    "_unrated": ("_stopgaps", "Ratings", "_unrated", False),
+    "_pairs": ("_stopgaps", "Ratings", "_pairs", None),
+    "edges": ("_stopgaps", "Edges"),
+}
+
+
+def settled(data: Input, format: Any) -> str | Columns | Format | None:
+    """Return the format that was given, or else the one that ``data`` has; None if it is empty."""
+    is_labelled = isinstance(data, MemoryTable) and (data.is_matrix or data.label)
+    if format == "table" or (is_labelled and format in (None, "libsvm")):
+        return Columns()
+    return detect_for_reading(data) if format is None else format
+
+
+def as_format(format: Any) -> Format:
+    if isinstance(format, Format):
+        return format
+    if isinstance(format, Columns):
+        from mpips.data.formats._stopgaps import Features
+
+        return Features(format)
+    if not isinstance(format, str) or format not in _FORMATS:
+        choices = ", ".join(name for name in _FORMATS if not name.startswith("_"))
+        raise InputError(f"the format {format!r} is unknown; give Columns(...) or one of {choices}")
+    module, name, *arguments = _FORMATS[format]
+    return getattr(import_module(f"mpips.data.formats.{module}"), name)(*arguments)
