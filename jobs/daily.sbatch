@@ -8,6 +8,7 @@
 #SBATCH --ntasks=4
 #SBATCH --time=01:00:00
 #SBATCH --signal=B:USR1@120
+#SBATCH --no-kill
 set -euo pipefail
 export LC_COLLATE=C
 
@@ -41,5 +42,5 @@ fi
 
 # To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
-exec mpips guard "${launch[@]}" mpips train "$@" --out "$runs/$day" --incremental \
+exec mpips guard --restarts 10 "${launch[@]}" mpips train "$@" --out "$runs/$day" --incremental \
     ${before:+--continue-from "$before"}

@@ -6,9 +6,10 @@
 #SBATCH --ntasks=4
 #SBATCH --time=01:00:00
 #SBATCH --signal=B:USR1@120
+#SBATCH --no-kill
 set -euo pipefail
 
 # To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
-# The guard passes the warning, or the news of a preemption, on to the ranks.
-exec mpips guard "${launch[@]}" mpips train graph --checkpoint-every 10m "$@"
+# The guard passes warnings on to the ranks, and restarts the job if a rank or a node is lost.
+exec mpips guard --restarts 10 "${launch[@]}" mpips train graph "$@"

@@ -14,4 +14,4 @@ fi
 # A remote shell has not activated the environment, so it needs the program's full path.
 program=$(command -v "$3") || { echo "$0: $3 is not on PATH" >&2; exit 2; }
 # Intel's mpirun is a script that a signal would kill, and its -hostfile takes no counts of ranks.
-exec mpips guard mpiexec -machinefile "$1" -n "$2" "$program" "${@:4}"
+exec mpips guard --restarts 10 mpiexec -machinefile "$1" -n "$2" "$program" "${@:4}"

@@ -1,13 +1,14 @@
 #!/bin/bash
 # Runs any mpips job to its end, over as many time slots as it needs. The first argument is the
 # job's checkpoint folder, and the rest is its command:
-#   sbatch jobs/requeue.sbatch run1 mpips train linear train.svm --out run1 --checkpoint-every 10m
+#   sbatch jobs/requeue.sbatch run1 mpips train linear train.svm --out run1
 #   sbatch jobs/requeue.sbatch run2 python my_job.py
 # It gives up, with status 75, after MAX_REQUEUES (20) requeues.
 #SBATCH --job-name=mpips
 #SBATCH --ntasks=4
 #SBATCH --time=01:00:00
 #SBATCH --signal=B:USR1@120
+#SBATCH --no-kill
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -uo pipefail
@@ -22,9 +23,7 @@ requeues=${SLURM_RESTART_COUNT:-0}
 # To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
 
-# Left in place, the last slot's file would requeue a job that fails as it starts.
-rm -f -- "$folder/resume"
-mpips guard "${launch[@]}" "$@" &
+mpips guard --restarts 10 "${launch[@]}" "$@" &
 launcher=$!
 cancelled=0
 trap 'kill -USR1 $launcher; interrupted=1 cancelled=1' TERM
@@ -37,10 +36,9 @@ while ((interrupted)); do
 done
 
 # After scancel the job has saved itself, and ends for good.
-((!cancelled)) || exit $status
-# The file decides, because launchers can mask the ranks' status.
+((!cancelled && status == 75)) || exit $status
 if [[ ! -e $folder/resume ]]; then
-    ((status != 75)) || echo "the job stopped early, but $folder is not its checkpoint folder" >&2
+    echo "the job stopped early, but $folder is not its checkpoint folder" >&2
     exit $status
 fi
 if ((requeues >= ${MAX_REQUEUES:-20})); then

@@ -7,6 +7,8 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 
 from mpips._units import parse_seconds
 from mpips.errors import InputError
@@ -15,16 +17,30 @@ logger = logging.getLogger("mpips")
 _ANSWER_SECONDS = 10
 
 
-def _ask(*command: str) -> str:
+def ask_slurm(*command: str, variables: Mapping[str, str] | None = None) -> str:
     """Return what one of Slurm's commands prints, or nothing if it fails."""
     # A user's own defaults could filter the job out, or change the columns.
-    plain = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    given = os.environ if variables is None else variables
+    plain = {name: value for name, value in given.items() if not name.startswith("SQUEUE_")}
     try:
         return subprocess.check_output(
-            command, stderr=subprocess.DEVNULL, env=plain, text=True, timeout=_ANSWER_SECONDS
+            command,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=plain,
+            text=True,
+            timeout=_ANSWER_SECONDS,
         )
     except (OSError, subprocess.SubprocessError):
         return ""
+
+
+def job_field(name: str) -> str | None:
+    """Return one of ``squeue --Format``'s fields for this job, if Slurm answers."""
+    job = os.environ.get("SLURM_JOB_ID", "")
+    listing = ask_slurm("squeue", "--noheader", "--jobs", job, "--Format", f"JobID:40,{name}:0")
+    # The id of an array's last task lists the whole array.
+    return {row[0]: row[1] for row in map(str.split, listing.splitlines()) if row[1:]}.get(job)
 
 
 def slurm_seconds_left() -> float:
@@ -32,15 +48,10 @@ def slurm_seconds_left() -> float:
     if not (job := os.environ.get("SLURM_JOB_ID")):
         return math.inf
     # squeue comes first: unlike the variable, it knows of a limit changed since the job began.
-    listing = _ask("squeue", "--noheader", "--jobs", job, "--Format", "JobID:40,TimeLeft:40")
-    try:
-        # The id of an array's last task lists the whole array.
-        left = {row[0]: row[-1] for row in map(str.split, listing.splitlines()) if row}[job]
-        if left == "UNLIMITED":
-            return math.inf
+    if (left := job_field("TimeLeft") or "") == "UNLIMITED":
+        return math.inf
+    with suppress(InputError):
         return parse_seconds(f"0:{left:0>5}" if left.count(":") == 1 else left, "squeue's answer")
-    except (KeyError, InputError):
-        pass
     if (end := os.environ.get("SLURM_JOB_END_TIME", "")).isdigit():
         return max(0.0, int(end) - time.time())
     logger.warning("squeue cannot say when job %s ends; set a time limit to save before it", job)
@@ -57,12 +68,12 @@ def memory_by_node() -> dict[str, int]:
     if not (job := job or os.environ.get("SLURM_JOB_ID")):
         return {}
     sizes: dict[str, int] = {}
-    for record in _ask("scontrol", "show", "job", "--details", job).split("\n\n"):
+    for record in ask_slurm("scontrol", "show", "job", "--details", job).split("\n\n"):
         # The id of an array's last task shows the whole array.
         if re.search(rf"\b(Het)?JobId={job}\b", record):
             for nodes, megabytes in re.findall(r"\bNodes=(\S+) CPU_IDs=\S+ Mem=(\d+)", record):
                 is_range = "[" in nodes
-                names = _ask("scontrol", "show", "hostnames", nodes) if is_range else nodes
+                names = ask_slurm("scontrol", "show", "hostnames", nodes) if is_range else nodes
                 for name in names.replace(",", " ").split():
                     sizes[name] = sizes.get(name, 0) + (int(megabytes) << 20)
     return sizes

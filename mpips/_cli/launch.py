@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import click
 
+from mpips._guard.journal import Event, tell_guard
 from mpips.training._ranks import is_first, world
 
 BAD_INPUT = 2
@@ -34,6 +35,7 @@ def fail(message: str) -> NoReturn:
     """Print ``message`` once, and end with status 2. Collective."""
     if is_first():
         click.echo(message, err=True)
+        tell_guard(Event.REFUSED)
     if comm := world():
         comm.Barrier()  # a launcher may kill the rest as soon as one rank exits
     sys.exit(BAD_INPUT)

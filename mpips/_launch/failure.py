@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from mpi4py import MPI
 
+from mpips._guard.journal import Event, tell_guard
 from mpips._transport.calls import Calls
 from mpips._transport.messages import Failed
 from mpips._transport.roles import SCHEDULER
@@ -79,6 +80,8 @@ class Failure:
 
     def _abort(self, message: str, status: int) -> NoReturn:
         with self._once:
+            if status == _BAD_INPUT:
+                tell_guard(Event.REFUSED)
             with suppress(OSError, ValueError):
                 sys.stdout.flush()
             with suppress(OSError, ValueError):

@@ -12,6 +12,7 @@ from typing import Any
 
 from mpips._checkpoint import Folder, Manifest, NamesFile, Snapshot, States, lineage
 from mpips._checkpoint.holding import hold, hold_names
+from mpips._guard.journal import Event, tell_guard
 from mpips._scheduler.catalog import Catalog
 from mpips._scheduler.chain import Chain, holds_changes
 from mpips._scheduler.settings import Settings
@@ -114,18 +115,21 @@ class Saver:
             self._write_names(Snapshot(staging, manifest))
         except BaseException:
             self._folder.abandon(staging)
-            self.schedule.postpone(time.monotonic())
+            failed = time.monotonic()
+            self.schedule.postpone(failed, spent=failed - since)
             raise
         # The wait for the cut counts, since the last save will have it too. That one may be whole.
         least = self._whole_seconds if layered else 0.0
         manifest = replace(manifest, save_seconds=max(least, time.monotonic() - since))
         path = self._folder.commit(staging, manifest)
+        if clock > self._catalog.beginning.clock or reason == FINAL:
+            tell_guard(Event.PROGRESSED)
         if self._catalog.beginning.incremental:
             self._chain = Chain.ending_in(path, manifest)
         now = time.monotonic()
         log.info("saved %s (%s%s) in %.2f s", path, reason, ", incremental" * layered, now - start)
         if layered:
-            self.schedule.postpone(now)
+            self.schedule.postpone(now, spent=now - since)
         else:
             self._whole_seconds = now - since
             self.schedule.saved(self._whole_seconds, now)
@@ -192,6 +196,7 @@ class Saver:
 
     def mark_stopped(self, reason: str) -> None:
         self._folder.mark_stopped(reason)
+        tell_guard(Event.STOPPED)
         _announce(f"stopped by {reason}; run the job again to resume it from {self._folder.path}")
 
 

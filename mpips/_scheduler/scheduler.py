@@ -12,6 +12,7 @@ from typing import Any
 
 from mpips._checkpoint import States
 from mpips._files import WriteError, scratch_folder
+from mpips._guard.journal import Event, tell_guard
 from mpips._scheduler.catalog import Catalog
 from mpips._scheduler.origin import continue_run
 from mpips._scheduler.reports import Reports
@@ -46,6 +47,8 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
     """Find where the job begins, and tell every rank. The scheduler then lives in the polls."""
     catalog, continued = Catalog(job, settings.seed, settings.incremental), None
     start: Start | RefuseStart
+    if settings.folder is None:
+        tell_guard(Event.HAS_NO_FOLDER)
     try:
         saver = None if settings.folder is None else Saver(job, catalog, settings, cleanup)
         if settings.continue_from is not None and catalog.saved is None:
@@ -59,6 +62,7 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
         start = Start(catalog.seed, catalog.beginning.clock, states, scratch, continued)
         Scheduler(job, catalog, saver)
     except InputError as error:
+        tell_guard(Event.REFUSED)
         start = RefuseStart(error)
     job.calls.tell_all(range(len(job.roles.nodes)), start)
 
@@ -158,7 +162,7 @@ class Scheduler:
                     self._reports.late_for_checkpoint(action)
                 case GiveUp(reason):
                     self._reports.late_for_checkpoint(action)
-                    saver.schedule.postpone(now)
+                    saver.schedule.postpone(now, spent=action.seconds)
                     if reason != PERIODIC:
                         saver.mark_stopped(reason)
                         raise _stop_for(reason)

@@ -8,6 +8,8 @@ from mpips._stopping.coordinator import PERIODIC
 
 TIME_LIMIT = "time limit"
 _RECENT_SAVES = 5
+# Without ``checkpoint_every``, periodic saves take at most this share of the time.
+_SHARE_OF_TIME, _SHORTEST_PERIOD = 0.05, 10.0
 # Until a save has been timed, assume a busy shared filesystem. Both are bytes a second.
 _RATE_OF_A_SERVER, _RATE_OF_ALL = 100e6, 1e9
 
@@ -27,9 +29,9 @@ class SaveSchedule:
         self.end = now + times.time_limit
         self._times = times
         self._rate = min(_RATE_OF_A_SERVER * servers, _RATE_OF_ALL)
-        self._periodic = now + times.checkpoint_every
+        self._period_began, self._last_cost = now, 0.0
         self._save_seconds = deque([0.0], _RECENT_SAVES)
-        self._untimed_bytes = 0
+        self._untimed_bytes = self._bytes_since = 0
         self.margin = self._margin()
         """How long before the limit the last save starts."""
 
@@ -37,11 +39,12 @@ class SaveSchedule:
         """Return why a save is due, if one is."""
         if now >= self.end - self.margin:
             return TIME_LIMIT
-        return PERIODIC if now >= self._periodic else None
+        return PERIODIC if now >= self._period_began + self._period() else None
 
     def grown(self, size: int) -> None:
         """Note that the next save has ``size`` more bytes to write."""
         self._untimed_bytes += size
+        self._bytes_since += size
         self.margin = self._margin()
 
     def saved(self, seconds: float, now: float) -> None:
@@ -49,11 +52,19 @@ class SaveSchedule:
         self._save_seconds.append(seconds)
         self._untimed_bytes = 0
         self.margin = self._margin()
-        self.postpone(now)
+        self.postpone(now, spent=seconds)
 
-    def postpone(self, now: float) -> None:
-        """Begin a new period."""
-        self._periodic = now + self._times.checkpoint_every
+    def postpone(self, now: float, spent: float | None = None) -> None:
+        """Begin a new period, perhaps after a save or a try that has ``spent`` some seconds."""
+        self._period_began = now
+        if spent is not None:
+            self._last_cost, self._bytes_since = spent, 0
+
+    def _period(self) -> float:
+        if (given := self._times.checkpoint_every) < math.inf:
+            return given
+        expected = self._last_cost + self._bytes_since / self._rate
+        return max(_SHORTEST_PERIOD, expected / _SHARE_OF_TIME)
 
     def _margin(self) -> float:
         _, limit, given = self._times

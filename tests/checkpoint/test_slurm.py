@@ -219,3 +219,42 @@ def test_the_mpirun_script_takes_a_host_file_and_passes_on_a_warning(whole_job, 
         job.wait(status=75)
     assert len(mpips.load(tmp_path / "run").states) == 2
     checked_counts(tmp_path / "run", ROWS)
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize("launch", ["", SRUN], ids=["mpiexec", "srun"])
+def test_a_job_goes_on_without_a_node_that_fails(launch, slurm, submit, tmp_path):
+    folder = tmp_path / "run"
+    script = ["--partition=pair", "--ntasks=2", "jobs/requeue.sbatch", folder]
+    job = submit(*script, *counting(folder), 10**9, "--every", 0.2, LAUNCH=launch, MAX_REQUEUES=0)
+    job.wait_until((folder / "latest").exists)
+    try:
+        run([*slurm, "scontrol", "update", "NodeName=right", "State=down", "Reason=test"])
+        job.wait_until(lambda: job.output.count("started") == 2)
+    finally:
+        run([*slurm, "scontrol", "update", "NodeName=right", "State=resume"], status=None)
+    job.warn()
+    assert job.status() == 75 and job.field("Restarts") == "0", job.output
+    assert len(mpips.load(folder).states) == 1 and checked_counts(folder, ROWS).any()
+
+
+ASKS_FOR_MEMORY = "python -c 'import mpips; mpips.run(id, server_memory=\"{}M\")'; echo gave $?"
+
+
+@pytest.mark.slurm
+def test_variables_from_the_submitting_job_count_for_nothing(submit):
+    step = {"SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_ID": 0, "PMI_RANK": 3, "PMI_FD": 9}
+    script = "; ".join(map(ASKS_FOR_MEMORY.format, (150, 250)))
+    flags = ["--cpus-per-task=2", "--mem-per-cpu=100", f"--wrap={script}"]
+    job = submit(*flags, SLURM_MEM_PER_NODE=64, **step)
+    assert job.status() == 0 and re.findall(r"gave (\d+)", job.output) == ["0", "1"], job.output
+    assert "allows the node 200M" in job.output
+
+
+@pytest.mark.slurm
+def test_each_component_of_a_heterogeneous_job_has_its_own_memory(submit):
+    asks = ASKS_FOR_MEMORY.format(150)
+    script = f"{asks}; srun --het-group=1 --mpi=none {asks}"
+    job = submit(f"--wrap={script}", "--mem=100", ":", "--partition=pair", "--mem=200")
+    assert job.status() == 0 and re.findall(r"gave (\d+)", job.output) == ["1", "0"], job.output
+    assert "allows the node 100M" in job.output and "cannot say" not in job.output

@@ -108,7 +108,20 @@ def test_the_default_margin_follows_the_save_time_but_leaves_time_to_work():
         schedule.saved(seconds, now=0)
         margins.append(schedule.margin)
     assert margins == [420, 720, 720, 720, 720, 720, 150, 5 * 3600]
-    assert SaveSchedule(Times(), servers=1, now=0).due(10**9) is None
+    assert SaveSchedule(Times(), servers=1, now=0).due(10**9) == PERIODIC
+
+
+@pytest.mark.parametrize("seconds_a_save", [0.01, 3, 200])
+def test_by_default_periodic_saves_take_at_most_a_twentieth_of_the_time(seconds_a_save):
+    schedule, now, saves = SaveSchedule(Times(), servers=1, now=0), 0.0, 0
+    schedule.grown(seconds_a_save * 100e6)
+    while saves < 20:
+        now += 1
+        if schedule.due(now):
+            now, saves = now + seconds_a_save, saves + 1
+            schedule.saved(seconds_a_save, now)
+            assert saves * seconds_a_save <= 0.05 * now
+    assert now <= 20 * max(12, 22 * seconds_a_save)
 
 
 @pytest.mark.parametrize(("servers", "margin"), [(2, 7620), (64, 1620)])

@@ -69,14 +69,15 @@ MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=1000
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
 KillWait=10
 ReturnToService=2
-NodeName=$host NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=${SLURM_LOCAL_CPUS:-8}
-NodeName=left NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=1
-NodeName=right NodeAddr=127.0.0.1 Port=$((port + 3)) CPUs=1
+NodeName=$host NodeAddr=127.0.0.1 Port=$((port + 1)) CPUs=${SLURM_LOCAL_CPUS:-8} RealMemory=64000
+NodeName=left NodeAddr=127.0.0.1 Port=$((port + 2)) CPUs=1 RealMemory=64000
+NodeName=right NodeAddr=127.0.0.1 Port=$((port + 3)) CPUs=1 RealMemory=64000
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 PartitionName=debug Nodes=$host Default=YES State=UP GraceTime=100

@@ -1,0 +1,1 @@
+"""``mpips guard``: runs a launcher, passes warnings on to its ranks, and restarts a killed job."""
