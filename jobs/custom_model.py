@@ -29,4 +29,4 @@ def train(ps: mpips.Worker) -> None:
             print(f"epoch {epoch + 1}: {mistakes / rows:.2%} wrong")
 
 
-mpips.run(train, checkpoint_dir=sys.argv[2], checkpoint_every="10m")
+mpips.run(train, checkpoint_dir=sys.argv[2])

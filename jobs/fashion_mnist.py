@@ -68,6 +68,4 @@ def train(ps: mpips.Worker, flags: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     flags = parse()
-    mpips.run(
-        lambda ps: train(ps, flags), checkpoint_dir=flags.out, checkpoint_every=flags.out and "10m"
-    )
+    mpips.run(lambda ps: train(ps, flags), checkpoint_dir=flags.out)

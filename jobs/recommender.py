@@ -91,7 +91,7 @@ parser.add_argument("--lr", type=float, default=0.05)
 parser.add_argument("--l2", type=float, default=0.1)
 flags = parser.parse_args()
 if flags.train:
-    mpips.run(train, checkpoint_dir=flags.out, checkpoint_every="10m")
+    mpips.run(train, checkpoint_dir=flags.out)
 elif flags.test:
     score()
 else:

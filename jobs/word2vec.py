@@ -98,4 +98,4 @@ parser.add_argument("--negatives", type=int, default=5, help="false pairs for ea
 parser.add_argument("--min-count", type=int, default=5, help="leave out rarer words")
 parser.add_argument("--lr", type=float, default=0.1)
 flags = parser.parse_args()
-mpips.run(train, checkpoint_dir=flags.out, checkpoint_every="10m")
+mpips.run(train, checkpoint_dir=flags.out)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mpips.errors import Preempted
     from mpips.keys import KeyRange
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ASP",

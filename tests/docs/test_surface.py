@@ -1,7 +1,7 @@
-"""The public names, signatures and flags are promises; surface.txt lists them.
+"""The public names, signatures and flags are listed in surface.txt, so none changes unnoticed.
 
-After adding to them, run this file as a script to rewrite the list. A line may gain optional
-arguments or choices; nothing may ever go from it.
+After changing them, run this file as a script to rewrite the list. A line may go only if users gain
+by it, and then CHANGELOG.md gives the upgrade step.
 """
 
 import importlib
