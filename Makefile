@@ -31,7 +31,7 @@ fuzz: $(VENV)/.built
 
 # A missed target does not stop the rest; the tables mark it.
 BENCHMARKS ?= tables requests_cost orders ftrl text darlin lda mf graph recommend dense strategies \
-	staleness traffic checkpoint memory names growth graph_growth named_columns scaling control_plane \
+	staleness traffic checkpoint memory names growth graph_growth named_columns wide_table scaling control_plane \
 	clones crash stops schedules delay daily bounded incremental half "quality half" "quality linear" \
 	"quality fm" "quality workers" "quality defaults" "quality mf" "quality lda" "quality graph" \
 	"quality implicit" "quick --record"

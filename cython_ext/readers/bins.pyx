@@ -98,7 +98,7 @@ def find_bins(
     cdef double mean, deviation, low, high
     cdef float standard
     cdef uint32_t bits
-    cdef bint scaled = len(scale)
+    cdef Py_ssize_t scaled = n if scale else 0
     mean, deviation, low, high = scale or (0, 1, 0, 0)
     with nogil:
         for i in range(MOST_EDGES + 1):
@@ -117,7 +117,7 @@ def find_bins(
                 step >>= 1
             for j in range(run):
                 out[i + j] = first + min(below[j], count) + (count + 1) * (value[j] != value[j])
-        for i in range(n * scaled):
+        for i in range(scaled):
             if values[i] == values[i]:
                 standard = <float>((min(max(values[i], low), high) - mean) / deviation)
                 memcpy(&bits, &standard, 4)

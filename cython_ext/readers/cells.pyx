@@ -146,7 +146,7 @@ cdef class Cells:
     def take(self, indices):
         return Cells(self.starts[indices], self.ends[indices], self.text)
 
-    def to_list(self):
+    def to_pylist(self):
         return [
             (<const char*>self.base)[self.start[i]:self.end[i]].decode(errors="surrogateescape")
             for i in range(self.count)

@@ -1,4 +1,4 @@
-"""Finds the words in UTF-8 text, by the rules of ``mpips.data._words``."""
+"""Finds the words in UTF-8 text, by the rules of ``mpips.data.columns.words``."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.readers.cells import Cells
 from mpips._kernels.store.names import pack_strings, take_strings, unpack_strings
 
 
@@ -24,6 +25,9 @@ class Strings:
         """Pack an Arrow or NumPy array, or any other iterable, of ``str`` or ``bytes``."""
         if isinstance(strings, Strings):
             return strings
+        if isinstance(strings, Cells):
+            packed = strings.joined()
+            return Strings(np.append(np.int64(0), packed.ends), packed.text)
         if type(strings).__module__.startswith("pyarrow"):
             return _from_arrow(strings)
         if isinstance(strings, str | bytes):

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips.data._column_names import find_column
-from mpips.data.columns._arrow import array_of
+from mpips.data.tables.names import find_column
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,14 +45,27 @@ class Batch:
         kept = None if self.kept is None else self.kept[rows]
         return self._with(rows, offsets - offsets[0], slice(offsets[0], offsets[-1]), kept)
 
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        """Return the rows of one or more batches, end to end."""
+        first = parts[0]
+        starts = np.cumsum([0, *(len(part.keys) for part in parts)])
+        ends = (part.offsets[1:] + start for part, start in zip(parts, starts, strict=False))
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("labels", "keys", "values", "weights", "numbers", "fields")
+            if getattr(first, name) is not None
+        }
+        kept = None if first.kept is None else join_kept([part.kept for part in parts])
+        return replace(first, offsets=np.concatenate([starts[:1], *ends]), kept=kept, **arrays)
+
     def take(self, rows: NDArray[Any]) -> "Batch":
         """Return a copy of the rows with these indices, in their order."""
         starts = self.offsets[:-1][rows]
         counts = self.offsets[1:][rows] - starts
         offsets = np.append(0, np.cumsum(counts))
         entries = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
-        kept = None if self.kept is None else self.kept.take(array_of(rows))
-        return self._with(rows, offsets, entries, kept)
+        return self._with(rows, offsets, entries, take_kept(self.kept, rows))
 
     def column(self, name: str) -> "Batch":
         """Return the same rows with only the keys of one column, or of a cross such as "a:b".
@@ -70,13 +82,16 @@ class Batch:
             chosen, offsets = chosen[offsets[:-1]], np.arange(len(self) + 1)
         return self._with(slice(None), offsets, chosen, self.kept)
 
-    def dense(self, width: int) -> NDArray[np.float32]:
-        """Return the rows as a matrix whose columns are the keys from 0 up to ``width``."""
-        inside = self.keys < width
-        rows = np.repeat(np.arange(len(self)), np.diff(self.offsets))
-        places = rows[inside] * width + self.keys[inside].astype(np.int64)
-        sums = np.bincount(places, self.values[inside], len(self) * width)
-        return sums.astype(np.float32).reshape(len(self), width)
+    def entries(self) -> tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.float64]]:
+        """Return the row, the key and the value of each entry; the values are a column, [n, 1].
+
+        If it has raw ``numbers``, the entries are those that are not NaN, keyed by their place.
+        """
+        if self.numbers is None:
+            rows = np.repeat(np.arange(len(self)), np.diff(self.offsets))
+            return rows, self.keys, self.values.astype(np.float64)[:, None]
+        rows, places = np.nonzero(~np.isnan(self.numbers))
+        return rows, places.astype(np.uint64), self.numbers[rows, places, None]
 
     def _with(self, rows: Any, offsets: NDArray[np.int64], entries: Any, kept: Any) -> "Batch":
         return Batch(
@@ -98,20 +113,18 @@ Rows: TypeAlias = Batch | list[str]
 
 def join_rows(parts: Sequence[Any]) -> Any:
     """Return the rows of one or more ``Rows`` of the same kind, end to end."""
-    first = parts[0]
     if len(parts) == 1:
-        return first
-    if isinstance(first, list):
-        return list(chain.from_iterable(parts))
-    starts = np.cumsum([0, *(len(part.keys) for part in parts)])
-    ends = (part.offsets[1:] + start for part, start in zip(parts, starts, strict=False))
-    arrays = {
-        name: np.concatenate([getattr(part, name) for part in parts])
-        for name in ("labels", "keys", "values", "weights", "numbers", "fields")
-        if getattr(first, name) is not None
-    }
-    kept = None if first.kept is None else join_kept([part.kept for part in parts])
-    return replace(first, offsets=np.concatenate([starts[:1], *ends]), kept=kept, **arrays)
+        return parts[0]
+    is_text = isinstance(parts[0], list)
+    return list(chain.from_iterable(parts)) if is_text else Batch.concatenate(parts)
+
+
+def take_kept(table: Any, rows: NDArray[Any]) -> Any:
+    if table is None:
+        return None
+    from mpips.data.tables.arrow import array_of
+
+    return table.take(array_of(rows))
 
 
 def join_kept(tables: Sequence[Any]) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers import text
-from mpips.data.columns._arrow import is_text
+from mpips._kernels.readers.cells import Cells
 from mpips.data.columns.values import cells_of
 
 # `ps.name_keys`, which readers call as `name_keys(spell, keys=keys)` to keep the names of keys.
@@ -24,12 +24,16 @@ def hash_strings(strings: Iterable[str | bytes]) -> NDArray[np.uint64]:
         raise TypeError("hash_strings takes a list of strings; write hash_strings([text])")
     if isinstance(strings, np.ndarray):
         return text.hash_strings(strings.ravel().tolist()).reshape(strings.shape)
+    if isinstance(strings, Cells):
+        return strings.hash()
     if type(strings).__module__.startswith("pyarrow"):
         return _hash_arrow(strings)
     return text.hash_strings(list(strings))
 
 
 def _hash_arrow(strings: Any) -> NDArray[np.uint64]:
+    from mpips.data.tables.arrow import is_text
+
     if not is_text(getattr(strings.type, "value_type", strings.type)) or strings.null_count:
         found = "null" if strings.null_count else strings.type
         raise TypeError(f"an item is {found}; only str and bytes are hashed")

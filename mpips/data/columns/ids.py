@@ -10,10 +10,15 @@ from numpy.typing import NDArray
 
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import Cells
-from mpips.data.columns._arrow import strings_of
 from mpips.data.columns.hashing import NameKeys
 from mpips.data.columns.unicode import composed, rewritten
-from mpips.data.columns.values import as_column, coded_cells, rounded_floats, stored_kind
+from mpips.data.columns.values import (
+    as_column,
+    as_strings,
+    coded_cells,
+    rounded_floats,
+    stored_kind,
+)
 
 ROUNDED = (
     "has lost digits, as a long id does in a spreadsheet or in a column of floats; keep ids as "
@@ -43,14 +48,14 @@ class Ids:
         spelling: Spelling,
         prefix: str = "",
         thousands: str = "",
-        rewrite: Callable[[str], str] | None = composed,
+        rewrite: Callable[[str], str] = composed,
     ) -> None:
         self._column, self._prefix = column, prefix.encode()
         self._cells, self.indices = coded_cells(column, bool(spelling.folds & kernel.AMOUNT))
         mark = thousands if stored_kind(column) == "text" else ""
         self._rules = spelling.folds, spelling.digits, spelling.decimals, mark
         self.codes, self._marks, self._found = self._cells.keys(self._prefix, self._rules)
-        if rewrite and self._found & kernel.WIDE:
+        if self._found & kernel.WIDE and spelling.folds & kernel.TRIM:
             self._cells = rewritten(self._cells, rewrite)
             self.codes, self._marks, self._found = self._cells.keys(self._prefix, self._rules)
 
@@ -74,21 +79,23 @@ class Ids:
 
     @property
     def cells(self) -> Cells:
-        """The name of each row's key."""
-        return self._named(slice(None) if self.indices is None else self.indices)
+        return self.cells_of(slice(None))
+
+    def cells_of(self, rows: Any) -> Cells:
+        """Return the names of the keys of some ``rows``."""
+        return self._named(rows if self.indices is None else self.indices[rows])
 
     def names(self, rows: Any = None) -> Any:
         """Return the names of the keys of some ``rows``, or of all, as Arrow strings."""
-        rows = slice(None) if rows is None else rows
-        return strings_of(self._named(rows if self.indices is None else self.indices[rows]))
+        return as_strings(self.cells if rows is None else self.cells_of(rows))
 
     def name(self, name_keys: NameKeys | None) -> None:
         """Give ``name_keys`` the names of the keys that are hashes."""
         if name_keys and not self._rules[0] & kernel.OWN_KEY:
-            name_keys(lambda new: strings_of(self._named(new)), keys=self.codes)
+            name_keys(lambda new: self._named(new), keys=self.codes)
         elif name_keys and self._found & kernel.HASHED:
             hashed = np.flatnonzero(self._marks & kernel.HASHED)
-            name_keys(lambda new: strings_of(self._named(hashed[new])), keys=self.codes[hashed])
+            name_keys(lambda new: self._named(hashed[new]), keys=self.codes[hashed])
 
     def _named(self, places: Any) -> Cells:
         return self._cells.take(places).joined(self._prefix, self._rules)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import Cells, concatenate, duration_cells, integer_cells
-from mpips.data.columns._arrow import (
+from mpips.data.tables.arrow import (
     array_of,
     bits_of,
     cells_from,
@@ -24,9 +24,11 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def kind_of(kind: Any) -> str:
-    """Return "number", "time", "duration", "list" or "text" for a type; "" if it is none."""
+    """Return "number", "time", "duration", "list", "text" or "other"; "" if it has no values."""
     if pa.types.is_dictionary(kind):
         return kind_of(kind.value_type)
+    if pa.types.is_null(kind) or pa.types.is_boolean(kind):
+        return "other"
     if isinstance(kind, pa.BaseExtensionType):
         return "text" if is_text(kind.storage_type) else ""
     if pa.types.is_nested(kind):
@@ -133,7 +135,7 @@ def _uuid_cells(array: Any) -> Cells:
     stored = stored[: 16 * len(array)]
     digits = _HEX_DIGITS[np.column_stack([stored >> 4, stored & 15])].reshape(-1, 32)
     text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
-    offsets = np.arange(0, len(text) + 1, 36, np.int32)
+    offsets = np.arange(0, len(text) + 1, 36, dtype=np.int32)
     return Cells(offsets[:-1], offsets[1:], text)
 
 

@@ -6,9 +6,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, Cells
-from mpips.data._text import quote
-from mpips.data.columns._arrow import cells_from, whole
+from mpips._kernels.readers.cells import (
+    AMBIGUOUS,
+    EMPTY,
+    INVALID,
+    Cells,
+    concatenate,
+    duration_cells,
+)
+from mpips.data.files.blocks import quote
+from mpips.data.tables.records import cells_from
 from mpips.errors import InputError
 
 # Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.
@@ -19,7 +26,18 @@ def as_column(values: Any) -> Any:
     """Return ``Cells`` or one Arrow array, given either, a chunked array or a list."""
     if isinstance(values, Sequence | np.ndarray):
         return cells_from(["" if value is None else str(value) for value in values])
-    return values if isinstance(values, Cells) else whole(values)
+    if isinstance(values, Cells):
+        return values
+    from mpips.data.tables.arrow import whole, without_views
+
+    return without_views(whole(values))
+
+
+def as_strings(cells: Cells) -> Any:
+    """Return cells as an Arrow array."""
+    from mpips.data.tables.arrow import strings_of
+
+    return strings_of(cells)
 
 
 def stored_kind(column: Any) -> str:
@@ -75,9 +93,24 @@ def values_as(kind: str, column: Any, notation: str) -> Read:
     return (values, states) if indices is None else (values[indices], states[indices])
 
 
+def clock_cells(kind: str, column: Any, order: str) -> Cells:
+    """Return cells in which each "time" or "duration" has one notation, and the rest is kept."""
+    from mpips.data.columns import typed
+
+    seconds, states = values_as(kind, column, order)
+    written = typed.time_cells(seconds) if kind == "time" else duration_cells(seconds)
+    places = np.arange(len(column)) + len(column) * (states > EMPTY)
+    return concatenate([written, cells_of(column)]).take(places)
+
+
+def empty_cells(count: int) -> Cells:
+    return Cells(np.zeros(count, np.int32), np.zeros(count, np.int32), np.empty(0, np.uint8))
+
+
 def date_order(cells: Cells) -> str:
     """Return the order of day and month in which more of the cells are dates, or "?"."""
-    day, month = (np.count_nonzero(cells.dates(order)[1] == INVALID) for order in "dm")
+    day = np.count_nonzero(cells.dates("d")[1] == INVALID)
+    month = np.count_nonzero(cells.dates("m")[1] == INVALID)
     return "?" if day == month else "d" if day < month else "m"
 
 

@@ -4,11 +4,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from mpips._kernels.readers.cells import Cells
 from mpips.data._table_shape import choose_columns, names_columns
-from mpips.data.tables import names
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
 from mpips.errors import InputError
@@ -92,70 +89,3 @@ class Edges(TableFormat, Encoder):
         batch, skipped = parse_typed_edges(_block(records), records.tally.skip_bad_lines)
         records.tally.skipped += skipped
         return batch
-
-
-class Features(TableFormat, Encoder):
-    name = "table"
-
-    def __init__(self, columns: Any) -> None:
-        self._columns = columns
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(self._columns._hints().names, self._columns.label)
-
-    @property
-    def row_bytes(self) -> int:
-        return 8 * (self._columns._decided.entries + 1)
-
-    def prepare(self, data: Any, ps: Any, skip_bad_lines: bool) -> Any:
-        from mpips.data.files.together import all_have
-
-        columns = self._columns
-        columns._settle(data, ps if all_have(ps, not columns.fitted) else None, skip_bad_lines)
-        self._skip = skip_bad_lines
-        return self
-
-    def digest(self) -> str:
-        return self._columns._digest()
-
-    def is_sorted(self, rows: int) -> bool:
-        fit = self._columns._decided
-        return fit.is_sorted or not self._columns.label or rows != fit.rows
-
-    def encoder(self, table: Any, name_keys: Any) -> Any:
-        from mpips.data._features import Encoder as Old
-
-        self._old = Old(self._columns, table, self._skip, name_keys)
-        return self
-
-    def columns(self, part: Any) -> Any:
-        old = self._old
-        wanted = [*old._features, *filter(None, [old._label]), *old._keep]
-        return names.places_in(part, wanted, filter(None, [old._weight]))
-
-    def encode(self, records: Any) -> Any:
-        store = self.store(len(records))
-        store.add(records)
-        return store
-
-    def store(self, capacity: int) -> Any:
-        from mpips.data._records import Records
-
-        def add(new: Any) -> None:
-            part: Any = SimpleNamespace(thousands=new.part.thousands)
-            old = type(
-                "Old",
-                (Records,),
-                {
-                    "error": lambda it, row, problem: new.error(
-                        int(np.searchsorted(new.rows, it.rows[row])), problem
-                    )
-                },
-            )
-            records = old(_arrow(new), part, new.rows, new.rows)
-            new.tally.skipped += self._old.encode(records, store)
-
-        store: Any = self._old.new_rows(capacity)
-        store.add = add
-        return store

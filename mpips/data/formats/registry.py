@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from mpips.data._columns import Columns
+from mpips.data.columns.columns import Columns
 from mpips.data.formats.detection import detect_for_reading
 from mpips.data.tables.format import Format
 from mpips.data.tables.inputs import Input, MemoryTable
@@ -34,7 +34,7 @@ def as_format(format: Any) -> Format:
     if isinstance(format, Format):
         return format
     if isinstance(format, Columns):
-        from mpips.data.formats._stopgaps import Features
+        from mpips.data.columns.features import Features
 
         return Features(format)
     if not isinstance(format, str) or format not in _FORMATS:

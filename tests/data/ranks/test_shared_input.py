@@ -14,7 +14,8 @@ from subgroups import first_ranks
 import mpips
 from mpips import metrics
 from mpips._datasets import layout
-from mpips.data import Columns, _sampling
+from mpips.data import Columns
+from mpips.data.columns import sample
 from mpips.data.files import finding
 from mpips.data.tables import table as tables
 from mpips.errors import InputError
@@ -206,7 +207,7 @@ def test_one_worker_lists_the_files_and_each_is_examined_once(mpi_tmp_path, monk
 
 def test_workers_fit_columns_together_and_name_their_keys(mpi_tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_SMALLEST_SEGMENT_BYTES", 100)
-    monkeypatch.setattr(_sampling, "SAMPLED_ROWS", 1024)
+    monkeypatch.setattr(sample, "_MOST_ROWS", 1024)
     path, out = mpi_tmp_path / "a.csv", mpi_tmp_path / "run"
     if WORLD.rank == 0:
         rows = (f'c{row % 7},"\nc0,x,1\n{row % 3}",{row * row}\n' for row in range(2000))

@@ -4,28 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from column_rows import named, whole
 
-from mpips.data import Columns, hash_strings, read
-from mpips.data._words import split_words
+from mpips.data import Batch, Columns, hash_strings, read, split_words
 from mpips.errors import InputError
-
-
-def whole(data, columns=None, **options):
-    return next(read(data, format=columns, batch_size=1 << 20, **options))
-
-
-def named(data, columns):
-    """Return each row as the names of its keys, with their values."""
-    names = {}
-
-    def name_keys(strings, keys):
-        strings = strings(np.arange(len(keys))).to_pylist() if callable(strings) else strings
-        assert hash_strings(strings).tolist() == keys.tolist()
-        names.update(zip(keys.tolist(), strings, strict=True))
-
-    batch = whole(data, columns, name_keys=name_keys)
-    rows = (batch[row : row + 1] for row in range(len(batch)))
-    return [dict(zip(map(names.get, row.keys.tolist()), row.values, strict=True)) for row in rows]
 
 
 @pytest.fixture
@@ -77,23 +59,77 @@ def test_text_that_looks_the_same_is_one_value():
 
 def test_keys_are_the_hashes_of_documented_names():
     frame = pd.DataFrame(
-        {"y": [0, 1], "job": [" nurse", None], "n": [0, 5], "say": ["Go go on", ""]}
+        {
+            "y": [0, 1],
+            "job": [" nurse", None],
+            "x": [0, 0.5],
+            "n": [7, None],
+            "say": ["Go go on", ""],
+        }
     )
-    first, second = named(frame, Columns(label="y", text="say", cross="job:n"))
+    first, second = named(frame, Columns(label="y", text="say", cross="job:x"))
     terms = {"say=go", "say=on", "say=go go", "say=go on"}
-    assert set(first) == {"job=nurse", "n=(-inf, 0]", "job=nurse & n=(-inf, 0]", *terms}
-    assert set(second) == {"job=", "n=(0, inf)", "job= & n=(0, inf)"}
+    assert set(first) == {"job=nurse", "x=(-inf, 0]", "n=7", "job=nurse & x=(-inf, 0]", *terms}
+    assert set(second) == {"job=", "x=(0, inf)", "n=", "job= & x=(0, inf)"}
     assert np.linalg.norm([first[term] for term in terms]) == pytest.approx(3)
 
 
-def test_bins_hold_their_numbers_and_set_a_spike_apart(frame):
-    rows = named(frame[["bought", "spent"]], Columns(label="bought"))
-    for spent, row in zip(frame.spent, rows, strict=True):
+def test_bins_hold_their_numbers_and_set_a_spike_apart():
+    rng = np.random.default_rng(0)
+    amounts = np.where(rng.random(20000) < 0.6, 0, rng.lognormal(5, 2, 20000).round(2))
+    frame = pd.DataFrame({"y": rng.integers(0, 2, 20000), "spent": amounts})
+    rows = named(frame[:2000], Columns(label="y").fit(frame))
+    for spent, row in zip(amounts, rows, strict=False):
         assert list(row) == ["spent=(-inf, 0]"] if spent == 0 else len(row) >= 2
         for name in row:
             low, high = map(float, name.removeprefix("spent=")[1:-1].split(","))
             assert low <= spent <= high
     assert len({next(iter(row)) for row in rows}) > 50
+
+
+def test_with_few_rows_or_a_number_to_predict_the_value_counts_too(frame):
+    for label in ("bought", "share"):
+        columns = Columns(label=label)
+        rows = named(frame[[label, "spent"]], columns)
+        mean, deviation, low, high = columns.scales["spent"]
+        expected = (frame.spent.clip(low, high) - mean) / deviation
+        np.testing.assert_allclose([row["spent"] for row in rows], expected, rtol=1e-6)
+
+
+def test_whole_numbers_give_their_own_key_and_bins_whatever_their_name(frame):
+    table = pd.DataFrame({"y": frame.bought} | dict.fromkeys(["user_id", "a", "b", "c"], frame.age))
+    table = table.assign(d=pd.Categorical(frame.age))
+    columns = Columns(label="y", numeric="b", categorical="c", cross="a:c")
+    names, age = named(table, columns)[0], frame.age[0]
+    own = {name for name in names if name.endswith(f"={age}") and "[" not in name}
+    assert own == {f"{it}={age}" for it in ("user_id", "a", "c", "d", f"a={age} & c")}
+    assert {name.split("=")[0] for name in names if ", " in name} == {"user_id", "a", "b"}
+    assert sum(" & " in name for name in names) == 2
+    keys = whole(table, columns).column("user_id").keys
+    assert keys.tolist() == hash_strings(f"user_id={age}" for age in frame.age).tolist()
+
+
+def test_numbers_come_raw_as_a_matrix(frame):
+    columns = Columns(ignore="share", raw_numbers=True)
+    batch = whole(frame, columns)
+    assert columns.number_columns == ("age", "member", "rooms", "since", "spent")
+    seconds = (frame.since - pd.Timestamp(0)).dt.total_seconds()
+    expected = frame.assign(since=seconds)[list(columns.number_columns)].to_numpy(float)
+    np.testing.assert_array_equal(batch.numbers, expected)
+    rows, places, values = batch.entries()
+    assert len(rows) == np.count_nonzero(~np.isnan(expected))
+    assert values[:, 0].tolist() == expected[rows, places].tolist()
+    assert columns.unused == ("share",)
+
+
+def test_a_batch_is_cut_and_joined_whole(frame):
+    options = {"weight": "share", "text": "note", "keep": "city", "raw_numbers": True}
+    batch = whole(frame, Columns(label="bought", **options))
+    taken, joined = batch.take(np.array([5, 6, 1])), Batch.concatenate([batch[5:7], batch[1:2]])
+    for part in ("labels", "weights", "offsets", "keys", "values", "numbers", "fields"):
+        np.testing.assert_array_equal(getattr(taken, part), getattr(joined, part))
+    assert taken.kept["city"].to_pylist() == joined.kept["city"].to_pylist()
+    assert {batch.columns[field] for field in batch.fields} == {*frame} - {"bought", "share"}
 
 
 def test_the_first_data_decides_for_all_later_data(frame):
@@ -121,6 +157,8 @@ def test_the_report_warns_of_ids_and_of_copies_of_the_label(frame):
     lines, warnings = Columns(label="bought", ignore="note").fit(frame).report()
     assert all(any(repr(name) in line for line in lines) for name in frame)
     assert "'row' looks like an id" in warnings[0]
+    users = frame[["bought"]].assign(user_id=[f"u{row % 390}" for row in range(len(frame))])
+    assert Columns(label="bought").fit(users).report()[1] == ()
     assert "'paid' looks like a copy of the label" in warnings[1]
 
 
@@ -129,6 +167,9 @@ def test_the_report_warns_of_ids_and_of_copies_of_the_label(frame):
     [
         ({"label": "bougth"}, {}, "did you mean 'bought'"),
         ({"label": "bought", "text": "bought"}, {}, "both as label and as text"),
+        ({"numeric": "age", "categorical": "age"}, {}, "both as categorical and as numeric"),
+        ({"same_ids": "age"}, {}, "--same-ids 'age' needs different columns"),
+        ({"list": "note", "cross": "note:age"}, {}, "given as list, so --cross cannot use it"),
         ({"label": "bought"}, {"age": "old"}, "line 9: 'old' in column 'age' is not a number"),
         ({"label": "bought"}, {"bought": ""}, "line 9: the label in column 'bought' is missing"),
         ({"weight": "share"}, {"share": -1}, "line 9: the weight '-1' is negative"),
@@ -150,6 +191,7 @@ def test_a_matrix_is_read_as_numbered_features(kind):
     batch = whole((kind([[0, 2.5, 1], [0, 0, 0], [3, 0, 0]]), ["b", "a", "b"]))
     assert (batch.labels.tolist(), batch.offsets.tolist()) == ([1, 0, 1], [0, 2, 2, 3])
     assert (batch.keys.tolist(), batch.values.tolist()) == ([1, 2, 0], [2.5, 1, 3])
+    assert [it.tolist() for it in batch.entries()] == [[0, 0, 2], [1, 2, 0], [[2.5], [1], [3]]]
 
 
 def test_words_are_found_in_any_script():

@@ -1,0 +1,148 @@
+"""Deciding whether labels are numbers or classes, and finding a label among the classes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpips._kernels.readers import cells as kernel
+from mpips._kernels.readers.cells import NO_VALUE, PADDED, TRAILING_ZERO, TRUTH_WORD
+from mpips.data.columns.ids import Ids, Spelling
+from mpips.data.columns.kinds import is_mostly_read
+from mpips.data.columns.sample import RUNS, Piece, SampledColumn, Sampler
+from mpips.data.columns.values import stored_kind
+from mpips.data.tables.records import cells_from
+from mpips.errors import InputError
+
+MOST_CLASSES = 1 << 16
+UNKNOWN, UNSURE = -1, -2  # in place of a class's number
+_NUMBER_SHARE = 0.8
+_FEW_CLASSES = 100
+_AS_WRITTEN = Spelling(kernel.TRIM)
+_PLAIN_FOLDS = kernel.TRIM | kernel.POINT_ZERO | kernel.TRUTH
+
+
+def are_classes(column: SampledColumn, wanted: str | None) -> bool:
+    """Say whether labels need names: they are words, or numbers would not give them back."""
+    values, states = column.read("number")
+    if not is_mostly_read(states, _NUMBER_SHARE):
+        return True
+    if wanted == "numbers":
+        return False
+    shapes = set(np.unique(column.shapes).tolist()) - {NO_VALUE}
+    if shapes == {TRUTH_WORD} or any(shape & PADDED for shape in shapes):
+        return True
+    numbers = np.unique(values[np.isfinite(values)])
+    if wanted == "classes":
+        is_long = len(np.unique(numbers.astype(np.float32))) < len(numbers)
+        is_long |= np.abs(numbers).max(initial=0) >= 2**24
+        return bool(is_long) or any(shape & TRAILING_ZERO for shape in shapes)
+    # As sections 3.1 and 3.10, which as numbers would be one.
+    codes = Ids(column.cells, Spelling()).keys[column.shapes >> 8 & 0xFF > 0]
+    fractions = values[column.shapes >> 8 & 0xFF > 0]
+    return len(numbers) <= _FEW_CLASSES and len(np.unique(codes)) > len(np.unique(fractions))
+
+
+def all_classes(sampler: Sampler, label: str) -> tuple[str, ...]:
+    """Return every label of the table, since a rare one may be missing from any sample."""
+    found: set[str] = set()
+
+    def limited(names: set[str]) -> set[str]:
+        if len(names) > MOST_CLASSES:
+            raise InputError(
+                f"the label {label!r} of {sampler.table} has more than {MOST_CLASSES:,} different "
+                "words; is it the right column?"
+            )
+        return names
+
+    def new_names(piece: Piece) -> set[str]:
+        names = set(_distinct(piece.cells)[0]) - found
+        found.update(names)
+        limited(found)
+        return names
+
+    names = sorted(limited(sampler.distinct({label: new_names})[label]) - {""}, key=_shortest)
+    if not names:
+        raise InputError(f"the label {label!r} is empty in every row of {sampler.table}")
+    # Parts of one table may write the same class as True and 1, or as 7 and 7.0.
+    plain = _respelled(names, _PLAIN_FOLDS, 0)
+    if set(plain) == {"0", "1"}:
+        words = {key: name for name, key in zip(names, plain, strict=True) if name.isalpha()}
+        return words.get("0", "0"), words.get("1", "1")
+    plain = _respelled(names, kernel.TRIM | kernel.POINT_ZERO, 0)
+    return tuple(sorted(dict(zip(plain[::-1], names[::-1], strict=True)).values()))
+
+
+class Classes:
+    """Finds a label as it is written, or else as the only class with its value or its letters."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = list(classes)
+        self._lookups = [(spell, self._places(spell)) for spell in _LOOSER_AND_LOOSER]
+
+    def __str__(self) -> str:
+        return ", ".join(map(repr, self._classes[:5])) + ", ..." * (len(self._classes) > 5)
+
+    def numbers(self, column: Any) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Return each row's class, UNKNOWN or UNSURE, and whether its label is missing."""
+        names, which = _distinct(column)
+        numbers = np.full(len(names), UNKNOWN, np.float32)
+        # A stored number says nothing of how it was written.
+        for spell, places in self._lookups[2 * (stored_kind(column) == "number") :]:
+            unknown = np.flatnonzero(numbers == UNKNOWN)
+            spelled = spell([names[place] for place in unknown])
+            numbers[unknown] = [places.get(name, UNKNOWN) for name in spelled]
+        return numbers[which], np.array([not name for name in names])[which]
+
+    def _places(self, spell: Callable[[list[str]], list[str]]) -> dict[str, int]:
+        alike = defaultdict(list)
+        for place, name in enumerate(spell(self._classes)):
+            alike[name].append(place)
+        return {name: places[0] if len(places) == 1 else UNSURE for name, places in alike.items()}
+
+
+def label_codes(column: SampledColumn, has_classes: bool) -> NDArray[Any]:
+    """Return the sample's labels as numbers, or as the keys of their classes."""
+    if has_classes:
+        return Ids(column.cells, Spelling(_PLAIN_FOLDS)).keys
+    return column.read("number")[0]
+
+
+def comes_in_runs(labels: NDArray[Any]) -> bool:
+    """Say whether labels in one run of the sample are more alike than those of all runs."""
+    length = len(labels) // RUNS
+    if length < 2:
+        return False
+    codes = np.unique(labels[: RUNS * length], return_inverse=True)[1]
+    if labels.dtype.kind == "f":
+        codes = codes * min(codes.max() + 1, 8) // (codes.max() + 1)
+    counts = np.unique(codes * RUNS + np.arange(len(codes)) // length, return_counts=True)[1]
+    within = (counts * (counts - 1)).sum() / (len(codes) * (length - 1))
+    overall = np.square(np.bincount(codes) / len(codes)).sum()
+    return bool(within - overall > 0.05 * (1 - overall) > 0)
+
+
+def _distinct(column: Any) -> tuple[list[str], NDArray[np.int64]]:
+    """Return a column's different labels as they are written, and which of them each row has."""
+    ids = Ids(column, _AS_WRITTEN)
+    _, firsts, which = np.unique(ids.keys, return_index=True, return_inverse=True)
+    return ids.cells_of(firsts).to_pylist(), which
+
+
+def _respelled(names: list[str], folds: int, digits: int) -> list[str]:
+    spelled = cells_from(names).joined(b"", (folds, digits, 0, "")).to_pylist()
+    return [new or name for name, new in zip(names, spelled, strict=True)]
+
+
+def _shortest(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
+_LOOSER_AND_LOOSER: tuple[Callable[[list[str]], list[str]], ...] = (
+    list,
+    lambda names: _respelled(names, kernel.TRIM | kernel.POINT_ZERO, 0),
+    lambda names: _respelled(names, kernel.TRIM | kernel.POINT_ZERO, 1),
+    lambda names: [name.lower() for name in _respelled(names, _PLAIN_FOLDS, 1)],
+)

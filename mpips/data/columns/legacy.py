@@ -1,0 +1,80 @@
+"""The schemas of version 1, which 0.2.0 saved, and how they spell a value.
+
+Their models must get the very same keys for ever. Nothing else in this package knows those rules.
+"""
+
+import hashlib
+import json
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from mpips._kernels.readers.cells import VERSION_1, Cells
+from mpips.data.columns import values
+from mpips.data.columns.options import Options
+from mpips.data.columns.schema import Feature, Schema
+from mpips.data.columns.unicode import plain, rewritten
+
+_KINDS = {"date": "time"}
+
+
+def upgraded(fit: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+    """Return what version 1 saved as its "fit", as today's ``Schema`` is saved."""
+    blank = {line.rpartition(": categorical, 0 values")[0] for line in fit["lines"]}
+    features = []
+    for old in fit["features"]:
+        feature = {**old, "kind": _KINDS.get(old["kind"], old["kind"]), "version": 1}
+        if old["kind"] in ("category", "text"):
+            # How many unknown values to expect was not saved.
+            feature |= {"spelling": {"folds": 0}, "unknown": 0.5}
+        features.append({**feature, "blank": f"column {old['name']!r}" in blank})
+    return {**fit, "features": features, "unused": ignored}
+
+
+def digest(options: Options, schema: Schema) -> str | None:
+    """Return the checksum by which a stopped run knows a schema, if that is of version 1."""
+    if any(feature.version != 1 for feature in schema.features):
+        return None
+    kinds = {new: old for old, new in _KINDS.items()}
+    features = [
+        (
+            it.name,
+            kinds.get(it.kind, it.kind),
+            it.levels,
+            it.scale,
+            it.date_order,
+            it.width,
+            it.used,
+        )
+        for it in schema.features
+    ]
+    decisions = options.label, options.weight, schema.classes, schema.crosses, features
+    return hashlib.sha256(json.dumps(decisions).encode()).hexdigest()[:12]
+
+
+def cells_of(column: Any) -> Cells:
+    """Return a column as text: times as Arrow writes their unit, and UUIDs as bytes."""
+    if not isinstance(column, Cells):
+        kind = getattr(column.type, "value_type", column.type)
+        if values.stored_kind(column) in ("time", "duration"):
+            column = column.cast(kind).cast("string")
+        elif str(kind).startswith("fixed_size_binary"):
+            column = column.cast(kind).cast("binary")
+    return values.cells_of(column)
+
+
+def spelled(feature: Feature, column: Any) -> Cells:
+    """Return the cells of a category or of text, which need no further spelling."""
+    cells = cells_of(column)
+    if feature.kind == "category":
+        cells = rewritten(cells, lambda text: plain(unicodedata.normalize("NFKC", text)))
+    return cells.joined(b"", (VERSION_1, 0, 0, ""))
+
+
+def values_as(kind: str, column: Any, notation: str) -> values.Read:
+    """A duration is a number of its own unit, and a time is read to the second."""
+    if values.stored_kind(column) == "duration":
+        column = cells_of(column)
+    numbers, states = values.values_as(kind, column, notation)
+    return np.floor(numbers) if kind == "time" else numbers, states

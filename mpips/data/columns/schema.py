@@ -1,0 +1,87 @@
+"""What each column of a table is, as decided from the training data and saved with the model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mpips.data.columns.bins import Levels
+from mpips.data.columns.ids import Spelling
+
+# A change to the keys that a saved feature gives must raise it, and keep the old keys in legacy.py.
+VERSION = 2
+BINNED = ("number", "time", "duration")
+BAGS = ("list", "text", "matrix")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """How one column is read."""
+
+    name: str
+    kind: str  # "category", or one of BINNED or BAGS
+    spelling: Spelling | None = None  # of its ids; a number that has one gives its own key too
+    key_name: str = ""  # what its keys are named after, if it shares another column's ids
+    levels: Levels = ()  # none if it has no bins; those of times are in seconds
+    scale: tuple[float, ...] = ()  # if its value is a feature: the mean, deviation and limits
+    cycles: tuple[str, ...] = ()  # "hour" and "weekday", as far as it gives them
+    span: tuple[float, ...] = ()  # the first and last time seen, of a time or a Unix time
+    date_order: str = "?"
+    separator: str = ""  # of a list in text
+    width: int = 0  # of a matrix
+    used: bool = True  # false if it is read only to be crossed
+    optional: bool = False  # whether some training data lacked it
+    blank: bool = False  # whether it was empty in all sampled rows
+    unknown: float = 0.0  # the share of its keys in new rows that training is not expected to know
+    version: int = VERSION
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.key_name or self.name}="
+
+    @property
+    def has_edges(self) -> bool:
+        return bool(self.levels and self.levels[0])
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: tuple[Feature, ...]
+    crosses: tuple[tuple[str, ...], ...]
+    classes: tuple[str, ...] | None
+    rows: int
+    entries: int  # about how many codes a row takes in memory
+    is_sorted: bool  # whether the labels come in runs
+    unused: tuple[str, ...] = field(compare=False)
+    lines: tuple[str, ...] = field(compare=False)
+    warnings: tuple[str, ...] = field(compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return values that ``json`` can write. Defaults are left out, for wide tables' sake."""
+        return {**vars(self), "features": list(map(_changed_fields, self.features))}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Schema":
+        values = {name: _tuples(value) for name, value in saved.items()}
+        values["features"] = tuple(map(_feature, values["features"]))
+        return cls(**values)
+
+
+def _changed_fields(feature: Feature) -> dict[str, Any]:
+    return {
+        name: vars(value) if isinstance(value, Spelling) else value
+        for name, value in vars(feature).items()
+        if value != getattr(Feature, name, None) or name == "version"
+    }
+
+
+def _feature(saved: dict[str, Any]) -> Feature:
+    values = {name: _tuples(value) for name, value in saved.items()}
+    if "spelling" in values:
+        values["spelling"] = Spelling(**values["spelling"])
+    return Feature(**values)
+
+
+def _tuples(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    is_nested = value and isinstance(value[0], list | tuple)
+    return tuple(map(tuple, value)) if is_nested else tuple(value)

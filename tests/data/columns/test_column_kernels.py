@@ -1,0 +1,119 @@
+"""The kernels that read a table's cells, against Python and NumPy."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from cell_properties import check_cells
+
+from mpips._kernels.readers.bins import find_bins, find_edges
+from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, duration_cells, integer_cells
+from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, first_in_row, interleave
+from mpips.data.tables.records import cells_from
+
+
+def test_numbers_are_read_as_people_write_them():
+    numbers = np.random.default_rng(0).normal(size=500) * 10.0 ** np.arange(-25, 25).repeat(10)
+    values, _ = cells_from(list(map(repr, numbers.tolist()))).numbers(",")
+    np.testing.assert_allclose(values, numbers, rtol=3e-16)
+    written = {"1,234.5": 1234.5, "1.234,5": 1234.5, "(3)": -3, "$1 000": 1000, "5%": 0.05}
+    assert cells_from(list(written)).numbers("?")[0].tolist() == list(written.values())
+    states = cells_from(["1,234", "n/a", "1.2.3"]).numbers("?")[1]
+    assert states.tolist() == [AMBIGUOUS, EMPTY, INVALID]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%d-%b-%Y", "%B %d, %Y"])
+def test_dates_are_read_in_each_spelling(form):
+    times = [
+        datetime(1950, 1, 1, tzinfo=UTC) + timedelta(seconds=9_999_991 * n) for n in range(300)
+    ]
+    values, _ = cells_from([time.strftime(f"{form} %H:%M:%S") for time in times]).dates("d")
+    assert values.tolist() == [time.timestamp() for time in times]
+    assert cells_from(["01/02/2024", "May"]).dates("?")[1].tolist() == [AMBIGUOUS, INVALID]
+
+
+def test_durations_are_read_as_pandas_and_python_write_them():
+    micros = np.random.default_rng(0).integers(-(10**6), 10**6, 200) * np.tile([7, 10**6], 100)
+    seconds = micros / 1e6
+    spans = [timedelta(microseconds=int(it)) for it in micros]
+    written = list(map(str, spans)), [str(pd.Timedelta(it)) for it in spans]
+    for cells in (*map(cells_from, written), duration_cells(seconds)):
+        np.testing.assert_allclose(cells.durations()[0], seconds, rtol=0, atol=1e-7)
+    values, states = cells_from(["2 days", "8:30 PM", "NaT", "2 weeks", "7"]).durations()
+    assert (values[:2].tolist(), states[2:].tolist()) == (
+        [172800, 73800],
+        [EMPTY, INVALID, INVALID],
+    )
+
+
+def test_integers_are_written_as_python_does():
+    for kind in (np.int64, np.uint64):
+        values = np.array([0, 9, 10, np.iinfo(kind).min, np.iinfo(kind).max], kind)
+        assert integer_cells(values).to_pylist() == list(map(str, values.tolist()))
+
+
+def test_lists_are_split_at_their_separator_or_inside_their_brackets():
+    lists = {"a:: b::::c:d": ["a", "b", "c:d"], "": [], "[]": [], "[1  2,3]": ["1", "2", "3"]}
+    lists["""['a, b', "it's"]"""] = ["a, b", "it's"]
+    offsets, items = cells_from(list(lists)).split(b"::")
+    assert [it.tolist() for it in np.split(items.to_pylist(), offsets[1:-1])] == [*lists.values()]
+
+
+def test_any_cells_are_read_without_harm():
+    rng = random.Random(0)
+    parts = [*"0019.,-+e:[]'| \n\n", "e+", "0" * 62, "true", "NA", " days", "2024-01-31", "\u00e9"]
+    for _ in range(300):
+        check_cells(rng.randbytes(6) + "".join(rng.choices(parts, k=200)).encode())
+
+
+def test_edges_are_round_and_nested_and_cut_equal_shares():
+    values = np.sort(np.random.default_rng(0).lognormal(0, 5, 6400))
+    edges, coarsest = find_edges(values, np.ones(6400, np.int64), np.array([4, 16, 64]))
+    for level, bins in enumerate([4, 16, 64]):
+        below = np.searchsorted(values, edges[coarsest <= level])
+        assert below.tolist() == list(range(6400 // bins, 6400, 6400 // bins))
+    assert all(float(f"{edge:.6g}") == edge for edge in edges)
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 64, 255])
+def test_bins_are_those_of_searchsorted(count):
+    edges = np.sort(np.random.default_rng(count).normal(size=count))
+    values = np.concatenate([edges, edges - 1e-9, [-np.inf, np.inf]])
+    expected = [*np.searchsorted(edges, values, "right"), count + 1]
+    values = np.append(values, np.nan)
+    assert find_bins(values, edges).tolist() == expected
+    low, high = find_bins(values, edges, 5, (0.5, 2.0, -1.0, 1.0)).view(np.uint32).reshape(-1, 2).T
+    assert (low - 5).tolist() == expected
+    standard = np.nan_to_num((values.clip(-1, 1) - 0.5) / 2).astype(np.float32)
+    assert high.copy().view(np.float32).tolist() == standard.tolist()
+
+
+def test_repeats_within_a_row_are_marked():
+    rng = np.random.default_rng(0)
+    rows, keys = np.sort(rng.integers(0, 20, 300)), rng.integers(0, 9, 300)
+    firsts = np.sort(np.unique(rows * 9 + keys, return_index=True)[1])
+    assert np.flatnonzero(first_in_row(rows, keys.astype(np.uint64))).tolist() == firsts.tolist()
+
+
+def test_codes_become_sparse_rows():
+    rng, keys = np.random.default_rng(0), np.array([70, 80, 90], np.uint64)
+    bins, which = rng.integers(0, 2, 150, np.uint64), rng.integers(0, 3, 150, np.int32)
+    codes = np.empty((150, 2), np.uint64)
+    interleave([(bins, None), (keys, which)], codes)
+    assert np.array_equal(codes, np.column_stack([bins, keys[which]]))
+    with pytest.raises(IndexError):
+        interleave([(bins, None), (keys[:2], which)], codes)
+    order = rng.permutation(150).astype(np.uint32)
+    bin_keys = np.array([[1, 2, 3, 3], [4, 4, 4, 1]], np.uint64)
+    codes = codes[:, [1, 0, 0, 1]].copy()
+    codes[:, 2] |= np.uint64(int(np.float32(2.5).view(np.uint32)) << 32)
+    layout = np.uint8([KEY, BIN, VALUED_BIN, KEY]), np.uint16([0, 0, 1, 2]), np.uint64([0, 0, 9, 0])
+    _, *found = expand(codes, order, *layout, bin_keys, np.zeros(150, np.int64))
+    expected = []
+    for key, bin, _, _ in codes[order].tolist():
+        own = [[1, 2, 3], [4]][bin]
+        expected += [(it, 1, 0) for it in [key, *own]] + [(it, 1, 1) for it in own]
+        expected += [(9, 2.5, 1), (key, 1, 2)]
+    assert list(zip(*(part.tolist() for part in found), strict=True)) == expected
