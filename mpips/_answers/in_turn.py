@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from mpips._files import writing
-from mpips.data._csv_output import write_csv
+from mpips.data.tables.writing import write_csv
 from mpips.training import _ranks as ranks
 
 if TYPE_CHECKING:

@@ -1,12 +1,19 @@
 """``predict --keep`` for the models whose reader does not carry other columns along."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-from mpips.data._table_files import read_column
+from mpips.data.columns.values import cells_of
+from mpips.data.tables.arrow import strings_of
+from mpips.data.tables.dialect import Hints
+from mpips.data.tables.names import places_in, split_names
+from mpips.data.tables.table import Table
 from mpips.errors import InputError
-from mpips.training._model import Predicted
-from mpips.training._source import Source
+from mpips.training import Predicted, Source
+
+
+def kept_names(source: Source, keep: Sequence[str]) -> list[str]:
+    """Return the columns that ``keep`` names, some of them perhaps divided by commas."""
+    return split_names(keep, _table(source, keep).first_part.names)
 
 
 def with_cells(
@@ -20,31 +27,28 @@ def with_cells(
             "--keep goes with --skip-bad-lines only for a model that was trained with --label"
         )
     source.files()  # a pipe cannot be read twice
-    columns = [_Cells(source, name) for name in keep]
+    names = kept_names(source, keep)
+    schema = pa.schema([(name, pa.large_string()) for name in names])
+    blocks = (
+        pa.table([strings_of(cells_of(records.columns[name])) for name in names], names).cast(
+            schema
+        )
+        for records in _table(source, keep).cursor(lambda part: places_in(part, names))
+    )
+    waiting = schema.empty_table()
     for values, _ in predictions:
-        cells = [column.take(len(values)) for column in columns]
-        if len(cells[0]) < len(values):
-            raise _misaligned(source)
-        yield Predicted(values, pa.table(cells, list(keep)))
-    if len(columns[0].take(1)):
+        while len(waiting) < len(values):
+            if (block := next(blocks, None)) is None:
+                raise _misaligned(source)
+            waiting = pa.concat_tables([waiting, block])
+        yield Predicted(values, waiting.slice(0, len(values)))
+        waiting = waiting.slice(len(values))
+    if len(waiting) or any(map(len, blocks)):
         raise _misaligned(source)
 
 
-class _Cells:
-    """One column, handed out in pieces of any length."""
-
-    def __init__(self, source: Source, name: str) -> None:
-        self._blocks = read_column(source.paths, name, False)
-        self._waiting: list[Any] = []
-
-    def take(self, rows: int) -> Any:
-        import pyarrow as pa
-
-        while sum(map(len, self._waiting)) < rows and (block := next(self._blocks, None)):
-            self._waiting.append(block[0].cast(pa.large_string()))
-        cells = pa.chunked_array(self._waiting, pa.large_string())
-        self._waiting = cells.slice(min(rows, len(cells))).chunks
-        return cells.slice(0, rows)
+def _table(source: Source, keep: Sequence[str]) -> Table:
+    return Table(source.paths, Hints(frozenset(",".join(keep).split(","))))
 
 
 def _misaligned(source: Source) -> InputError:

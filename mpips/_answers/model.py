@@ -32,7 +32,8 @@ class Model(SavedModel):
 
     ``step`` is its clock, ``path`` its folder and ``states[i]`` worker i's ``ps.state``. A model
     that ``mpips train`` made can also predict and evaluate. Their ``data`` is paths, a pandas or
-    Arrow table, a NumPy or SciPy matrix ``X``, or ``(X, y)``.
+    Arrow table, a NumPy or SciPy matrix ``X``, or ``(X, y)``. They take ``separator``,
+    ``header``, ``encoding`` and ``skip_bad_lines`` as ``mpips.data.read`` does.
     """
 
     @property
@@ -45,7 +46,9 @@ class Model(SavedModel):
         """The run's summary.json; None unless the run has finished."""
         return reports.read_summary(self.path.parent)
 
-    def predict(self, data: Any, *, top: int | None = None, format: str | None = None) -> Any:
+    def predict(
+        self, data: Any, *, top: int | None = None, format: str | None = None, **reading: Any
+    ) -> Any:
         """Return an array with what ``mpips predict`` prints for each row of ``data``.
 
         With ``top``, return two arrays of that many columns: each row's likeliest classes, and
@@ -55,7 +58,9 @@ class Model(SavedModel):
             self._require_classes()
             top = whole("top", top, least=1)
         classes = self.classes
-        blocks = [values for values, _ in self._predict(Source.of(data, format))] or [np.empty(0)]
+        blocks = [values for values, _ in self._predict(Source.of(data, format, **reading))] or [
+            np.empty(0)
+        ]
         if classes is None or not (top or blocks[0].ndim > 1):
             return np.concatenate(blocks)
         ranked = [likeliest(block, top or 1) for block in blocks]
@@ -63,9 +68,9 @@ class Model(SavedModel):
         labels = np.asarray(classes)[chosen]
         return (labels, probabilities) if top else labels[:, 0]
 
-    def evaluate(self, data: Any, *, format: str | None = None) -> dict[str, Any]:
+    def evaluate(self, data: Any, *, format: str | None = None, **reading: Any) -> dict[str, Any]:
         """Return the model's quality on labelled ``data``, as ``mpips evaluate`` prints it."""
-        return self._evaluate(Source.of(data, format))
+        return self._evaluate(Source.of(data, format, **reading))
 
     def recommend(
         self, users: Any = None, top: int = 10, *, exclude: Any = (), history: Any = ()

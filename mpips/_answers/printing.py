@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
+
 from mpips._answers.classes import likeliest
 from mpips._answers.in_turn import print_in_turn
-from mpips._answers.kept_cells import with_cells
-from mpips.data._csv_output import write_csv
+from mpips._answers.kept_cells import kept_names, with_cells
+from mpips.data.tables.writing import write_csv
+from mpips.training import Predicted, Source
 from mpips.training import _ranks as ranks
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from mpips._answers.model import Model
-    from mpips.training._model import Predicted
-    from mpips.training._source import Source
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,11 @@ class Printer:
         """The first rank's share has no rows. If another's has, they tell the header."""
         import pyarrow as pa
 
-        if first := part and next(self._predictions(None), None):
-            table = self._table(*first).slice(0, 0)
-        else:
-            table = pa.table([[]] * (len(self.keep) + 1), [*self.keep, "prediction"])
-        write_csv(table, out, header=True)
+        if not (first := part and next(self._predictions(None), None)):
+            names, classes = kept_names(self.source, self.keep), len(self.model.classes or ())
+            values = np.empty((0, classes) if classes > 2 else 0)
+            first = Predicted(values, pa.table([[]] * len(names), names))
+        write_csv(self._table(*first).slice(0, 0), out, header=True)
         out.flush()
 
     def _predictions(self, part: tuple[int, int] | None) -> Iterator[Predicted]:
@@ -97,7 +98,7 @@ class Printer:
                 if self.top:
                     columns[_numbered("probability", place)] = probabilities[:, place]
         else:
-            for place, column in enumerate(values.reshape(len(values), -1).T):
+            for place, column in enumerate(values.T if values.ndim > 1 else [values]):
                 columns[_numbered("prediction", place)] = column
         names, kept = (cells.column_names, cells.columns) if cells is not None else ([], [])
         return pa.table([*kept, *columns.values()], [*names, *columns])

@@ -14,8 +14,8 @@ class AnyVectors(Vectors):
     def keys_of(self, names: Any) -> Keys:
         from pyarrow import compute
 
-        from mpips.data._arrow import nulls_of, values_of
         from mpips.data._rating_ids import keys_of_ids
+        from mpips.data.tables.arrow import nulls_of, values_of
 
         keys = super().keys_of(names)
         missing = ~self.is_stored(keys)

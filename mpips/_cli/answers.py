@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -46,14 +47,7 @@ def _input_parameters() -> list[click.Parameter]:
     metavar="K",
     help="Print the K likeliest classes, each followed by its probability.",
 )
-def predict(
-    directory: Path,
-    data: tuple[str, ...],
-    format: str | None,
-    skip_bad_lines: bool | None,
-    keep: tuple[str, ...],
-    top: int | None,
-) -> None:
+def predict(directory: Path, keep: tuple[str, ...], top: int | None, **reading: Any) -> None:
     """Print a line for each input row, in order.
 
     It is the probability of the positive class if there are two, the class if there are more, a
@@ -64,24 +58,27 @@ def predict(
     from mpips.data import Columns
 
     launch.share_work()
-    source = Source.of(data, format, bool(skip_bad_lines))
+    source = _source(**reading)
     with logging_to_stderr(quiet=not ranks.is_first()):
         printer = Printer(open_run(directory), source, Columns(keep=keep).keep, top)
         _report_skipped(printer.print_all(sys.stdout.buffer))
 
 
 @click.command(params=_input_parameters(), epilog="\b\nExample:\n  mpips evaluate run1 test.csv")
-def evaluate(
-    directory: Path, data: tuple[str, ...], format: str | None, skip_bad_lines: bool | None
-) -> None:
+def evaluate(directory: Path, **reading: Any) -> None:
     """Print a model's quality on labelled data, as JSON."""
 
-    source = Source.of(data, format, bool(skip_bad_lines))
+    source = _source(**reading)
     with logging_to_stderr():
         scores = ranks.on_first(lambda: open_run(directory)._evaluate(source))
         if ranks.is_first():
             click.echo(json.dumps(scores))
         _report_skipped(source.skipped_lines)
+
+
+def _source(data: tuple[str, ...], format: str | None, **given: Any) -> Source:
+    options = {option.name: option.parse(given[option.name]) for option in shared.READING}
+    return Source.of(data, format, **options)
 
 
 def _report_skipped(lines: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._files import write_new
-from mpips.data._csv_output import write_csv
+from mpips.data.tables.writing import write_csv
 
 _PLANS = {"free": 0.9, "basic": 0.0, "family": -0.7, "business": -1.4}
 _COUNTRIES = {"Brazil": 0.3, "Germany": -0.4, "India": 0.2, "Japan": -0.6, "Kenya": 0.1, "USA": 0.4}

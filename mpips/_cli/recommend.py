@@ -74,7 +74,7 @@ def similar(directory: Path, names: tuple[str, ...], table: str | None, top: int
     """
     from mpips._answers.model import load
     from mpips._answers.vectors import as_names
-    from mpips.data._csv_output import write_csv
+    from mpips.data.tables.writing import write_csv
 
     launch.share_work()
     vectors = ranks.on_all(lambda: load(directory)._vectors(table))

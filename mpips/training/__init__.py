@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mpips._cli.script import main as main
     from mpips._files import RunFiles as RunFiles
+    from mpips._model_checks import check_model as check_model
+    from mpips.data.files.together import share_out as share_out
     from mpips.training import values as values
     from mpips.training._initial_vectors import start_from_vectors as start_from_vectors
     from mpips.training._initial_vectors import store_rows as store_rows
@@ -55,8 +57,10 @@ _NAMES = {
     "._stored": ("Stored",),
     "._vectors": ("Vectors", "as_names"),
     "mpips._files": ("RunFiles",),
-    # Like mpips.train, this stands above the loop. Only users' scripts call it.
+    "mpips.data.files.together": ("share_out",),
+    # Like mpips.train, these two stand above the loop. Only users' programs call them.
     "mpips._cli.script": ("main",),
+    "mpips._model_checks": ("check_model",),
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}
 

@@ -7,10 +7,9 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from mpips.data import Columns
-from mpips.data._checksums import whole_checksums
-from mpips.data._detection import UnknownFormat
-from mpips.data._reader import format_of
+from mpips.data import Columns, detect_format
+from mpips.data.files.checksums import whole_checksums
+from mpips.data.formats.detection import UnknownFormat
 from mpips.errors import InputError
 from mpips.training import values
 from mpips.training._command import column_options
@@ -84,9 +83,9 @@ def feature_format(plan: Plan) -> str | None:
             "mf`, or name its columns, as in --label rating --categorical user,item, under a header"
         )
     if format == "table" and not plan.column_roles:
-        from mpips.data._table_files import column_names
+        from mpips.data.tables.table import Table
 
-        names = column_names(data.paths)
+        names = Table(data.paths).names
         shown = ", ".join(names[:_NAMES_SHOWN]) + ", ..." * (len(names) > _NAMES_SHOWN)
         raise InputError(
             f"{data} is a table; say which column to predict with --label COLUMN (it has {shown})"
@@ -150,7 +149,7 @@ def _detect(source: Source) -> str | None:
     if source.is_matrix:
         return "libsvm"  # both number their features
     try:
-        return format_of(source.paths)
+        return detect_format(source.paths)
     except UnknownFormat as error:
         raise InputError(
             f"{error.problem}; give --label COLUMN for a table with a header, "

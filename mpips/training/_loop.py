@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from typing import TYPE_CHECKING
+from dataclasses import astuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from mpips.training._summary import summarize
 from mpips.training._validation import BEST_TAG, Validation
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     import mpips
     from mpips.training._model import Metrics
     from mpips.training._plan import Plan
@@ -63,12 +66,13 @@ class Loop:
     def _run_epoch(self, epoch: int) -> None:
         ps, run, model, record = self._ps, self._run, self._model, self._record
         validation, searching = record.validation, record.searching
-        rows, loss, skipped = self._take_steps(epoch)
+        rows, loss, counts = self._take_steps(epoch)
         metrics = model.end_epoch(epoch, rows, loss)
         ends_refit = validation and not searching and epoch + 1 == validation.best_epoch
         valid = reports.plain(model.evaluate(run.valid, ps)) if searching or ends_refit else {}
         if searching:
             metrics["valid"] = valid
+            counts += self._count_rows_set_aside() if searching.share else 0
         if run.test and model.tests_epoch:
             metrics["test"] = model.evaluate(run.test, ps)
         metrics = reports.plain(metrics)
@@ -76,7 +80,7 @@ class Loop:
         # No checkpoint can fall between these lines, so every saved record is a whole one.
         record.epochs_done += 1
         record.rows_done += rows
-        record.skipped_lines = skipped
+        record.counts = counts.tolist()
         record.clear_epoch()
         record.converged, record.last_metrics = self._has_converged(metrics), metrics
         is_best = bool(valid) and self._judge(metrics, valid[model.criterion])
@@ -88,25 +92,37 @@ class Loop:
         if is_best:
             ps.checkpoint(BEST_TAG)
 
-    def _take_steps(self, epoch: int) -> tuple[int, float, int]:
-        """Return the epoch's rows, summed loss and skipped lines, over all workers."""
+    def _take_steps(self, epoch: int) -> tuple[int, float, NDArray[Any]]:
+        """Return the epoch's rows, summed loss and ``RowCounts``, over all workers."""
         ps, run, record = self._ps, self._run, self._record
-        skipped_before = record.epoch_skipped
+        passed_over, skipped = record.epoch_passed_over, record.epoch_skipped
+
+        def count() -> int:
+            counts = (run._dataset or run.training).counts
+            record.epoch_passed_over = passed_over + counts.passed_over
+            record.epoch_skipped = skipped + counts.skipped
+            return record.epoch_rows if run._dataset else counts.read
+
         for rows, loss in self._model.steps(epoch):
             record.epoch_rows += int(rows)
             record.epoch_loss += float(loss)
-            record.epoch_skipped = skipped_before + (run._dataset or run.training).skipped_lines
+            count()
             ps.clock()
             if ps.rank == 0:
                 self._progress.step(record, ps.size, getattr(run._dataset, "progress", None))
-        record.epoch_skipped = skipped_before + (run._dataset or run.training).skipped_lines
+        counts = count(), record.epoch_passed_over, record.epoch_skipped
         ps.barrier()
-        sums = np.array([record.epoch_rows, record.epoch_loss, record.epoch_skipped])
-        total_rows, total_loss, skipped = ps.allreduce(sums)
-        if not total_rows:
+        sums = ps.allreduce(np.array([record.epoch_rows, record.epoch_loss, *counts]))
+        if not sums[0]:
             advice = "; lower --valid-share" if run.given.valid_share else ""
             raise InputError(f"there is nothing to train on in {run.data}{advice}")
-        return int(total_rows), float(total_loss), int(skipped)
+        return int(sums[0]), float(sums[1]), sums[2:].astype(np.int64)
+
+    def _count_rows_set_aside(self) -> NDArray[Any]:
+        valid = self._run.valid
+        counts = self._ps.allreduce(np.array(astuple(valid.counts)))
+        # Rows are drawn by identity only once they are read, so both sides meet every bad one.
+        return counts * [1, 0, 0] if getattr(valid.format, "by_identity", False) else counts
 
     def _has_converged(self, metrics: Metrics) -> bool:
         record, tol = self._record, self._model.settings.tol

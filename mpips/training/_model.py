@@ -51,13 +51,13 @@ class Model:
     """The values of --format."""
     labelled: ClassVar[bool] = True
     """Whether rows of features come with a label."""
+    raw_numbers: ClassVar[bool] = False
+    """Whether a table's batches hold its ``numbers`` as they are, besides their bins' keys."""
 
     default_epochs: ClassVar[int] = 5
     """The epochs of a run that has neither --epochs nor validation rows."""
     validates: ClassVar[bool] = True
     """Whether a run with no --epochs sets rows aside unasked."""
-    splits_by_identity: ClassVar[bool] = False
-    """Whether the model tells the rows set aside from the others itself, by ``Source.holds``."""
     resumes_mid_epoch: ClassVar[bool] = True
     """False if an interrupted epoch starts again; its rows then count only once."""
 
@@ -137,6 +137,7 @@ class Model:
         """Return the epoch's metrics, given its sums over all workers. Every write is visible.
 
         --tol watches the first of them, unless one is named "converged" and says so itself.
+        If the job stops at a barrier in here, the resumed one makes this call again.
         """
         return {"loss": loss / rows}
 

@@ -54,7 +54,9 @@ class Record:
     epoch_rows: int = 0
     epoch_loss: float = 0.0
     epoch_skipped: int = 0
-    skipped_lines: int = 0
+    epoch_passed_over: int = 0
+    counts: list[int] = field(default_factory=lambda: [0, 0, 0])
+    """The rows of DATA that one pass has read, passed over and skipped."""
     seconds: float = 0.0
     _counted_until: float = field(default_factory=time.monotonic)
 
@@ -108,7 +110,8 @@ class Record:
         return changes
 
     def clear_epoch(self) -> None:
-        self.epoch_rows, self.epoch_loss, self.epoch_skipped = 0, 0.0, 0
+        self.epoch_rows = self.epoch_skipped = self.epoch_passed_over = 0
+        self.epoch_loss = 0.0
 
     @property
     def search_epochs(self) -> int:
@@ -176,6 +179,8 @@ def upgrade(stored: dict[str, Any]) -> Record:
         values |= {"settings": settings, "chosen": {"epochs": found} if found else {}}
         if settings.get("format") == "ratings":  # as features, which only the record still says
             settings["format"] = None
+        rows = values.get("rows_done", 0) // max(values["epochs_done"], 1)
+        values["counts"] = [rows, 0, values.pop("skipped_lines", 0)]
         metrics = values.get("last_metrics") or {}
         values["watched"] = next((v for v in metrics.values() if isinstance(v, float)), None)
         if validation:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 import mpips
+from mpips.data.columns.batch import join_rows
 from mpips.errors import InputError
 from mpips.training._option import Settings
 from mpips.training._shared_options import INPUTS
@@ -65,13 +66,20 @@ class Run:
         self.data, self.valid, self.test = (getattr(self.given, name) for name in INPUTS)
         self.training = self.data
         self._fixed: set[str] = set()
-        self._dataset: mpips.Dataset | None = None
+        self._dataset: mpips.Dataset[Any] | None = None
         self._crosses_network = False
+        self._dialect: str | None = None
 
     @cached_property
     def rows(self) -> int:
         """The rows of ``data``: exact or nearly, and the same for any container. Collective."""
-        return int(self.ps.allreduce(0 if self.ps.rank else self.data.estimate_rows()))
+        return int(self.ps.allreduce(0 if self.ps.rank else self._count_rows()))
+
+    def _count_rows(self) -> int:
+        data = self.data
+        if isinstance(data.format, mpips.data.Columns):
+            return data.format.rows
+        return mpips.data.estimate_rows(data.paths, data.format)
 
     @property
     def valid_rows(self) -> float:
@@ -178,6 +186,15 @@ class Run:
                     strings, named = saved._names.look_up(keys)
                     ps.name_keys(strings.take(np.flatnonzero(named)), keys=keys[named])
 
+    def sample(self, rows: int) -> mpips.data.Batch:
+        """Return about so many random rows of ``training``, alike on all workers. Collective."""
+        start, end = self.training.subset or (0, 1)
+        some = self.training._subset(start, min(start + rows / max(self.rows, 1), end))
+        own = list(some.read(part=(self.ps.rank, self.ps.size)))
+        if not (batches := list(chain(*self.ps.comm.allgather(own)))):
+            raise InputError(f"there is nothing to train on in {self.data}")
+        return join_rows(batches)
+
     def own_states(self) -> Iterator[dict[str, Any]]:
         """Yield this worker's share of ``earlier.states``. Each goes to exactly one worker."""
         states = self.earlier.states if self.earlier else ()
@@ -195,10 +212,16 @@ class Run:
                 self.choose(batch_size=int(np.clip(self.rows // steps, *_BATCH_SIZES)))
             name = "train" if self.training is self.data else "train-without-valid"
             size, cache = size or self._settings.batch_size, self._record.last_epoch(self._plan) > 1
-            self._dataset = self.training._dataset(
-                self.ps, name, batch_size=size, cache=cache, **options
-            )
+            options |= self.training._reader_options()
+            paths = self.training.paths
+            self._dataset = self.ps.dataset(name, paths, batch_size=size, cache=cache, **options)
+            self._tell_dialect(self._dataset.dialect)
         return _Batches(self._dataset.epoch(epoch), self._dataset.peek)
+
+    def _tell_dialect(self, dialect: str | None) -> None:
+        if dialect and not self._dialect and self.ps.rank == 0:
+            log.info("%s", dialect)
+        self._dialect = self._dialect or dialect
 
     def fetch_ahead(
         self,

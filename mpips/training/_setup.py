@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from mpips._checkpoint import SavedModel
-from mpips.data._files import listed
 from mpips.training import _inputs as inputs
 from mpips.training._model import Model
 from mpips.training._option import Role, Settings
 from mpips.training._plan import Plan, asks_to_stop_early
 from mpips.training._record import Record, upgrade
 from mpips.training._run import Run
-from mpips.training._shared_options import INPUTS
+from mpips.training._shared_options import INPUTS, READING
 from mpips.training._stored import Stored, open_kept, read_any, read_run
 from mpips.training._validation import RULE, Validation
 
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mpips")
 
-_LEFT_TO_EACH_RUN = ("epochs", "tol", "format", "skip_bad_lines", "incremental")
+_LEFT_TO_EACH_RUN = ("epochs", "tol", "format", "incremental", *(option.name for option in READING))
 
 
 def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
@@ -56,6 +55,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     model.run = run
     ps.state.update(run=record, app=model)
     model.setup(run)
+    run._tell_dialect(run.training._account.dialect)
     if not ps.restored:
         start(model, initial)
     return model
@@ -77,17 +77,15 @@ def _resumed(ps: mpips.Worker, plan: Plan, record: Record) -> Record:
         record.epoch_rows += theirs.epoch_rows
         record.epoch_loss += theirs.epoch_loss
         record.epoch_skipped += theirs.epoch_skipped
+        record.epoch_passed_over += theirs.epoch_passed_over
     return record
 
 
 def _open_inputs(
     ps: mpips.Worker, plan: Plan, record: Record, old: Record | None, earlier: Stored | None
 ) -> None:
-    """Find the files once, so that no worker lists or opens them all, and settle their format."""
+    """Check the inputs, and settle their format."""
     settings = plan.settings
-    for source in (getattr(settings, name) for name in INPUTS):
-        if source and not source.in_memory:
-            source.paths = listed(source.paths, ps)
     inputs.check_content(ps, settings, record)
     record.files = [] if ps.rank else inputs.files_of(plan)
     if plan.reads_features and not ps.restored:
@@ -113,8 +111,6 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
             record.validation = chosen = Validation.chosen_for(run.rows, may_refit)
             if chosen and settings.refit is not None:
                 chosen.refits = settings.refit
-        if record.validation:
-            record.validation.by_identity = model.splits_by_identity
 
     validation = record.validation
     if validation is None or not validation.automatic:
@@ -128,7 +124,7 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
             log.info("%.3g%% of the rows are set aside, to tell when to stop", share)
         run._fix(valid_share=validation.share, refit=validation.refits)
     if validation.share:
-        valid, rest = run.data.split(validation.share, validation.by_identity)
+        valid, rest = run.data.split(validation.share)
         run.valid, run.training = valid._cached(), rest if record.searching else run.data
 
 

@@ -36,6 +36,24 @@ COLUMNS = (
 
 READING = (
     Option(
+        "separator",
+        values.Value("TEXT", str),
+        "What divides the cells of text, such as ; or tab.  [default: from the first lines]",
+        role=_TUNES,
+    ),
+    Option(
+        "header",
+        values.SWITCH,
+        "Whether the first row names the columns.  [default: from the first lines]",
+        role=_TUNES,
+    ),
+    Option(
+        "encoding",
+        values.from_text("NAME", str),
+        "Of text files, such as cp1252.  [default: UTF-8]",
+        role=_TUNES,
+    ),
+    Option(
         "skip_bad_lines",
         values.SWITCH,
         "Count and skip unreadable lines instead of stopping.",
@@ -189,7 +207,12 @@ RUN = (
         "Memory for each server's tables, such as 8G.  [default: a share of the node's]",
         role=_LAUNCHES,
     ),
-    Option("checkpoint_every", values.SECONDS, "Time between checkpoints.", "10m", _LAUNCHES),
+    Option(
+        "checkpoint_every",
+        values.SECONDS,
+        "Time between checkpoints.  [default: as often as takes at most 5% of the time]",
+        role=_LAUNCHES,
+    ),
     Option(
         "incremental", values.SWITCH, "Save only what has changed, but for the end.", False, _STEERS
     ),

@@ -2,61 +2,59 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import mpips
+
 if TYPE_CHECKING:
-    import mpips
-    from mpips.data._files import File
+    from mpips.data import RowCounts
+    from mpips.data.files.file import File
 
 _KEPT_BYTES = 128 << 20  # the most that a worker keeps of one input that it scores
 
 
 @dataclass
 class _Account:
-    skipped_lines: int = 0
+    counts: RowCounts | None = None
+    dialect: str | None = None
 
 
 @dataclass
 class Source:
-    """Input files, or a table in memory, and how to read them."""
+    """Input files, or a table in memory, and how to read them. It is false if there is none."""
 
-    paths: Any = ()
-    """A tuple of paths, or a ``MemoryTable``."""
+    paths: Any = None
+    """What ``mpips.data.read`` takes."""
     format: Any = None
-    """A format's name, or ``Columns``; None to detect it."""
+    """A format or its name, or ``Columns``; None to detect it."""
     skip_bad_lines: bool = False
     subset: tuple[float, float] | None = None
-    by_identity: bool = False
-    """Whether the model picks the ``subset`` out itself, by ``holds``."""
     _account: _Account = field(default_factory=_Account, repr=False)
     _kept: list[tuple[Any, list[Any]]] | None = field(default=None, repr=False)
+    _watch: Any = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, given: Any, format: Any = None, skip_bad_lines: bool = False) -> Source:
-        """Return the input that a user has ``given``: paths, a table, or a matrix with labels."""
-        from mpips.data._inputs import as_input
+    def of(
+        cls, given: Any, format: Any = None, skip_bad_lines: bool = False, **text: Any
+    ) -> Source:
+        """Return the input that a user has ``given``. ``text`` are the options of ``Files``."""
+        from mpips.data.tables.inputs import as_input
 
         nothing = isinstance(given, tuple | list) and not given
-        return cls(() if nothing else as_input(given), format, skip_bad_lines)
+        return cls(None if nothing else as_input(given, **text), format, skip_bad_lines)
 
     def __bool__(self) -> bool:
-        return self.in_memory or bool(self.paths)
+        return self.paths is not None
 
     def __str__(self) -> str:
         held_out = self.subset is not None and self.subset[0] == 0
-        prefix = "the rows that --valid-share sets aside from " * held_out
-        if self.in_memory:
-            return f"{prefix}{self.paths}"
-        return prefix + ", ".join(self.paths[:3]) + ", ..." * (len(self.paths) > 3)
+        return "the rows that --valid-share sets aside from " * held_out + str(self.paths)
 
     @property
     def in_memory(self) -> bool:
-        return not isinstance(self.paths, tuple)
+        return bool(self) and not isinstance(self.paths, mpips.data.Files)
 
     @property
     def is_matrix(self) -> bool:
@@ -68,97 +66,56 @@ class Source:
         return self.paths.label if self.in_memory else None
 
     @property
+    def counts(self) -> RowCounts:
+        """The rows of the last ``read`` that ran to its end."""
+        return self._account.counts or mpips.data.RowCounts()
+
+    @property
     def skipped_lines(self) -> int:
-        """The bad lines that the last finished ``read`` has skipped."""
-        return self._account.skipped_lines
+        return self.counts.skipped
 
     @skipped_lines.setter
     def skipped_lines(self, count: int) -> None:
-        self._account.skipped_lines = count
-
-    @property
-    def reader_options(self) -> dict[str, Any]:
-        """The keywords for ``mpips.data.read``."""
-        subset = None if self.by_identity else self.subset
-        return {"format": self.format, "skip_bad_lines": self.skip_bad_lines, "subset": subset}
+        self._account.counts = replace(self.counts, skipped=count)
 
     def read_as(self, format: Any) -> Source:
-        """Return the same input in another format. The two share their counts."""
+        """Return the same input in another format. The two share their ``counts``."""
         return replace(self, format=format)
 
     def read(
         self, batch_size: int = 2048, part: tuple[int, int] | None = None, **options: Any
     ) -> Iterator[Any]:
         """Yield the batches in file order, or those of share ``part``."""
-        from mpips.data import read
-
         key = batch_size, part, self.format, options
         for earlier, batches in self._kept or ():
             if earlier == key:
                 yield from batches
                 return
-        reader = read(self.paths, batch_size=batch_size, part=part, **self.reader_options | options)
+        options = self._reader_options() | options
+        reader = mpips.data.read(self.paths, batch_size=batch_size, part=part, **options)
         batches, room = [], -1 if self._kept is None else _KEPT_BYTES
         for batch in reader:
+            if self._watch:
+                self._watch.add(batch)
             if room >= 0:
                 room -= batch.offsets.nbytes + batch.keys.nbytes + batch.values.nbytes
-                batches.append(batch) if room >= 0 else batches.clear()
+                batches.append(batch)
+            else:
+                batches.clear()
             yield batch
-        self.skipped_lines = reader.skipped_lines
+        self._account.counts, self._account.dialect = reader.counts, reader.dialect
         if self._kept is not None and room >= 0:
             self._kept.append((key, batches))
 
-    def holds(self, identities: Any) -> Any:
-        """Say which rows are in the ``subset``, given a key for each that equal rows share."""
-        import numpy as np
-
-        from mpips.training._numbering import draws
-
-        if not (self.by_identity and self.subset):
-            return np.ones(len(identities), bool)
-        drawn = draws(identities, 0)
-        return (self.subset[0] <= drawn) & (drawn < self.subset[1])
-
-    def _dataset(self, ps: mpips.Worker, name: str, **options: Any) -> Any:
-        return ps.dataset(name, self.paths, **self.reader_options | options)
-
-    def split(self, share: float, by_identity: bool = False) -> tuple[Source, Source]:
-        """Return a ``share`` of the rows, and the rest."""
-        some, rest = (
-            replace(self, subset=subset, by_identity=by_identity, _account=_Account())
-            for subset in ((0, share), (share, 1))
-        )
-        return some, rest
-
-    def _cached(self) -> Source:
-        """Return the same input, which stays in memory once read if it is small enough."""
-        return replace(self, _kept=[])
-
-    def estimate_rows(self) -> int:
-        if rows := getattr(self.format, "rows", None):
-            return rows
-        rows = 0
-        for batch in self.read(1 << 14):
-            rows += len(batch)
-            if rows >= 250_000:
-                return max(rows, self.stored_bytes() // 200)
-        return rows
-
-    def _without(self, other: Source) -> Source:
-        """Return the input without the files that ``other`` has."""
-        if self.in_memory or other.in_memory:
-            return Source() if self.in_memory and self.digest() == other.digest() else self
-        gone = {os.path.realpath(file.path) for file in other.files()}
-        files = self.files()
-        kept = tuple(file.path for file in files if os.path.realpath(file.path) not in gone)
-        return self if len(kept) == len(files) else replace(self, paths=kept)
+    def split(self, share: float) -> tuple[Source, Source]:
+        """Return a random ``share`` of the rows, always the same, and the rest."""
+        return self._subset(0, share), self._subset(share, 1)
 
     def files(self) -> list[File]:
         """Return the files that the paths stand for; raise if one is missing or is a pipe."""
-        from mpips.data._files import find_files, refuse_pipes
+        from mpips.data.files.file import refuse_pipes
 
-        found = find_files(self.paths) if self and not self.in_memory else []
-        refuse_pipes(found)
+        refuse_pipes(found := self.paths.find() if self and not self.in_memory else [])
         return found
 
     def stored_bytes(self) -> int:
@@ -166,10 +123,25 @@ class Source:
 
     def digest(self) -> str:
         """Tell inputs apart by what they hold and not by name, so that a moved copy resumes."""
-        from mpips.data._checksums import fingerprints
+        from mpips.data.files.checksums import digest
 
-        if self.in_memory:
-            return self.paths.digest
-        files = self.files()
-        marks = list(zip((file.size for file in files), fingerprints(files), strict=True))
-        return hashlib.blake2b(json.dumps(marks).encode(), digest_size=16).hexdigest()
+        return self.paths.digest if self.in_memory else digest(self.files())
+
+    def _reader_options(self) -> dict[str, Any]:
+        return {"format": self.format, "skip_bad_lines": self.skip_bad_lines, "subset": self.subset}
+
+    def _subset(self, start: float, end: float) -> Source:
+        return replace(self, subset=(start, end), _account=_Account())
+
+    def _cached(self) -> Source:
+        """Return the same input, which stays in memory once read if it is small enough."""
+        return replace(self, _kept=[])
+
+    def _without(self, other: Source) -> Source:
+        """Return the input without the files of ``other``; itself, if it has none of them."""
+        if self.in_memory or other.in_memory:
+            return Source() if self.in_memory and self.digest() == other.digest() else self
+        rest = self.paths.without(other.paths)
+        if len(rest.find()) == len(self.files()):
+            return self
+        return replace(self, paths=rest if rest.find() else None)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import mpips
     from mpips.training._plan import Plan
     from mpips.training._record import Record
+    from mpips.training._run import Run
 
 log = logging.getLogger("mpips")
 
@@ -27,7 +28,7 @@ def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) ->
     report = _report_of_kept_model(model, plan, record)
     doubt = _doubt(model, report)
     if run.data.skip_bad_lines:
-        report["skipped_lines"] = record.skipped_lines
+        report["skipped_lines"] = record.counts[2]
         if run.test:
             report["skipped_test_lines"] = ps.allreduce(run.test.skipped_lines)
     shard_sizes = {table.name: table.shard_sizes() for table in run._sparse_tables()}
@@ -60,6 +61,7 @@ def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) ->
         **({} if tol is None else {"converged": record.converged}),
         **reports.reported(report),
         **({"validation": rule} if validation else {}),
+        "input": _account(run, record),
         "settings": {name: settings[name] for name in plan.recorded},
         "chosen": sorted(record.chosen),
         "workers": ps.size,
@@ -68,6 +70,14 @@ def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) ->
         "stats": stats,
     }
     return reports.plain(summary)
+
+
+def _account(run: Run, record: Record) -> Metrics:
+    read, passed_over, skipped = record.counts
+    if passed_over:
+        log.info("passed over %d rows of %s that hold no data", passed_over, run.data)
+    counts = {"rows_read": read, "rows_passed_over": passed_over, "rows_skipped": skipped}
+    return counts | ({"dialect": run._dialect} if run._dialect else {})
 
 
 def saved_model(plan: Plan) -> Model:

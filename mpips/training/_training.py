@@ -24,7 +24,7 @@ from mpips.training._option import Settings
 from mpips.training._plan import Plan
 from mpips.training._progress import Progress
 from mpips.training._record import Record
-from mpips.training._shared_options import RUN
+from mpips.training._shared_options import INPUTS, RUN
 from mpips.training._stored import kept_tag, open_kept, read_run
 from mpips.training._summary import saved_model
 from mpips.training._validation import Validation
@@ -53,8 +53,8 @@ def _run_training(plan: Plan) -> Outcome | None:
     record, files, finished = ranks.on_first(lambda: _prepare(plan))
     if finished is not None:
         return ranks.on_all(lambda: _outcome(plan, finished, True) if ranks.is_first() else None)
-    if files is not None:
-        settings.data = replace(settings.data, paths=files)
+    for name, found in files.items():  # so that no other rank lists them, or opens them all
+        setattr(settings, name, replace(getattr(settings, name), paths=found))
     old = settings.continue_from and ranks.on_first(lambda: _checkpoint_to_continue(plan))
     try:
         with closing(Progress(plan)) as progress:
@@ -87,8 +87,8 @@ def _checkpoint_to_continue(plan: Plan) -> Path:
     return folder / "tags" / tag if tag else folder
 
 
-def _prepare(plan: Plan) -> tuple[Record, Any, Metrics | None]:
-    """Return the start of the run, its training files, and its summary if it has finished."""
+def _prepare(plan: Plan) -> tuple[Record, dict[str, Any], Metrics | None]:
+    """Return the start of the run, the files of its inputs, and its summary if it has finished."""
     settings, out = plan.settings, plan.settings.out
     if settings.init_from and settings.init_from.resolve() == out.resolve():
         raise InputError("--init-from and --out are one folder; a run resumes without --init-from")
@@ -108,7 +108,8 @@ def _prepare(plan: Plan) -> tuple[Record, Any, Metrics | None]:
         summary = reports.read_summary(out)
     except OSError as error:
         raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
-    files = None if data.in_memory else data.paths
+    sources = {name: getattr(settings, name) for name in INPUTS}
+    files = {name: source.paths for name, source in sources.items() if not source.in_memory}
     if saved is None:
         if plan.reads_features:
             start.format = plan.inherited.format or inputs.feature_format(plan)

@@ -35,7 +35,6 @@ class Validation:
     """The digest of --valid, if the held-out rows are not a ``share`` of the training rows."""
     automatic: bool = False
     """Whether mpips has chosen the rows, and not the user."""
-    by_identity: bool = False
     refits: bool = False
     patience: int = 3
     min_gain: float = 0

@@ -80,7 +80,7 @@ def test_flags_win_over_the_config_file(parse):
     text = """\ufeffdata = ["a", "b"]\r\nout = "run"\r\ntest = "t"\r\nl1 = 2\r\nepochs = 7
         no-bias = true\nbatch_size = 9\nconsistency = "ssp:3"\ntime-limit = 90\nservers = 2"""
     job = parse(text, "--epochs", "4")
-    assert (job.data.paths, job.test.paths, job.epochs) == (("a", "b"), ("t",), 4)
+    assert (job.data.paths.paths, job.test.paths.paths, job.epochs) == (("a", "b"), ("t",), 4)
     assert (job.consistency, job.time_limit, job.servers) == (mpips.SSP(3), 90, 2)
     assert (job.l1, job.bias, job.batch_size) == (2, False, 9)
 
