@@ -18,6 +18,7 @@ from sections cimport (
     PULL,
     PUSH,
     PUT,
+    SIGHTINGS,
     is_pull,
     is_push,
     section_head,
@@ -48,6 +49,7 @@ OPERATIONS = {
     "DELETE": DELETE,
     "EXCHANGE_PULL": EXCHANGE_PULL,
     "EXCHANGE_PUSH": EXCHANGE_PUSH,
+    "SIGHTINGS": SIGHTINGS,
 }
 
 
@@ -343,7 +345,7 @@ cdef class RemoteShard:
             row_bytes = cnp.PyArray_DIM(rows, 1) * cnp.PyArray_ITEMSIZE(rows)
         if op == PULL:
             self.traffic.keys_pulled += count
-        elif op != DELETE:
+        elif rows is not None:
             self.traffic.keys_pushed += count
         if op == PULL or self.divisible:
             pieces = max(1, min(count * (8 + row_bytes) // PIECE_BYTES, count, MOST_PIECES))

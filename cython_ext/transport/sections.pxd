@@ -13,6 +13,7 @@ cdef enum:
     # The halves of an exchange, in the format of links.pyx. The push has the pull's ticket.
     EXCHANGE_PULL = 5
     EXCHANGE_PUSH = 6
+    SIGHTINGS = 7  # keys alone, each of which counts as a push towards admission
 
 
 cdef struct section_head:

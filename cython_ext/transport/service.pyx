@@ -12,6 +12,7 @@ from sections cimport (
     PULL,
     PUSH,
     PUT,
+    SIGHTINGS,
     is_pull,
     is_push,
     section_head,
@@ -77,6 +78,8 @@ cdef class Target:
             self.stored.put(keys, rows, sources, stamp)
         elif op == DELETE:
             self.stored.delete(keys, stamp)
+        elif op == SIGHTINGS:
+            self.stored.count_sightings(keys)
         elif self.plain:
             if op == PUSH:
                 staleness = self.ledger.note_push(stamp[0], stamp[5])
@@ -208,7 +211,7 @@ cdef class Service:
             target.apply(PULL, keys, rows, None, fill, stamp)
             return head.reply_bytes
         rows = None
-        if head.op != DELETE:
+        if head.row_bytes:
             width = target.dim if head.op == PUT else target.push_dim
             rows = view_of(request, at, target.typenum, head.count, width)
         return target.apply(head.op, keys, rows, None, None, stamp)

@@ -37,35 +37,45 @@ def first_outside(keys, uint64_t lowest, uint64_t highest):
 
 
 cdef class Router:
-    """Knows each key's server. ``ranges`` has one for each server, and they tile the keys."""
+    """Knows each key's server. ``ranges`` has one for each server, and they tile the keys.
 
-    cdef object starts
+    With ``via``, the keys of server ``s`` count as those of ``via[s]``.
+    """
+
+    cdef object starts, span_parts
     cdef const uint64_t* start
+    cdef const uint32_t* part_of_span
     cdef list servers
-    cdef Py_ssize_t parts
+    cdef Py_ssize_t spans, parts
     cdef bint mixed
 
-    def __init__(self, ranges, bint mixed):
-        owned = sorted([(r.begin, server) for server, r in enumerate(ranges) if not r.empty])
+    def __init__(self, ranges, bint mixed, via=None):
+        via = range(len(ranges)) if via is None else via
+        owned = sorted([(r.begin, via[server]) for server, r in enumerate(ranges) if not r.empty])
+        owned = [each for i, each in enumerate(owned) if not i or each[1] != owned[i - 1][1]]
+        self.servers = list(dict.fromkeys([server for _, server in owned]))
+        parts = {server: part for part, server in enumerate(self.servers)}
         self.starts = np.array([begin for begin, _ in owned], np.uint64)
-        self.servers = [server for _, server in owned]
-        self.parts, self.mixed = len(owned), mixed
-        self.start = <uint64_t*>data_of(self.starts, self.parts, 8)
+        self.span_parts = np.array([parts[server] for _, server in owned], np.uint32)
+        self.spans, self.parts, self.mixed = len(owned), len(parts), mixed
+        self.start = <uint64_t*>data_of(self.starts, self.spans, 8)
+        self.part_of_span = <uint32_t*>data_of(self.span_parts, self.spans, 4)
 
     cdef void find_parts(self, const uint64_t* keys, Py_ssize_t n, uint32_t* found) noexcept nogil:
         cdef const uint64_t* start = self.start
-        cdef Py_ssize_t i, low, half, span, parts = self.parts
+        cdef const uint32_t* part_of_span = self.part_of_span
+        cdef Py_ssize_t i, low, half, span, spans = self.spans
         cdef uint64_t position
         cdef bint mixed = self.mixed
         for i in range(n):
             position = mix_key(keys[i]) if mixed else keys[i]
-            low, span = 0, parts
+            low, span = 0, spans
             while span > 1:
                 half = span >> 1
                 # No branch: which way a mixed key goes cannot be predicted.
                 low += half & -<Py_ssize_t>(start[low + half] <= position)
                 span -= half
-            found[i] = low
+            found[i] = part_of_span[low]
 
     cdef Py_ssize_t pick(
         self, Py_ssize_t part, const uint64_t* keys, const uint32_t* sources, Py_ssize_t n,
@@ -115,7 +125,7 @@ cdef class Router:
         with nogil:
             for i in range(parts + 1):
                 begins[i] = 0
-            if parts <= FEW_PARTS:
+            if parts <= FEW_PARTS and parts == self.spans:
                 for i in range(parts):
                     at = begins[i]
                     ends[i] = at + self.pick(i, key, source, n, key_out + at, source_out + at)

@@ -29,7 +29,6 @@ from mpips._transport.messages import (
     ShardMap,
     UseRanges,
 )
-from mpips.consistency import BSP, SoftSync
 from mpips.errors import CheckpointError, InputError
 from mpips.keys import KeyRange
 
@@ -75,7 +74,7 @@ class Catalog:
 
     def apply_staged(self, floor: int = FOREVER) -> None:
         """Apply every staged write, keeping what reads from clock ``floor`` on still need."""
-        if any(isinstance(e.spec.consistency, BSP | SoftSync) for e in self.entries.values()):
+        if any(e.spec.stages_writes for e in self.entries.values()):
             self.order(ApplyStaged(floor))
 
     def _saved_specs(self) -> dict[str, Spec]:
@@ -174,7 +173,7 @@ class Catalog:
     def set_ranges(self, name: str, ranges: list[KeyRange]) -> None:
         entry = self.entries[name]
         entry.map = entry.map._replace(ranges=ranges)
-        if isinstance(entry.spec, TableSpec) and entry.spec.max_rows:
+        if isinstance(entry.spec, TableSpec) and (entry.spec.max_rows or entry.spec.combine):
             self.order(UseRanges(entry.map.number, ranges, self.beginning.earlier_steps))
 
     def begin_from(self, saved: Snapshot, continues: bool) -> None:

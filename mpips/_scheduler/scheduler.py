@@ -212,6 +212,8 @@ class Scheduler:
                 spec = pickle.loads(pickled)
                 shard_map, model = catalog.declare(spec), spec.consistency
                 quorum = model.n if isinstance(model, SoftSync) else 0
+                if getattr(spec, "sums_pushes", False):
+                    quorum = self._workers
                 self._relay.follow(slack_of(model) is not None, quorum)
                 return shard_map, arrivals[0].worker
             case messages.DeclareDataset(settings, description):

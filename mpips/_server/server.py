@@ -7,9 +7,10 @@ from mpips._checkpoint import ArrayPart, write_names, write_shard
 from mpips._checkpoint.names import NamesRecord
 from mpips._checkpoint.shards import ShardRecord
 from mpips._kernels.store import ledger
+from mpips._server.combiner import Combiner
 from mpips._server.node_service import NodeService
 from mpips._server.saved_rows import part_to_save, restore
-from mpips._store.spec import ArraySpec
+from mpips._store.spec import ArraySpec, TableSpec
 from mpips._store.steps import FOREVER, Stamp
 from mpips._store.stored_array import StoredArray, slice_bytes
 from mpips._store.stored_table import Place, StoredTable, create_table
@@ -37,6 +38,7 @@ class Server:
         self._arrays: dict[int, StoredArray] = {}
         self._places: dict[int, Place] = {}
         self._node_service = NodeService(job)
+        self._combiner: Combiner | None = None
         job.calls.serve(messages.ServeNode, self._serve_node)
         job.calls.serve(messages.CreateShard, self._create_shard)
         job.calls.serve(messages.UseRanges, self._use_ranges)
@@ -81,9 +83,20 @@ class Server:
             table.shard.losses = (0, 0, turnover) if continues else (evicted, expired, turnover)
             restore(table, order.ranges[self._index], quota, order.saved, continues)
         table.shard.trim()
-        return self._places[index]
+        return self._places[index]._replace(queue=self._combine(spec, order) if spec.combine else 0)
+
+    def _combine(self, spec: TableSpec, order: messages.CreateShard) -> int:
+        """Combine this server's share of the node's traffic, and return the queue for it."""
+        combiners = self._job.roles.combiners(self._job.node)
+        if not (servers := [far for far, own in combiners.items() if own == self._index]):
+            return 0
+        self._combiner = self._combiner or Combiner(self._job, self._arena, servers)
+        self._combiner.add(spec, order.index, order.ranges)
+        return self._combiner.queue
 
     def _use_ranges(self, order: messages.UseRanges) -> None:
+        if self._combiner:
+            self._combiner.use_ranges(order.index, order.ranges)
         table = self._tables[order.index]
         quota = table.spec.quotas(order.ranges)[self._index]
         table.shard.set_limits(quota, table.spec.expire_after or 0, order.earlier_steps)

@@ -17,7 +17,7 @@ from mpips import consistency, initializers, optim
 from mpips._checks import whole
 from mpips._kernels.store.rows import RowLayout
 from mpips._kernels.transport.slicing import mix
-from mpips.consistency import ASP, Consistency, SoftSync
+from mpips.consistency import ASP, BSP, Consistency, SoftSync
 from mpips.filters import Filter
 from mpips.initializers import Constant, Initializer, Normal
 from mpips.keys import ALL_KEYS, KeyRange, Keys
@@ -116,6 +116,11 @@ class Spec:
     def scales_by_staleness(self) -> bool:
         return getattr(self.consistency, "scale_by_staleness", False)
 
+    @property
+    def stages_writes(self) -> bool:
+        """Whether a shard keeps writes in its journal until they form a step."""
+        return isinstance(self.consistency, BSP | SoftSync)
+
     def _layout(
         self, optimizer: Optimizer | None, dim: int, state_dim: int, half: bool = False
     ) -> RowLayout:
@@ -190,6 +195,18 @@ class TableSpec(Spec):
         super().__post_init__()
         self._check_filters()
         self._check_storage()
+        self._check_combine()
+
+    def _check_combine(self) -> None:
+        if not isinstance(self.combine, bool | np.bool_):
+            raise TypeError(f"{self}: combine is {self.combine!r}; pass True or False")
+        if self.combine and (self.scales_by_staleness or super().stages_writes):
+            raise ValueError(
+                f"{self}: combine needs plain ASP or SSP, since {self.consistency} has its own "
+                "way with the workers' pushes; leave out one of the two"
+            )
+        if self.combine and isinstance(self.optimizer, optim.Assign):
+            raise ValueError(f"{self}: combine would add up what Assign is given; leave it out")
 
     def _check_storage(self) -> None:
         if self.storage in (None, self.dtype.name):
@@ -223,6 +240,18 @@ class TableSpec(Spec):
     @property
     def row_dim(self) -> int:
         return self.dim
+
+    @property
+    def sums_pushes(self) -> bool:
+        """Whether a shard steps by the sum of a push from each worker.
+
+        An optimizer with no state would end in the same place either way, and so need not wait.
+        """
+        return self.combine and bool(self.state_dim or isinstance(self.optimizer, Rule))
+
+    @property
+    def stages_writes(self) -> bool:
+        return super().stages_writes or self.sums_pushes
 
     @property
     def aged(self) -> bool:

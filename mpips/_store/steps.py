@@ -90,8 +90,6 @@ class Steps:
         stamp: Stamp,
     ) -> None:
         """Add a write to its step; ``values`` is two-dimensional."""
-        shape = (len(values if sources is None else sources), values.shape[1])
-        size = keys.nbytes + shape[0] * shape[1] * values.itemsize
         writer = stamp.worker * MAX_THREADS + stamp.thread
         clock = 0 if self._quorum else stamp.clock
         self._ledger.acquire(True)
@@ -100,13 +98,21 @@ class Steps:
                 self._overwrite(Write(kind, keys, gather(values, sources).reshape(-1)))
                 return
             if not (self._merges and self._merge(kind, values, clock, writer)):
-                entry = self._ledger.staged.append(clock, writer, kind, len(keys), size)
-                write = self._unpack(kind, len(keys), entry)
-                write.keys[:] = keys
-                gather(values, sources, sums, write.values.reshape(shape))
+                self._append(Write(kind, keys, values), sources, sums, clock, writer)
             self._take(self._due(stamp, stamp.floor), stamp.floor)
         finally:
             self._ledger.release(True)
+
+    def _append(
+        self, write: Write, sources: Sources, sums: Rows | None, clock: int, writer: int
+    ) -> None:
+        kind, keys, values = write
+        shape = (len(values if sources is None else sources), values.shape[1])
+        size = keys.nbytes + shape[0] * shape[1] * values.itemsize
+        entry = self._ledger.staged.append(clock, writer, kind, len(keys), size)
+        kept = self._unpack(kind, len(keys), entry)
+        kept.keys[:] = keys
+        gather(values, sources, sums, kept.values.reshape(shape))
 
     def _merge(self, kind: Kind, values: Rows, clock: int, writer: int) -> bool:
         """Merge a write to an array into an entry of its step, and return whether that was done.

@@ -13,7 +13,6 @@ from mpips._store.array_memory import ArrayMemory, ArrayPlace
 from mpips._store.spec import ArraySpec
 from mpips._store.steps import NO_KEYS, Kind, Rows, Stamp, Steps, Write
 from mpips._units import format_bytes
-from mpips.consistency import BSP, SoftSync
 from mpips.errors import ServerMemoryError
 from mpips.keys import KeyRange
 from mpips.optim import Rule
@@ -28,9 +27,8 @@ def slice_bytes(spec: ArraySpec, length: int) -> int:
 
 def needs_no_owner(spec: ArraySpec) -> bool:
     """Return whether ``Get``, ``Put`` and ``Accumulate`` can do all that the array needs."""
-    steps = isinstance(spec.consistency, BSP | SoftSync)
     # Accumulate would let integers wrap unseen.
-    return not steps and spec.optimizer is None and spec.dtype.kind == "f"
+    return not spec.stages_writes and spec.optimizer is None and spec.dtype.kind == "f"
 
 
 class StoredArray:
@@ -52,8 +50,7 @@ class StoredArray:
         self.values = self._row[: span.size]
         self.state = self._row[span.size : -1].reshape(spec.planes, span.size)
         self.step_count = self._row[-1:]
-        gathers = isinstance(spec.consistency, BSP | SoftSync)
-        self.steps = Steps(ledger, spec, self) if gathers else None
+        self.steps = Steps(ledger, spec, self) if spec.stages_writes else None
 
     @contextmanager
     def locked(self, writing: bool) -> Iterator[None]:

@@ -15,7 +15,7 @@ from mpips._store.ages import Ages
 from mpips._store.arguments import require_finite, summed
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Kind, Rows, Sources, Stamp, Steps, Write
-from mpips.consistency import BSP, SoftSync
+from mpips._store.summed_steps import SummedSteps
 from mpips.keys import KeyRange, Keys
 from mpips.optim import Rule
 
@@ -30,6 +30,8 @@ class Place(NamedTuple):
 
     shard: int
     ledger: int
+    queue: int = 0
+    """Where its server takes the requests that it combines, if it does."""
 
 
 def create_table(arena: Arena, spec: TableSpec, workers: int, lr: float, tracked: bool) -> Place:
@@ -64,10 +66,10 @@ class StoredTable:
         self.ledger = ledger.Ledger(arena, place.ledger, str(spec))
         self.shard = shard.Shard(arena, place.shard, spec.layout(), str(spec))
         self._rule = spec.optimizer if isinstance(spec.optimizer, Rule) else None
-        gathers = isinstance(spec.consistency, BSP | SoftSync)
-        self.steps = Steps(self.ledger, spec, self) if gathers else None
+        steps = SummedSteps if spec.sums_pushes else Steps
+        self.steps = steps(self.ledger, spec, self) if spec.stages_writes else None
         self.ages = Ages(self.shard, spec) if spec.aged else None
-        self._direct = not (gathers or self._rule or spec.admit_after > 1)
+        self._direct = not (self.steps or self._rule or spec.admit_after > 1)
         self.plain = self._direct and not self.ages
         """Whether a call goes straight to the shard, whatever its clock."""
 
@@ -155,6 +157,14 @@ class StoredTable:
             self.steps.stage(Kind.DELETE, keys, nothing, None, None, stamp)
         else:
             self._apply_now(Write(Kind.DELETE, keys, nothing), self.ledger.lr)
+
+    def count_sightings(self, keys: Keys) -> None:
+        """Count each of ``keys`` towards admission, for pushes that were summed on their way."""
+        self.ledger.acquire(False)
+        try:
+            self.shard.admit(keys, self.spec.admit_after)
+        finally:
+            self.ledger.release(False)
 
     def count(self, stamp: Stamp) -> int:
         """Return how many keys are stored, after the steps that are due by ``stamp``."""

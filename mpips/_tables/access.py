@@ -16,7 +16,7 @@ from mpips._kernels.transport.key_sample import KeySample
 from mpips._kernels.transport.outbox import Call
 from mpips._kernels.transport.slicing import Router
 from mpips._store.spec import TableSpec
-from mpips._store.steps import Rows, Sources
+from mpips._store.steps import Rows, Sources, Stamp
 from mpips._store.stored_table import WHOLE_SCAN
 from mpips._tables.clocks import Pending
 from mpips._tables.gate import Gate
@@ -86,7 +86,10 @@ def push_by_key(access: Access, keys: Keys, values: Rows, where: Mask | None) ->
 
 
 class ShardAccess(Dispatcher):
-    """The ``Access`` that goes to the shards. Its compiled base starts the pulls and writes."""
+    """The ``Access`` that goes to the shards. Its compiled base starts the pulls and writes.
+
+    Those of server ``s`` take the route of server ``via[s]``.
+    """
 
     def __init__(
         self,
@@ -95,21 +98,23 @@ class ShardAccess(Dispatcher):
         routes: list[Route],
         upkeep: list[Upkeep],
         ranges: list[KeyRange],
+        via: list[int],
     ) -> None:
         self.spec, self.clocks, self.upkeep = spec, owner.clocks, upkeep
         remote = [isinstance(each, RemoteUpkeep) for each in upkeep]
         super().__init__(owner, spec, Gate(owner.clocks, spec), owner.clocks.outbox, routes, remote)
-        self.remote = np.array(remote)
+        self.remote, self._via = np.array(remote), via
         self.use_ranges(ranges)
 
     def use_ranges(self, ranges: list[KeyRange]) -> None:
         self.ranges = ranges
-        self.router = Router(ranges, self.spec.key_range is None)
+        self._owners = Router(ranges, self.spec.key_range is None)
+        self.router = Router(ranges, self.spec.key_range is None, self._via)
         self.sample = KeySample()
 
     def is_remote(self, keys: Keys) -> NDArray[np.bool_]:
         """Return which keys live on other nodes."""
-        return self.remote[self.router.owners(keys)]
+        return self.remote[self._owners.owners(keys)]
 
     def pull(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
         return self.fetch(keys, out, fill, self.gate.read())
@@ -133,8 +138,14 @@ class ShardAccess(Dispatcher):
     def forget(self) -> None:
         """Nothing read is kept here."""
 
+    def _upkeep_stamp(self) -> Stamp:
+        """Wait until a request that goes straight to the shards may read them."""
+        if self.spec.combine:
+            self.flush()  # it would overtake the writes that are still on this node
+        return self.gate.read()
+
     def counts(self) -> list[int]:
-        stamp = self.gate.read()
+        stamp = self._upkeep_stamp()
         return [count() for count in [shard.count(stamp) for shard in self.upkeep]]
 
     def dropped(self) -> dict[str, int]:
@@ -145,8 +156,8 @@ class ShardAccess(Dispatcher):
         return {"evicted": evicted, "expired": expired}
 
     def contains(self, keys: Keys) -> NDArray[np.bool_]:
-        stamp, stored = self.gate.read(), np.empty(len(keys), bool)
-        parts = self.router.cut(keys, None)
+        stamp, stored = self._upkeep_stamp(), np.empty(len(keys), bool)
+        parts = self._owners.cut(keys, None)
         answers = [self.upkeep[server].contains(own_keys, stamp) for server, own_keys, _ in parts]
         for (_, _, sources), answer in zip(parts, answers, strict=True):
             stored[slice(None) if sources is None else sources] = answer()
@@ -174,6 +185,8 @@ class ShardAccess(Dispatcher):
         cursors.rotate(-part)
         stamp = self.gate.read()
         while cursors:
+            if self.spec.combine:
+                self.flush()
             asked, writes = list(islice(cursors, most)), self.clocks.writes
             answers = [
                 self.upkeep[s].start_scan(cursor, share.end, False, stamp) for s, cursor in asked

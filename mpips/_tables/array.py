@@ -2,6 +2,7 @@
 
 from time import perf_counter
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mpips._kernels.transport.outbox import Call
@@ -31,6 +32,8 @@ class Array(Parameters):
         first = owner.clocks.worker % max(1, len(slices))
         slices = slices[first:] + slices[:first]
         self._flying: list[Call] = []
+        self._first_values: Rows | None = None
+        """Those that it was declared with, on one worker."""
         self._far = [each for each in slices if isinstance(each[0], RemoteSlice)]
         self._others = [each for each in slices if not isinstance(each[0], RemoteSlice)]
 
@@ -75,6 +78,10 @@ class Array(Parameters):
     def _load(self, values: Rows) -> None:
         """Set the values at once, whatever the consistency model."""
         self._start(LOAD, values.reshape(-1), 1, Stamp(0)).wait()
+
+    def _initial(self) -> Rows:
+        """Return what the declared initializer gives."""
+        return self._spec.layout(1).initial_rows(np.arange(self._spec.size, dtype=np.uint64))
 
     def _start(self, op: int, flat: Rows, width: int, stamp: Stamp) -> Call:
         outbox = self._owner.clocks.outbox

@@ -18,9 +18,10 @@ class Gate:
         self.clocks = clocks
         self.slack = slack_of(spec.consistency)
         self._model = type(spec.consistency)
-        timeless = isinstance(spec.consistency, ASP) and not getattr(spec, "aged", False)
+        aged = getattr(spec, "aged", False)
+        timeless = isinstance(spec.consistency, ASP) and not (aged or spec.stages_writes)
         self.fixed_stamp = Stamp(clocks.worker) if timeless else None
-        """Set if nobody ever waits, and no row has an age."""
+        """Set if nobody ever waits, no row has an age, and no step counts the running workers."""
         self._staged: deque[tuple[int, int]] = deque()
         self._staged_bytes = 0
 

@@ -9,6 +9,7 @@ from mpips._kernels.transport.outbox import Traffic
 _COUNTS = (
     "keys_pulled",
     "keys_pushed",
+    "hot_keys",
     "bytes_sent",
     "bytes_received",
     "raw_bytes_sent",

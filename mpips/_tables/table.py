@@ -82,6 +82,9 @@ class Table(Parameters):
 
     def push(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Sum the rows of repeated keys; then take an optimizer step with each sum, or add it."""
+        if self._spec.combine:  # its node sends it with the next pull
+            self.push_async(keys, values)
+            return None
         if call := self._access.try_push(keys, values):
             return call.wait()
         start = perf_counter()

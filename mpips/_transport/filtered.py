@@ -9,7 +9,7 @@ from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
 from mpips._transport.codec import Codec
 from mpips._transport.mailbox import Bytes
-from mpips._transport.operations import DELETE, PULL, PUSH
+from mpips._transport.operations import PULL, PUSH
 from mpips.keys import Keys
 
 # A pull's reply is its length and then the packed rows, which may be a few bytes over the plain.
@@ -40,7 +40,7 @@ class FilteredShard:
             packed_rows = codec.pack_rows(sent, op != PUSH)
             traffic.raw_bytes_sent += sent.nbytes - len(packed_rows)
         if op != PULL:
-            traffic.keys_pushed += count * (op != DELETE)
+            traffic.keys_pushed += count * (rows is not None)
             self._remote.submit_bytes(call, op, count, packed_keys, packed_rows, stamp)
             return
         assert rows is not None
@@ -83,7 +83,7 @@ class FilteredTarget:
         keys = codec.unpack_keys(packed_keys)
         if op != PULL:
             width = spec.push_dim if op == PUSH else spec.dim
-            written = None if op == DELETE else codec.unpack_rows(packed, len(keys), width)
+            written = codec.unpack_rows(packed, len(keys), width) if len(packed) else None
             return self._target.apply(op, keys, written, None, None, stamp)
         rows = np.empty((len(keys), spec.dim), spec.dtype)
         fill = codec.unpack_rows(packed, 1, spec.dim) if len(packed) else None

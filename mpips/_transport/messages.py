@@ -360,7 +360,7 @@ class CreateShard(Request["Place"]):
 
 @dataclass
 class UseRanges(Request[None]):
-    """The table has been rebalanced, and so each server's share of ``max_rows`` has changed."""
+    """The table has been rebalanced, which changes the shares of ``max_rows``, and the routes."""
 
     index: int
     ranges: list[KeyRange]

@@ -7,13 +7,14 @@ from mpips._store.steps import Rows, Sources, Stamp
 
 PULL, PUSH, PUT, DELETE = (OPERATIONS[name] for name in ("PULL", "PUSH", "PUT", "DELETE"))
 EXCHANGE_PULL, EXCHANGE_PUSH = OPERATIONS["EXCHANGE_PULL"], OPERATIONS["EXCHANGE_PUSH"]
+SIGHTINGS = OPERATIONS["SIGHTINGS"]
 # For arrays only. Both overwrite: LOAD at once, whatever the consistency model, and ASSIGN as PUT
 # does, but keeping the optimizer's state.
 LOAD, ASSIGN = max(OPERATIONS.values()) + 1, max(OPERATIONS.values()) + 2
 
 
 class Route(Protocol):
-    """The way to one shard: a ``LocalShard``, or a ``Link`` to another node."""
+    """The way to one shard: a ``LocalShard``, or to another node a ``Link`` or a ``NodeRoute``."""
 
     def submit(
         self,

@@ -31,6 +31,21 @@ class Roles:
     def node_count(self) -> int:
         return len(set(self.nodes))
 
+    def combiners(self, node: int) -> dict[int, int]:
+        """Return the server of ``node`` that combines its workers' traffic with each other server.
+
+        It is empty if the node has no server, or too few workers to combine.
+        """
+        own = self.servers_by_node.get(node)
+        if not own or len(self.workers_by_node.get(node, ())) < 2:
+            return {}
+        others = [servers for other, servers in self.servers_by_node.items() if other != node]
+        return {
+            server: own[place * len(own) // len(others)]
+            for place, servers in enumerate(others)
+            for server in servers
+        }
+
     def _by_node(self, ranks: list[int]) -> dict[int, list[int]]:
         numbers: dict[int, list[int]] = {}
         for number, rank in enumerate(ranks):

@@ -53,12 +53,17 @@ class Declarations:
     def table(self, spec: TableSpec, cache_rows: int) -> Table:
         if cache_rows and not (isinstance(spec.consistency, SSP) and spec.optimizer is None):
             raise ValueError(f"{spec}: cache_rows needs SSP and no optimizer; leave it out")
+        if cache_rows and spec.combine:
+            raise ValueError(f"{spec}: combine keeps its own replicas; leave out cache_rows")
         signature = _signature(spec) | {
             "cache_rows": cache_rows,
+            "combine": spec.combine,
             "filters": sorted(map(repr, spec.filters)),
         }
         if (known := _earlier(self._known, "table", signature)) is not None:
             return known
+        if len(self.session.job.roles.workers) == 1:
+            spec = dataclasses.replace(spec, combine=False)
         spec, shard_map, _ = self._declare(DeclareTable, spec, signature)
         shards = self._routes.to_table(spec, shard_map)
         if spec.aged:
@@ -97,12 +102,24 @@ class Declarations:
         spec, shard_map, leader = self._declare(DeclareArray, spec, signature)
         array = Array(self.session, spec, self._routes.to_array(spec, shard_map), shard_map.ranges)
         self.session.arrays.append(array)
+        if values is not None and leader == self.session.worker:
+            array._first_values = values.copy()
         if values is not None and not shard_map.restored:
             if leader == self.session.worker:
                 array._load(values)
             self.session.meet(ArrayFilled())
         self._known[spec.name] = signature, array
         return array
+
+    def reset(self, array: Array, lowest: Callable[[int], int]) -> None:
+        """Load an array's first values again. ``lowest`` gives the least of the workers'."""
+        worker, nobody = self.session.worker, len(self.session.job.roles.workers)
+        was_given = self._known[array.name][0]["the checksum of init"] is not None
+        loader = lowest(nobody if was_given and array._first_values is None else worker)
+        if loader == nobody:
+            raise ValueError(f"{array!r}: the worker that kept its init has returned; use put")
+        if loader == worker:
+            array._load(array._initial() if array._first_values is None else array._first_values)
 
     def dataset(self, name: str, declared: Declaration) -> Dataset:
         check_name(name)
@@ -111,7 +128,7 @@ class Declarations:
             return known
         description = declared.description if declared.is_first else None
         self.session.meet(DeclareDataset(signature, description))
-        dataset = Dataset(name, declared, _PoolLink(self))
+        dataset: Dataset = Dataset(name, declared, _PoolLink(self))
         self.session.datasets[name] = dataset
         self._known_datasets[name] = signature, dataset
         return dataset

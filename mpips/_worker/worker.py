@@ -99,11 +99,13 @@ class Worker:
         max_rows: int | None = None,
         expire_after: int | None = None,
         storage: DTypeLike | None = None,
+        combine: bool = False,
     ) -> Table:
         """Declare a sparse table; it comes back filled if the job resumed. Collective.
 
         Past ``max_rows``, the rows longest without a write make room; a row also goes
         ``expire_after`` clocks after its last. ``storage="float16"`` halves the values' memory.
+        With ``combine``, a node's workers talk as one, and all workers' pushes make one step.
         """
         spec = TableSpec(
             name=name,
@@ -118,6 +120,7 @@ class Worker:
             expire_after=expire_after,
             storage=None if storage is None else np.dtype(storage).name,
             filters=tuple(filters) if isinstance(filters, Iterable) else (filters,),
+            combine=combine,
             seed=self.seed,
         )
         return self._declarations.table(spec, whole(f"{spec}: cache_rows", cache_rows))
@@ -221,14 +224,18 @@ class Worker:
         self._declarations.retune(table, optimizer)
         self._framework.rates_set.add(table.name)
 
-    def clear(self, table: Table) -> None:
-        """Delete all rows of a table, and forget the pushes that ``admit_after`` has counted.
+    def clear(self, table: Table | Array) -> None:
+        """Make a table or an array as it was declared, with no rows, state or admission counts.
 
         Collective. It begins and ends with a barrier.
         """
-        if not isinstance(table, Table):
-            raise TypeError(f"clear takes what ps.table returned, not {table!r}")
+        if not isinstance(table, Table | Array):
+            raise TypeError(f"clear takes what ps.table or ps.array returned, not {table!r}")
         self.barrier()
+        if isinstance(table, Array):
+            self._declarations.reset(table, lambda number: self.allreduce(number, "min"))
+            self.barrier()
+            return
         found = [keys for keys, _ in table.scan(part=(self.rank, self.size))]
         self.barrier()
         for keys in found:

@@ -35,6 +35,7 @@ class SavesInAnyBarrier(SafePoints):
         ({"coordinator": GivesUpAligning, "shape": "uneven"}, BadCut, "BSP|only some workers"),
         ({"safe_points": SavesInAnyBarrier}, BadCut, "without its position"),
         ({"coordinator": GivesUpAligning, "shape": "pipeline"}, Hang, "cannot drain"),
+        ({"flushes": False, "shape": "pipeline"}, BadCut, "a checkpoint lacks a gradient"),
     ],
 )
 def test_the_simulation_catches_a_faulty_protocol(fault, caught, words):

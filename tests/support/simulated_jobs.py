@@ -1,5 +1,7 @@
 """Random jobs in simulated time, stopped and saved by the real protocol of ``mpips._stopping``.
 
+In some, nodes combine their workers' traffic, in rounds that the real ``RoundTimer`` sends off.
+
 ``simulate(seed)`` raises ``BadCut`` or ``Hang``. The checks look only at what the simulated
 workers have really done, never at what the protocol believes.
 """
@@ -11,6 +13,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+from mpips._server.rounds import RoundTimer
 from mpips._stopping.coordinator import PERIODIC, Coordinator, GiveUp, Resume, Save
 from mpips._stopping.safe_points import SafePoints
 from mpips._transport.messages import Arrived, AskToPause, Paused, Returned, ThreadsChanged
@@ -50,6 +53,7 @@ class Worker:
     calls: Counter = field(default_factory=Counter)
     writes: int = 0
     forwarded: int = 0
+    unanswered: int = 0
     away: bool = False
     returned: bool = False
     pause_wanted: bool = False
@@ -63,10 +67,19 @@ class Worker:
         return self.calls["comm.allreduce"] + self.calls["comm.bcast"]
 
 
+@dataclass(eq=False)
+class Node:
+    timer: RoundTimer
+    parcels: list = field(default_factory=list)
+    """Each is a worker, and how many gradients it handed in."""
+
+
 class Simulation:
     """A process is a generator. It yields seconds to sleep, or a condition to wait for."""
 
-    def __init__(self, seed, coordinator=Coordinator, safe_points=SafePoints, shape=None):
+    def __init__(
+        self, seed, coordinator=Coordinator, safe_points=SafePoints, shape=None, flushes=True
+    ):
         self.random = draw = random.Random(seed)
         self.shape = shape or draw.choice(SHAPES)
         free = self.shape == "clocks that never meet"
@@ -90,7 +103,11 @@ class Simulation:
         self.now, self.steps, self.saves, self.over = 0.0, 0, 0, False
         self._events, self._order, self._blocked = [], itertools.count(), []
         self._last_delivery, self._paused, self._arrived = Counter(), {}, {}
-        self._retired = self._highest = 0
+        self._retired = self._highest = self._delivered = 0
+        self.combines = self.model.startswith(("asp", "ssp")) and draw.random() < 0.5
+        self._flushes = flushes
+        ranks = range(len(self.workers))
+        self._nodes = [Node(RoundTimer(set(ranks[at : at + 3]), 0)) for at in ranks[::3]]
 
     # The engine.
 
@@ -152,6 +169,7 @@ class Simulation:
                 yield from self._meet(worker, "barrier")
         else:
             yield from self._steps(worker, main, math.inf)
+        yield from self._flush(worker)
         worker.returned = True
         self._tell(worker, Returned(worker.rank, main.clock, {}, worker.comm_calls))
 
@@ -161,6 +179,8 @@ class Simulation:
             thread.batches += self.uses_dataset
             if self.slack is not None:
                 yield lambda: self._slowest() >= thread.clock - self.slack
+            if self.combines:
+                yield from self._pull(worker)
             yield from self._collectives(worker, step, 1)
             if self.shape == "pipeline":
                 yield from self._pipeline_step(worker)
@@ -176,6 +196,17 @@ class Simulation:
         thread.pushes += of_a_batch
         thread.last_write = thread.clock
         worker.writes += 1
+        if self.combines:
+            self._hand_in(worker, 1, awaited=self.slack is not None)
+        else:
+            self._delivered += 1
+
+    def _pull(self, worker):
+        self._hand_in(worker, 0, awaited=True)
+        yield lambda: not worker.unanswered
+
+    def _flush(self, worker):
+        yield lambda: not (self._flushes and worker.unanswered)
 
     def _collectives(self, worker, step, place):
         for kind, its_place, period in self.collectives:
@@ -219,11 +250,14 @@ class Simulation:
         yield lambda: not worker.threads
 
     def _clock(self, worker, thread):
+        if self.slack is not None:
+            yield from self._flush(worker)
         self.steps += 1
         thread.clock += 1
         thread.position += 1
         worker.safe_points.step_ended(worker.writes)
         if worker.pause_wanted:
+            yield from self._flush(worker)
             clock, pace = thread.clock, self.now / thread.clock
             yield from self._ask(
                 worker,
@@ -232,6 +266,7 @@ class Simulation:
 
     def _meet(self, worker, kind):
         main = worker.main
+        yield from self._flush(worker)
         holds_batch = main.batches > main.position
         safe = kind == "barrier" and worker.safe_points.between_steps(worker.writes, holds_batch)
         arrival = Arrived(worker.rank, main.clock, kind, safe, worker.comm_calls)
@@ -240,6 +275,37 @@ class Simulation:
     def _slowest(self):
         present = (worker for worker in self.workers if not (worker.away or worker.returned))
         return min((t.clock for worker in present for t in worker.running), default=math.inf)
+
+    # The nodes.
+
+    def _hand_in(self, worker, gradients, awaited):
+        node = self._nodes[worker.rank // 3]
+        worker.unanswered += 1
+        node.parcels.append((worker, gradients))
+        node.timer.parcel_came(worker.rank, awaited, self.now)
+        if len(node.parcels) == 1:
+            self._advance(self._round(node))
+
+    def _round(self, node):
+        yield 0
+        while not node.timer.round_leaves(self.now):
+            yield max(self.step_seconds / 4, self.latency)
+        parcels, node.parcels = node.parcels, []
+
+        def arrive():
+            self._delivered += sum(gradients for _, gradients in parcels)
+            self._send(("to", node), come_back)
+
+        def come_back():
+            node.timer.round_returned(self.now)
+            for worker, _ in parcels:
+                worker.unanswered -= 1
+
+        self._send(("from", node), arrive)
+
+    def _check_delivered(self, what):
+        if self._delivered != sum(worker.writes for worker in self.workers):
+            raise BadCut(f"{self}: {what} lacks a gradient that is still on its node")
 
     # The scheduler.
 
@@ -298,6 +364,7 @@ class Simulation:
                 case GiveUp(reason) if reason != PERIODIC:
                     raise Hang(f"{self}: gave up with no deadline")
         if len(self._arrived) == running:
+            self._check_delivered("a collective")
             for rank, answer in self._arrived.items():
                 self.workers[rank].away = False
                 self._answer(rank, answer.append, self._highest)
@@ -312,6 +379,7 @@ class Simulation:
         paused = [(w, t) for w in present if w.rank not in self._arrived for t in w.running]
         if any((worker.rank, thread.number) not in self._paused for worker, thread in paused):
             raise BadCut(f"{self}: a thread is still running")
+        self._check_delivered("a checkpoint")
         threads = [t for w in self.workers for t in (w.main, *w.threads, *w.ended_threads)]
         if any(thread.pushes != thread.position for thread in threads):
             raise BadCut(f"{self}: a step's push is saved without its position")

@@ -11,11 +11,20 @@ SUITE = Path(__file__).parent / "ranks"
 
 
 def test_the_suite(nodes):
-    run_pytest(SUITE, ranks=8, nodes=nodes)
+    run_pytest(SUITE, "-m", "not slow", ranks=8, nodes=nodes)
+
+
+@pytest.mark.slow
+def test_combining_in_more_layouts():
+    """On four nodes, each of a node's servers combines the traffic with some of the others."""
+    run_pytest(SUITE, "-m", "slow", ranks=6, nodes=2)
+    chosen = "(uneven or ssp or own_order) and colocated"
+    run_pytest(SUITE / "test_combine.py", "-k", chosen, ranks=8, nodes=4, env={"COLOCATED": 8})
 
 
 def test_the_suite_with_messages_cut_into_kibibytes():
     chosen = "random_operations or any_shape or formulas or allreduce_returns or rows_move or scan"
+    chosen += " or pull_and_a_push or (own_order and colocated)"
     run_pytest(SUITE, "-k", chosen, ranks=5, nodes=2, env={"MPIPS_CHUNK_BYTES": 1024})
 
 

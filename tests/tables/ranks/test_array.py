@@ -91,3 +91,17 @@ def test_many_pushes_in_a_bsp_step_take_little_memory_and_give_the_same_bits():
 
     assert_array_equal(spread, [alone] * 7)
     assert_array_equal(alone, 1 + pushes.sum(axis=0, dtype=np.float64).astype(np.float32))
+
+
+@pytest.mark.parametrize("init", [mpips.initializers.Normal(1), np.arange(6.0).reshape(2, 3)])
+def test_clearing_gives_back_the_first_values_and_forgets_the_state(ps, init):
+    array = ps.array("a", (2, 3), optimizer=mpips.optim.Adagrad(1), init=init)
+    first, stepped = array.pull(), []
+    for _ in range(2):
+        ps.barrier()
+        array.push(np.ones((2, 3)))
+        ps.barrier()
+        stepped.append(array.pull())
+        ps.clear(array)
+        assert np.array_equal(array.pull(), first)
+    assert np.array_equal(*stepped)
