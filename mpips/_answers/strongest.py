@@ -21,10 +21,6 @@ def strongest(saved: Model, count: int) -> Iterator[Ranking]:
     match saved._kind and saved._kind.name:
         case "linear" | "fm":
             return _of_weights(saved, saved._trained.classes, count)
-        case "lda":
-            counts = saved["word_topic"]
-            titles = [f"topic {topic}" for topic in range(counts.dim)]
-            return rankings(saved, counts.scan(), titles, count, shows_values=False)
     return _of_tables(saved, count)
 
 

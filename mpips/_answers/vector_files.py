@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpips._files import output_file
-from mpips.data._vectors import as_words, escaped
+from mpips.data.formats.vectors import as_words, escaped
 from mpips.errors import InputError
 from mpips.training._vectors import Vectors
 

@@ -8,8 +8,8 @@ KINDS = {
     "linear": "mpips._models._adapter:Linear",
     "fm": "mpips._models._adapter:FM",
     "mf": "mpips._models._adapter:MF",
-    "graph": "mpips._models._adapter:Graph",
-    "lda": "mpips._models._adapter:LDA",
+    "graph": "mpips._models.graph.command:Graph",
+    "lda": "mpips._models.lda.command:Lda",
 }
 
 

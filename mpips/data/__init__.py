@@ -1,5 +1,8 @@
 """Reading training data, with no MPI."""
 
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
 from mpips.data._estimate import estimate_rows
 from mpips.data._reader import read
 from mpips.data.columns.batch import Batch
@@ -11,9 +14,15 @@ from mpips.data.files.counts import RowCounts
 from mpips.data.files.finding import Files
 from mpips.data.formats.detection import detect_format
 
+if TYPE_CHECKING:
+    from mpips.data.formats.documents import Documents
+    from mpips.data.formats.edges import Edges
+
 __all__ = [
     "Batch",
     "Columns",
+    "Documents",
+    "Edges",
     "Files",
     "RowCounts",
     "detect_format",
@@ -23,3 +32,10 @@ __all__ = [
     "read_ids",
     "split_words",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Formats are imported only when they are needed."""
+    if name not in ("Documents", "Edges"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(f"{__name__}.formats.{name.lower()}:{name}")

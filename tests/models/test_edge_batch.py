@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from mpips._models.graph.negatives import chance_factor
 
 from mpips._kernels.models.edge_batch import EdgeBatch
+from mpips.training._negatives import chance_factor
 
 PENALTY = 0.05
 

@@ -1,14 +1,13 @@
-"""Graph embeddings: edge lists as they come, and scores against a plain NumPy ranking."""
+"""Graph embeddings: scores against a plain NumPy ranking."""
 
 import csv
 import shutil
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import run_commands
-from launcher import ROOT, run_mpips, run_python
+from launcher import FIXTURES, ROOT, run_mpips, run_python
 from planted import summary_of
 from references import LOWEST_MRR, graph_files
 
@@ -16,16 +15,16 @@ import mpips
 from mpips._cli import cli
 from mpips._models.graph import held_out
 from mpips._models.graph import model as graph_model
-from mpips._models.graph.settings import GraphSettings
-from mpips.data import hash_strings, read
-from mpips.errors import CheckpointError, InputError
+from mpips._models.graph.defaults import defaults
+from mpips.errors import CheckpointError
 
 MODELS = ["complex", "distmult", "transe", "dot"]
 # Ids that differ only as text are different entities.
 ENTITIES = [
     *(f"{n:03d}" for n in range(20)),
     *map(str, range(20)),
-    *(f"Z\u00fc {n}" for n in range(20)),
+    *(f"Z\u00fc {n}" for n in range(10)),
+    *(f"a_b %20\t{n}" for n in range(10)),
 ]
 GROUPS = 10
 
@@ -56,7 +55,7 @@ def folder(tmp_path_factory):
         for tail in ENTITIES[(start + relation) % GROUPS :: GROUPS]
     ]
     edges = [edges[place] for place in np.random.default_rng(0).permutation(len(edges))]
-    write(folder / "train.tsv", edges[120:])
+    write(folder / "train.tsv", edges[120:] + edges[120:150])  # a repeated edge is one
     write(folder / "valid.tsv", edges[:60])
     write(folder / "test.tsv", [*edges[60:120], ("stranger", "r0", "001")])
     commands = [command(folder, folder / name, "--model", name, "--epochs", 8) for name in MODELS]
@@ -117,6 +116,74 @@ def test_a_prediction_is_the_mean_of_both_sides(folder, name):
     np.testing.assert_allclose(model.predict(folder / "valid.tsv"), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_an_edge_with_an_unknown_name_has_no_score(folder, name):
+    scores = mpips.load(folder / name).predict(folder / "test.tsv")
+    assert np.isnan(scores).tolist() == [False] * 60 + [True]
+
+
+def test_ranking_in_small_pieces_gives_the_same(folder, monkeypatch):
+    monkeypatch.setattr(held_out, "_BYTES_AT_ONCE", 7 * 4 * 16)
+    found = mpips.load(folder / "distmult").evaluate(folder / "test.tsv")
+    assert found == pytest.approx(summary_of(folder / "distmult")["test"])
+
+
+def test_a_hubs_true_answers_are_scored_once(folder, tmp_path, monkeypatch):
+    write(tmp_path / "star.tsv", [("001", "r0", tail) for tail in ENTITIES])
+    scored, score = [], held_out.exact_scores
+    monkeypatch.setattr(held_out, "exact_scores", lambda a, b: scored.append(len(a)) or score(a, b))
+    mpips.load(folder / "dot").evaluate(tmp_path / "star.tsv")
+    assert len(ENTITIES) < sum(scored) < 12 * len(ENTITIES)  # an entity has 6 heads
+
+
+def test_a_continued_run_filters_the_edges_of_all_earlier_days(folder, tmp_path):
+    edges, commands = edges_in(folder / "train.tsv"), []
+    for day in range(3):
+        write(tmp_path / f"{day}.tsv", edges[day::3])
+        start = ["--continue-from", tmp_path / str(day - 1)] if day else ["--dim", 16]
+        held = ["--valid", folder / "valid.tsv"] * (day == 0) + ["--test", folder / "test.tsv"]
+        flags = *start, *held, "--epochs", 2, "--out", tmp_path / str(day)
+        commands.append(["train", "graph", tmp_path / f"{day}.tsv", *flags])
+    run_commands(commands, ranks=2)
+    for day in "01":
+        shutil.rmtree(tmp_path / day)
+    model = mpips.load(tmp_path / "2")
+    expected = plain_metrics(model, "complex", folder)
+    assert summary_of(tmp_path / "2")["test"] == pytest.approx(expected)
+    assert model.evaluate(folder / "test.tsv") == pytest.approx(expected)
+
+
+def test_a_plain_graph_keeps_the_users_files_and_is_exported(tmp_path):
+    (tmp_path / "edges").mkdir()
+    pairs = np.random.default_rng(0).integers(60, size=(300, 2))
+    own = [tmp_path / "edges" / name for name in ("train-00000", "train-1.tsv", "held-out-a")]
+    for path in own:
+        write(path, np.concatenate([pairs, pairs[:, ::-1]]))
+    before = own[0].read_bytes()
+    train = ["train", "graph", own[0], "--dim", 32, "--out", tmp_path]
+    run_commands([train, ["export", tmp_path, tmp_path / "all.parquet"]])
+    assert [path.read_bytes() for path in own] == [before] * 3
+    assert set(pq.read_table(tmp_path / "all.parquet")["name"].to_pylist()) == {
+        *map(str, range(60))
+    }
+    # The edges are random, so only the reverse of a held-out one could give it away.
+    assert summary_of(tmp_path)["valid"]["mrr"] < 0.15
+
+
+def test_released_runs_answer_as_they_did_and_resume(tmp_path):
+    old = shutil.copytree(FIXTURES / "graph-0.2.0", tmp_path / "old", symlinks=True)
+    model, printed = mpips.load(old / "finished"), np.loadtxt(old / "predictions.txt")
+    np.testing.assert_allclose(model.predict(old / "test.tsv"), printed, rtol=1e-7)
+    assert model.evaluate(old / "test.tsv") == summary_of(old / "finished")["test"]
+    train = "train", "graph", old / "train.tsv", "--dim", 4
+    stopped = "--batch-size", 4, "--valid-share", 0.2, "--epochs", 4, "--out", old / "stopped"
+    later = "--continue-from", old / "finished", "--test", old / "test.tsv", "--out", old / "next"
+    run_commands([[*train, *stopped], [*train, *later]], ranks=2)
+    # The release set aside 40 of the 204 edges, by their row numbers.
+    assert summary_of(old / "stopped")["rows_seen"] == 4 * 164
+    assert summary_of(old / "next")["test"]["mrr"] > 0.9
+
+
 def test_neighbours_are_of_the_same_group(folder):
     found = mpips.load(folder / "complex").similar("003", 5)["neighbour"].to_pylist()
     assert {"003", *found} == set(ENTITIES[3::GROUPS])
@@ -124,14 +191,13 @@ def test_neighbours_are_of_the_same_group(folder):
 
 def test_many_edges_are_sampled(folder, monkeypatch):
     monkeypatch.setattr(graph_model, "MOST_TESTED", 25)
-    monkeypatch.setattr(held_out, "_QUERY_BYTES", 500)
+    monkeypatch.setattr(held_out, "_BYTES_AT_ONCE", 500)
     found = mpips.load(folder / "complex").evaluate(folder / "valid.tsv")
     assert (found["sampled"], found["ranked_edges"]) == (True, 25) and found["mrr"] > 0.9
 
 
 def test_many_workers_take_smaller_steps():
-    settings = GraphSettings(None, dim=8, negatives=8, lr=0.1, penalty=None)
-    sizes = [settings.step_size(51_200, workers) for workers in (1, 2, 8, 1000)]
+    sizes = [defaults(51_200, 100, workers, True)["batch_size"] for workers in (1, 2, 8, 1000)]
     assert sizes == [400, 400, 100, 32]
 
 
@@ -141,53 +207,6 @@ def test_ranking_refuses_damaged_edges(folder, tmp_path):
     largest.write_bytes(largest.read_bytes()[:-24])
     with pytest.raises(CheckpointError, match="is damaged"):
         mpips.load(copy).evaluate(folder / "test.tsv")
-
-
-TRIPLES = [("007", "likes", "7"), ("7", "knows", "a b"), ("x", "likes", "007")]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "007\tlikes\t7\n7\tknows\ta b\nx\tlikes\t007",
-        "\ufeffMy graph\r\n\r\nHead;Relation;Tail\r\n"
-        "007;likes;7\r\n;;\r\n7;knows;a b\r\nx;likes;007\r\n",
-        'object,subject,predicate\n7, 007, likes\n"a b",7,knows\n007,x,likes\n',
-        '# a comment\n007  likes 7\n7 knows "a b"\n# another\nx likes 007\n',
-        None,
-    ],
-)
-def test_edge_lists_as_people_save_them(tmp_path, text):
-    path = tmp_path / "edges"
-    if text:
-        path.write_bytes(text.encode())
-    else:
-        pq.write_table(pa.table(list(map(list, zip(*TRIPLES, strict=True))), list("abc")), path)
-    keys = np.concatenate([batch.keys for batch in read(path, format="edges")])
-    np.testing.assert_array_equal(keys, hash_strings(np.array(TRIPLES)).ravel())
-
-
-@pytest.mark.parametrize("name", ["R&amp;D", "a\tb"])
-@pytest.mark.parametrize("header", ["", "source,target\n"])
-def test_another_separator_in_one_name_is_part_of_it(tmp_path, header, name):
-    pairs = [(name, "x"), *((f"node{number}", "y") for number in range(40))]
-    (tmp_path / "edges").write_text(header + "".join(f"{head},{tail}\n" for head, tail in pairs))
-    keys = np.concatenate([batch.keys for batch in read(tmp_path / "edges", format="edges")])
-    np.testing.assert_array_equal(keys, hash_strings(np.array(pairs)).ravel())
-
-
-@pytest.mark.parametrize(
-    ("text", "problem"),
-    [
-        ("a\tb\tc\nd\t\tf\n", "line 2: the relation is missing"),
-        ("a\tb\nc\td\ne\tf\tg\nh\ti\n", "line 3"),
-        ("a,b,c,d\ne,f,g,h\n", "there are 4 columns"),
-    ],
-)
-def test_a_bad_edge_list_is_told(tmp_path, text, problem):
-    (tmp_path / "edges").write_text(text)
-    with pytest.raises(InputError, match=problem):
-        list(read(tmp_path / "edges", format="edges"))
 
 
 def test_runs_start_from_exported_vectors(folder, tmp_path, nodes):
@@ -205,8 +224,8 @@ def test_runs_start_from_exported_vectors(folder, tmp_path, nodes):
         [*pairs, *items, "--implicit", "--epochs", 1, "--out", tmp_path / "implicit"],
     ]
     run_commands(commands, ranks=2, nodes=nodes)
-    started = mpips.load(tmp_path / "text").vectors(ENTITIES[:40])
-    np.testing.assert_allclose(started, old.vectors(ENTITIES[:40]), atol=1e-6)
+    started = mpips.load(tmp_path / "text").vectors(ENTITIES)
+    np.testing.assert_allclose(started, old.vectors(ENTITIES), atol=1e-6)
     assert summary_of(tmp_path / "all")["test"] == pytest.approx(
         summary_of(folder / "complex")["test"]
     )

@@ -5,19 +5,12 @@ import json
 import shutil
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from commands import run_commands
 from launcher import FIXTURES, run_mpips
-from mpips.training._position import Position
 from planted import summary_of
-from pyarrow import parquet
 
 import mpips
-from mpips._models.lda.command import COMMAND
-from mpips.data import hash_strings
-from mpips.data._documents import Bags, DocumentReader
-from mpips.errors import InputError
 
 THEMES = [[f"{stem}{n}" for n in range(10)] for stem in ("größe", "море", "tree")]
 DOCUMENTS = 150
@@ -66,7 +59,7 @@ def test_topics_from_a_table_or_prose_have_clean_words(tmp_path):
             "--consistency",
             "bsp",
         ],
-        "prose": [prose, "--format", "prose", "--epochs", 1],
+        "prose": [prose, "--epochs", 1],
         "chosen": [prose, "--format", "prose", *chosen, "--epochs", 1],
     }
     commands = [
@@ -81,6 +74,8 @@ def test_topics_from_a_table_or_prose_have_clean_words(tmp_path):
     assert sorted(map(sorted, summary["top_words"])) == sorted(themes)
     assert kept == counts_by_word(tmp_path / "prose") and sum(kept.values()) == 8 * DOCUMENTS
     assert "): the and; 150 that are in fewer than 2" in done.stderr
+    assert summary["unused_columns"] == ["id", "kind"] and summary["settings"]["min_documents"] == 2
+    assert summary_of(tmp_path / "prose")["settings"]["format"] == "prose"
     once = {f"once0x{number}" for number in range(DOCUMENTS)}
     assert set(counts_by_word(tmp_path / "chosen")) == {*kept, *once, "and"} - {"tree0"}
 
@@ -98,60 +93,37 @@ def test_a_released_run_answers_as_it_did_and_gains_names_when_it_resumes(tmp_pa
     printed = [0.0239562057, 0.0314654559, 0.5, 0.968591571, 0.968649089]
     assert mpips.load(run).predict(text)[:, 0] == pytest.approx(printed, rel=1e-4)
     done = run_mpips("train", "lda", text, "--topics", 2, "--epochs", 11, "--out", run)
-    assert "resuming from" in done.stderr and "--format prose cleans them" in done.stderr
+    assert "resuming from" in done.stderr
     expected = {"Sun,": 1, "sun": 1, "rain": 3, "wind": 2, "goal": 3, "match": 2, "Ball": 1}
     assert counts_by_word(run) == expected
 
 
-def documents_of(path, **options):
-    reader = DocumentReader([path], **options)
-    bags = Bags.join(list(reader))
-    return [bags.words[bags.documents == number].tolist() for number in range(reader.documents)]
+def test_runs_of_the_second_release_answer_as_they_did_and_resume(tmp_path, caplog):
+    old = shutil.copytree(FIXTURES / "lda-0.2.0", tmp_path / "old", symlinks=True)
+    for run, printed in json.loads((old / "predictions.json").read_text()).items():
+        found = mpips.load(old / run).predict(old / ("table.csv" if run == "table" else "raw.txt"))
+        assert found[:4, 0] == pytest.approx(printed, rel=1e-5)
+    assert not caplog.text
+    (old / "other.txt").write_text("Words that it never saw, and rain\n")
+    mpips.load(old / "table").predict(old / "other.txt")
+    assert "knows only 14% of the words" in caplog.text
 
-
-def test_tables_and_prose_give_the_same_words(tmp_path):
-    texts = ["Don't STOP, now", "?!", "two\nlines; 東京"]
-    expected = [hash_strings(words).tolist() for words in (["don't", "stop", "now"], [])]
-    expected.append(hash_strings(["two", "lines", "東", "京"]).tolist())
-    parquet.write_table(pa.table({"Body": texts}), tmp_path / "a.parquet")
-    (tmp_path / "a.txt").write_text("\n".join(text.replace("\n", " ") for text in texts))
-    for path in write_table(tmp_path / "a.csv", texts), tmp_path / "a.parquet", tmp_path / "a.txt":
-        assert documents_of(path, columns=["body"], trained_on="table") == expected
-    joined = documents_of(tmp_path / "a.csv", format="table", columns=["body,kind"])
-    assert joined == [[*words, *hash_strings(["label"])] for words in expected]
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("a.csv", "body\nsome words\nmore words\n"),
-        ("a.txt", "ham\tsee you, then\nspam\twin now\nham\tfine\n"),
-        ("a.txt", 'Report\n\nid;body\n1;"some; words"\n2;more words\n3;yet more\n'),
-        ("a", "text,intent\nwhat time is it,time\nplay a song,music\n"),
-    ],
-)
-def test_a_table_is_not_read_as_text(name, text, tmp_path):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(InputError, match=r"looks like a table.*--text COLUMN.*--format prose"):
-        documents_of(tmp_path / name)
-    assert len(documents_of(tmp_path / name, format="prose")) >= 3
-
-
-def test_sentences_with_commas_are_no_table(tmp_path):
-    (tmp_path / "a.txt").write_text("Well, that is so.\nNo, it is not.\nYes, it is.\n")
-    assert len(documents_of(tmp_path / "a.txt")) == 3
-
-
-def test_a_run_notices_other_stop_words_but_not_a_moved_file(tmp_path):
-    def start(name, words):
-        (tmp_path / name).write_text(words)
-        given = {"data": [__file__], "out": tmp_path / "run", "stop_words": tmp_path / name}
-        plan = COMMAND.resolve(given)
-        return Position.at_start(plan), plan
-
-    record = start("a.txt", "the\nand\n")[0].state_dict()
-    moved, plan = start("b.txt", "and the")
-    assert moved.resumed(record, plan).settings == record["settings"]
-    other, plan = start("a.txt", "the\nand\nyou\n")
-    with pytest.raises(InputError, match="holds a run with --stop-words"):
-        other.resumed(record, plan)
+    # Stop words count by what they are, and not by where.
+    (old / "moved.txt").write_text("# a comment\nthe")
+    table = old / "table.csv", "--text", "body", "--max-share", 1, "--stop-words", old / "moved.txt"
+    runs = {
+        "stopped": [old / "raw.txt"],
+        "table": table,
+        "bags": [old / "bags.ldac", "--vocab", old / "vocab.txt"],
+    }
+    commands = {
+        run: ["train", "lda", *flags, "--topics", 2, "--epochs", 9, "--out", old / run]
+        for run, flags in runs.items()
+    }
+    run_commands(commands.values(), ranks=3)
+    for run in runs:
+        assert summary_of(old / run)["rows_seen"] == 9 * 12
+        assert sum(counts_by_word(old / run).values()) == 72
+    assert "Sun," in counts_by_word(old / "stopped")
+    (old / "moved.txt").write_text("the\nrain")
+    assert "holds a run with --stop-words" in run_mpips(*commands["table"], status=2).stderr

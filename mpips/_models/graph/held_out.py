@@ -4,138 +4,136 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
+from mpips._kernels.models.ranking import exact_scores
 from mpips._kernels.store.row_index import RowIndex
 from mpips._kernels.transport.slicing import mix
-from mpips._models.graph.edges import NO_EDGES, Edges, read_edges
+from mpips._models.graph.edges import NO_EDGES, Triples, read_triples
+from mpips._models.graph.embeddings import Embeddings, Floats
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training._ranking import Candidates, KeyLists
+from mpips.training import Candidates, KeyLists, Metrics, Source, send_to_owners
 
-if TYPE_CHECKING:
-    import mpips
-    from mpips._models.graph.embeddings import Embeddings
-    from mpips.training._application import Metrics
-    from mpips.training._source import Source
-
-MOST_TESTED, MOST_VALIDATED, FEWEST_SAMPLED = 100_000, 5_000, 1_000
-MOST_PAIRS = 10**10
-"""Of a ranked edge and an entity, unless that leaves fewer than ``FEWEST_SAMPLED`` edges."""
-
-_QUERY_BYTES = _EXCLUDED_BYTES = 64 << 20  # at once
+MOST_TESTED, MOST_VALIDATED = 100_000, 5_000
+_MOST_PAIRS, _FEWEST_SAMPLED = 10**10, 1_000  # pairs of a ranked edge and an entity
+_BYTES_AT_ONCE = 16 << 20  # of queries, or of their true answers
 
 
 class HeldOut:
-    """The edges of ``source``, or a sample of them, and the other true answers to their queries.
+    """The edges of ``source``, or a sample of them, and the true answers to their queries.
 
     With ``ps`` all methods are collective, and ``true_edges`` is this worker's share.
     """
 
     def __init__(
-        self,
-        source: Source,
-        width: int,
-        most: int,
-        true_edges: Iterable[Edges],
-        ps: mpips.Worker | None = None,
+        self, source: Source, most: int, true_edges: Iterable[Triples], ps: mpips.Worker | None
     ) -> None:
         self._ps, self._part = ps, (ps.rank, ps.size) if ps else None
-        own, self.rows = NO_EDGES, 0
-        for edges in read_edges(source, width, self._part):
-            own, self.rows = _sample(np.concatenate([own, edges]), most), self.rows + len(edges)
-        self.rows = int(self._sum(self.rows))
+        own, rows = NO_EDGES, 0
+        for edges in read_triples(source, self._part):
+            own, rows = _sample(np.concatenate([own, edges]), most), rows + len(edges)
+        self.rows = int(self._sum(rows))
         if not self.rows:
             raise InputError(f"there are no edges to score in {source}")
-        self.edges = _sample(self._joined(own), most)
-        if self.rows > most:
-            true_edges = chain(true_edges, read_edges(source, width, self._part))
-        self._true_answers = self._find_answers(chain([own], true_edges))
+        self.edges = _sample(np.concatenate(ps.comm.allgather(own)) if ps else own, most)
+        held_out = read_triples(source, self._part) if self.rows > most else [own]
+        self._true_answers, self._true_queries = self._own_answers(chain(held_out, true_edges))
 
     def metrics(self, embeddings: Embeddings) -> Metrics:
         """Return the MRR and the hits. An edge with an unknown id counts as two misses."""
-        known = embeddings.known(self.edges).all(axis=1)
-        edges = self.edges[known]
-        ranks = self._ranks(embeddings, edges)
-        queries = 2 * len(self.edges)
-        metrics: dict[str, Any] = {
+        edges = self.edges[embeddings.known(self.edges).all(axis=1)]
+        candidates = Candidates(embeddings.entities, embeddings.candidates, self._part)
+        ahead = [self._count_ahead(embeddings, candidates, edges, side) for side in range(2)]
+        ranks, queries = 1 + self._sum(np.concatenate(ahead)), 2 * len(self.edges)
+        metrics: Metrics = {
             "mrr": float((1 / ranks).sum() / queries),
             "hits_at_1": np.count_nonzero(ranks <= 1) / queries,
             "hits_at_10": np.count_nonzero(ranks <= 10) / queries,
         }
-        if not known.all():
-            metrics["unknown_edges"] = len(self.edges) - len(edges)
+        if unknown := len(self.edges) - len(edges):
+            metrics["unknown_edges"] = unknown
         if len(self.edges) < self.rows:
             metrics |= {"sampled": True, "ranked_edges": len(self.edges)}
         return metrics
 
-    def _ranks(self, embeddings: Embeddings, edges: Edges) -> NDArray[np.float64]:
-        """Each worker counts the entities of its share of the table that come first."""
-        candidates = Candidates(embeddings.entities, embeddings.candidates, self._part)
-        asked, answers = _queries_and_answers(edges)
-        true_queries, true_answers = self._true_answers.T
-        starts = true_queries.searchsorted(asked)
-        counts = true_queries.searchsorted(asked, "right") - starts
-        ahead = np.zeros(len(asked))
-        for some in _groups(counts, _QUERY_BYTES // (4 * embeddings.entities.dim)):
-            sides = some[some < len(edges)], some[some >= len(edges)] - len(edges)
-            queries = [
-                embeddings.queries(side, edges[rows, 2 * side], edges[rows, 1])
-                for side, rows in enumerate(sides)
-            ]
-            offsets = np.append(0, np.cumsum(counts[some]))
-            places = np.repeat(starts[some] - offsets[:-1], counts[some]) + np.arange(offsets[-1])
-            rows = embeddings.candidates(embeddings.entities.pull(answers[some]))
-            excluded = KeyLists(offsets, true_answers[places])
-            ahead[some] = candidates.ranks(np.concatenate(queries), rows, excluded) - 1
-        return 1 + self._sum(ahead)
+    def _count_ahead(
+        self, embeddings: Embeddings, candidates: Candidates, edges: Triples, side: int
+    ) -> NDArray[np.float64]:
+        """Return this worker's term in the count of false answers that beat each edge's own.
 
-    def _find_answers(self, true_edges: Iterable[Edges]) -> NDArray[np.uint64]:
-        """Return the pairs of a query and a true answer, in the order of the queries."""
-        wanted = _queries_and_answers(self.edges)[0]
+        That is all entities that come first, less the true answers among them. Equal queries
+        share the scores of their true answers, so a hub's are computed once and not for each.
+        """
+        asked, ahead = _queries(edges, side), np.empty(len(edges))
+        for some in _pieces(np.argsort(asked), embeddings):
+            queries = embeddings.queries(side, edges[some])
+            answers = embeddings.candidates(embeddings.entities.pull(edges[some, 2 - 2 * side]))
+            ahead[some] = candidates.ranks(queries, answers, KeyLists.empty(len(some))) - 1
+            true = self._true_scores(embeddings, asked[some], queries)
+            firsts = asked[some].searchsorted(asked[some])
+            own = firsts + 1j * exact_scores(queries, answers)
+            behind = (true.searchsorted(own) + true.searchsorted(own, "right")) / 2
+            ahead[some] -= true.real.searchsorted(firsts, "right") - behind
+        return ahead
+
+    def _true_scores(self, embeddings: Embeddings, asked: Keys, queries: Floats) -> NDArray[Any]:
+        """Return ``place + 1j * score`` of each true answer, which sorts by both in turn.
+
+        ``asked`` ascends, and the place is that of the first of equal queries in it.
+        """
+        places = asked.searchsorted(self._true_queries).clip(max=len(asked) - 1)
+        found = [np.empty(0, complex)]
+        for some in _pieces(np.flatnonzero(asked[places] == self._true_queries), embeddings):
+            keys, numbers = np.unique(self._true_answers[some], return_inverse=True)
+            rows = embeddings.candidates(embeddings.entities.pull(keys))
+            scores = exact_scores(queries[places[some]], rows[numbers])
+            found.append((places[some] + 1j * scores)[embeddings.entities.contains(keys)[numbers]])
+        return np.sort(np.concatenate(found))
+
+    def _own_answers(self, true_edges: Iterable[Triples]) -> NDArray[np.uint64]:
+        """Return this worker's share of the true answers, in order, and a row of their queries."""
+        wanted = np.concatenate([_queries(self.edges, side) for side in range(2)])
         index = RowIndex(len(wanted), 1)
         index.add(wanted, np.zeros((len(wanted), 1), np.uint8))
-        pairs = [np.empty((0, 2), np.uint64)]
-        for edges in true_edges:
-            asked, answers = _queries_and_answers(edges)
-            found = index.contains(asked)
-            pairs.append(np.column_stack([asked[found], answers[found]]))
-        joined = self._joined(np.concatenate(pairs))
-        return np.asfortranarray(joined[np.argsort(joined[:, 0])])
 
-    def _joined(self, own: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        return np.concatenate(self._ps.comm.allgather(own)) if self._ps else own
+        def found() -> Iterator[tuple[Keys, Keys]]:
+            for edges in true_edges:
+                for side in range(2):
+                    is_wanted = index.contains(asked := _queries(edges, side))
+                    yield edges[is_wanted, 2 - 2 * side], asked[is_wanted]
+
+        # The copies of a repeated edge meet at one worker, so that it counts once.
+        received = send_to_owners(self._ps.comm if self._ps else None, found(), [np.uint64] * 2)
+        pairs = np.hstack([np.empty((2, 0), np.uint64), *map(np.array, received)])
+        pairs = pairs[:, np.lexsort(pairs[::-1])]
+        return np.delete(pairs, np.flatnonzero(~np.diff(pairs).any(axis=0)), axis=1)
 
     def _sum(self, own: Any) -> Any:
         return self._ps.allreduce(own) if self._ps else own
 
 
 def edges_to_rank(most: int, entities: int) -> int:
-    return min(most, max(MOST_PAIRS // max(entities, 1), FEWEST_SAMPLED))
+    return min(most, max(_MOST_PAIRS // max(entities, 1), _FEWEST_SAMPLED))
 
 
-def _queries_and_answers(edges: Edges) -> tuple[Keys, Keys]:
-    """Return a key for each query, those for tails and then those for heads, and its answer."""
-    heads, relations, tails = edges.T
-    forward = mix(np.ascontiguousarray(relations))
-    return np.concatenate([heads + forward, tails + mix(~forward)]), np.concatenate([tails, heads])
+def _queries(edges: Triples, side: int) -> Keys:
+    """Return a key for what each edge asks: from its head on side 0, and from its tail on 1."""
+    forward = mix(np.ascontiguousarray(edges[:, 1]))
+    return edges[:, 2 * side] + (mix(~forward) if side else forward)
 
 
-def _sample(edges: Edges, most: int) -> Edges:
+def _sample(edges: Triples, most: int) -> Triples:
     """Return the edges with the lowest hashes, which do not depend on who read which."""
     if len(edges) <= most:
         return edges
-    hashes = mix(mix(edges[:, 0] + mix(edges[:, 1].copy())) + edges[:, 2])
-    return edges[np.argpartition(hashes, most)[:most]]
+    return edges[np.argpartition(mix(mix(_queries(edges, 0)) + edges[:, 2]), most)[:most]]
 
 
-def _groups(counts: NDArray[np.intp], most: int) -> Iterator[NDArray[np.intp]]:
-    """Yield runs of up to ``most`` queries, whose ``counts`` of true answers fit in memory."""
-    sizes, start = 8 * np.cumsum(counts), 0
-    while start < len(counts):
-        stop = min(int(sizes.searchsorted(sizes[start] + _EXCLUDED_BYTES)), start + most)
-        yield np.arange(start, stop)
-        start = stop
+def _pieces(places: NDArray[np.intp], embeddings: Embeddings) -> Iterator[NDArray[np.intp]]:
+    size = _BYTES_AT_ONCE // (4 * embeddings.entities.dim)
+    return (places[start : start + size] for start in range(0, len(places), size))

@@ -1,81 +1,111 @@
-"""Predicting and ranking edges with a saved graph model."""
+"""Predicting and ranking edges, with live or saved tables."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from mpips._models.graph.edges import EdgeFile, edges_of, read_files
+import mpips
+from mpips._models.graph.command import Graph
+from mpips._models.graph.edges import EdgeFile, files_in, read_files, triples_of
 from mpips._models.graph.embeddings import Embeddings, table_names
-from mpips._models.graph.held_out import MOST_TESTED, HeldOut, edges_to_rank
+from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
+from mpips.data import Edges
 from mpips.errors import InputError
-from mpips.training._application import Metrics, Predicted, Scorer
-
-if TYPE_CHECKING:
-    from mpips._checkpoint import SavedModel
-    from mpips.training._source import Source
+from mpips.keys import Keys
+from mpips.training import Metrics, Predicted, Source, Stored, Vectors
 
 log = logging.getLogger("mpips")
 
 _PREDICTED_ROWS = 4096
 
 
-class Model(Scorer):
-    def __init__(self, saved: SavedModel, settings: dict[str, Any], state: dict[str, Any]) -> None:
-        super().__init__(saved, settings, state)
-        self.vector_tables = table_names(state["model"])[:2]  # type: ignore[misc]
-        self._embeddings = Embeddings(
-            state["model"], [saved[n] for n in table_names(state["model"])]
-        )
+class GraphModel(Graph):
+    criterion, maximizes = "mrr", True
 
-    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
-        # Nothing speaks for or against an unknown edge. But under TransE, 0 is the best score.
-        neutral = -np.inf if self._embeddings.model == "transe" else 0
-        unknown, example = 0, None
-        for batch in _as_edges(source).read(_PREDICTED_ROWS, part):
-            edges = edges_of(batch, self.state["width"], source)
-            known = self._embeddings.known(edges)
+    format: Edges
+    folder: Path
+    true_edges: dict[str, list[EdgeFile]]
+    """By their role: train, valid and test, and the same after "earlier " for earlier days'."""
+
+    def open(self, stored: Stored) -> None:
+        self.format, self.folder = Edges(**stored.state["format"]), stored.folder
+        self.true_edges = files_in(stored.state["true_edges"])
+
+    @property
+    def embeddings(self) -> Embeddings:
+        model = self.settings.model
+        return Embeddings(model, [self.tables[name] for name in table_names(model)])
+
+    @property
+    def vector_tables(self) -> tuple[str, ...]:
+        return table_names(self.settings.model)[:2]
+
+    def vectors(self, table: str) -> Vectors:
+        return _Entities(self.tables, table, self.format)
+
+    def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
+        """An edge with an unknown name gets NaN, since any number could pass for a score."""
+        embeddings, unknown, example = self.embeddings, 0, None
+        for batch in self._edges_in(source, keeps_names=True).read(_PREDICTED_ROWS, part):
+            edges = triples_of(batch)
+            known = embeddings.known(edges)
             is_whole = known.all(axis=1)
             if example is None and not is_whole.all():
                 row, role = np.argwhere(~known)[0]
                 example = batch.kept[("head", "relation", "tail")[role]][int(row)].as_py()
             unknown += int(np.count_nonzero(~is_whole))
-            yield Predicted(np.where(is_whole, self._embeddings.scores(edges), neutral))
+            yield Predicted(np.where(is_whole, embeddings.scores(edges), np.nan))
         if unknown:
             log.warning(
-                "%d edges score %g, since they have a name that was not trained on, such as %r",
-                *(unknown, neutral, example),
+                "%d edges score nan, since they have a name that was not trained on, such as %r",
+                *(unknown, example),
             )
 
-    def evaluate(self, source: Source) -> Metrics:
-        run, lists = self.saved.path.parent, self.state["true_edges"]
-        if "train" not in lists:
-            raise InputError(f"the run in {run} stopped before it had read its edges; resume it")
-        files = [EdgeFile(*file) for file in chain(*lists.values())]
-        most = edges_to_rank(MOST_TESTED, len(self._embeddings.entities))
-        held_out = HeldOut(_as_edges(source), self.state["width"], most, read_files(files, run))
-        return told(held_out.metrics(self._embeddings), held_out, source)
+    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
+        if "train" not in self.true_edges:
+            raise InputError(
+                f"the run in {self.folder} stopped before it had read its edges; resume it"
+            )
+        return self._first_ranking(source, ps, is_test=True)[1]
+
+    def _first_ranking(
+        self, source: Source, ps: mpips.Worker | None, is_test: bool
+    ) -> tuple[HeldOut, Metrics]:
+        """Rank ``source``, and say in the log what a reader of the scores should know."""
+        # The test edges never steer, so validation does not filter them out.
+        roles = [role for role in self.true_edges if is_test or not role.endswith("test")]
+        files = [file for role in roles for file in self.true_edges[role]]
+        true_edges = read_files(self.folder, files, (ps.rank, ps.size) if ps else None)
+        most = MOST_TESTED if is_test else MOST_VALIDATED
+        most = edges_to_rank(most, len(self.embeddings.entities))
+        held_out = HeldOut(self._edges_in(source), most, true_edges, ps)
+        metrics, ranked = held_out.metrics(self.embeddings), len(held_out.edges)
+        tells = ps is None or ps.rank == 0
+        if tells and ranked < held_out.rows:
+            log.info("ranking a sample of %d of the %d edges of %s", ranked, held_out.rows, source)
+        if tells and (unknown := metrics.get("unknown_edges")):
+            log.warning(
+                "%d of %d edges of %s count as misses: they have a name that was not trained on",
+                *(unknown, ranked, source),
+            )
+        return held_out, metrics
+
+    def _edges_in(self, source: Source, keeps_names: bool = False) -> Source:
+        return source.read_as(replace(self.format, keeps_names=keeps_names))
 
 
-def told(metrics: Metrics, held_out: HeldOut, source: Source) -> Metrics:
-    """Return ``metrics``, having said in the log what a reader of them should know."""
-    ranked = len(held_out.edges)
-    if ranked < held_out.rows:
-        log.info("ranking a sample of %d of the %d edges of %s", ranked, held_out.rows, source)
-    if unknown := metrics.get("unknown_edges"):
-        log.warning(
-            "%d of %d edges of %s count as misses, since they have a name that was not trained on",
-            *(unknown, ranked, source),
-        )
-    return metrics
+class _Entities(Vectors):
+    """Or relations. Their names are spelled as in an edge list."""
 
+    def __init__(self, saved: Any, table: str, format: Edges) -> None:
+        super().__init__(saved, table)
+        self._format = format
 
-def _as_edges(source: Source) -> Source:
-    if source.format not in (None, "edges"):
-        raise InputError(f"a graph model reads --format edges, not {source.format}")
-    source.format = "edges"
-    return source
+    def keys_of(self, names: Any) -> Keys:
+        return self._format.keys_of(names)

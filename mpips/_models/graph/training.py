@@ -9,181 +9,195 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterator
-from itertools import chain, pairwise
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import astuple, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import mpips
 from mpips._kernels.models.edge_batch import EdgeBatch
-from mpips._models.graph import census
-from mpips._models.graph.edges import EdgeFile, Edges, edges_of, read_files
-from mpips._models.graph.embeddings import Embeddings, table_names
-from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
-from mpips._models.graph.model import told
-from mpips._models.graph.settings import LARGEST_STEP, GraphSettings
-from mpips.data import hash_strings
+from mpips._models.graph.census import create_rows, take_census
+from mpips._models.graph.command import LARGEST_STEP
+from mpips._models.graph.defaults import defaults
+from mpips._models.graph.edges import (
+    Triples,
+    files_in,
+    read_files,
+    read_triples,
+    triples_of,
+    write_file,
+)
+from mpips._models.graph.embeddings import table_names
+from mpips._models.graph.held_out import HeldOut
+from mpips._models.graph.model import GraphModel
+from mpips.data import Batch, Edges
 from mpips.errors import InputError
 from mpips.initializers import Normal
-from mpips.keys import Keys
 from mpips.optim import Adagrad
-from mpips.training._application import Application, Metrics
-from mpips.training._initial_vectors import start_from_vectors
-from mpips.training._negatives import Negatives
-
-if TYPE_CHECKING:
-    from mpips._checkpoint import SavedModel
-    from mpips.training._job import Job, Source
+from mpips.training import Metrics, Negatives, Run, Settings, Source, Stored, start_from_vectors
 
 log = logging.getLogger("mpips")
 
 _INITIAL_SIZE = 0.001
-# Rows that are fetched a step ahead are staler, which only a large graph does not feel.
-_PREFETCH_FROM_EDGES = 1_000_000
+_LR_DECAY = 0.25
 # Under ASP a clock tick is only a chance to save, so several steps go between two.
 _STEPS_PER_TICK = 8
-_LOCKSTEP_SIZE = 128
 
 
 class _Step(NamedTuple):
     """A batch whose rows are on their way."""
 
     batch: EdgeBatch
-    keys: list[Keys]
-    rows: list[Any]
+    exchanges: list[mpips.Exchange]
     degrees: Any
 
 
-class GraphEmbedding(Application):
-    name = "graph"
-    criterion = "mrr"
-    maximizes = True
+class GraphTraining(GraphModel):
     default_epochs = 20
-    validates = True
+    tests_epoch = False  # ranking among all entities may take longer than the epoch
 
-    settings: GraphSettings
+    @classmethod
+    def format_for(cls, settings: Settings, earlier: Stored | None) -> Edges:
+        format = Edges(**earlier.state["format"] if earlier else {}, keeps_names=False)
+        resumes = earlier and earlier.folder.resolve() == settings.out.resolve()
+        return format if resumes else replace(format, by_identity=True)
 
-    def __init__(self, ps: mpips.Worker, job: Job, settings: GraphSettings) -> None:
-        super().__init__(ps, job, settings)
-        self.width = census.first_look(job.data, tell=ps.rank == 0)
-        if (width := self.inherited.get("width", self.width)) != self.width:
-            raise InputError(
-                f"the edges in {job.data} have {self.width} ids, and those of "
-                f"{job.continue_from} had {width}; give edges of the same kind"
-            )
-        self.model = settings.model or ("complex" if self.width == 3 else "dot")
-        if self.model == "complex" and settings.dim % 2:
+    def setup(self, run: Run) -> None:
+        ps, settings = run.ps, self.settings
+        self._width = self._look_at(run.data)
+        self._unused = run.data.format.unused_columns(run.data.paths)
+        self.folder, self.format = run.folder, replace(run.data.format, width=self._width)
+        run.choose(model="complex" if self._width == 3 else "dot")
+        if settings.model == "complex" and settings.dim % 2:
             raise InputError(f"--dim is {settings.dim}, but complex numbers need an even one")
-        options = job.table_options(mpips.ASP())
-        options |= {"optimizer": Adagrad(settings.lr), "init": Normal(_INITIAL_SIZE)}
-        entities, *relations = table_names(self.model)
-        self.tables = [ps.table(entities, settings.dim, **options)]
-        options |= dict.fromkeys(job.bounds)
-        self.tables += [ps.table(name, settings.dim, **options) for name in relations]
-        self.degrees = ps.table("degrees")
-        self._is_free = isinstance(options["consistency"], mpips.ASP)
-        if self._is_free:
-            self.batch_size = _STEPS_PER_TICK * (settings.batch_size or LARGEST_STEP)
-        else:
-            self.batch_size = settings.batch_size or _LOCKSTEP_SIZE
-
-        self.true_edges: dict[str, list[EdgeFile]] = {}
-        if ps.restored and (files := ps.restored[0]["app"]["true_edges"].get("train")):
-            self.true_edges["train"] = [EdgeFile(*file) for file in files]
-        held_out = {"valid": job.valid, "test": job.test} if ps.rank == 0 else {}
-        kept = {
-            name: [census.keep_edges(source, self.width, job.out)]
-            for name, source in held_out.items()
-            if source
-        }
-        self.true_edges |= ps.comm.bcast(kept)
+        options: dict[str, Any] = {"optimizer": Adagrad(settings.lr), "init": Normal(_INITIAL_SIZE)}
+        for name in table_names(settings.model):
+            run.table(name, settings.dim, **options)
+            options |= {"max_rows": None, "expire_after": None}  # only entities are bounded
+        self._degrees = ps.table("degrees")
         self._held_out: dict[bool, HeldOut] = {}
 
-    def warm_start(self, saved: SavedModel) -> None:
-        state = saved.states[0].get("app", {})
-        if (model := state.get("model", self.model)) != self.model:
-            raise InputError(f"{self.job.init_from} has --model {model}, and this run {self.model}")
-        super().warm_start(saved)
+        self.true_edges = files_in(run.earlier.state["true_edges"]) if run.earlier else {}
+        if run.earlier and not ps.restored:
+            self._take_over_edges(run.earlier)
+        # Rows that are set aside are among the training edges.
+        for role, source in ("valid", not run.valid_rows and run.valid), ("test", run.test):
+            self.true_edges.pop(role, None)
+            if source:
+                self._keep_edges(role, source)
+        if "train" in self.true_edges:
+            self._choose()
 
-    def start_from_vectors(self, path: Path) -> None:
+    def _look_at(self, data: Source) -> int:
+        """Return how many ids an edge has, and tell how the first one was read."""
+        first = next(data.read_as(replace(data.format, keeps_names=True)).read(1), None)
+        if first is None:
+            raise InputError(f"there is nothing to train on in {data}")
+        ids = first.kept.to_pylist()[0]
+        if self.run.ps.rank == 0:
+            log.info("the first edge: %s", ", ".join(f"{role} {ids[role][:60]!r}" for role in ids))
+        return len(ids)
+
+    def _take_over_edges(self, earlier: Stored) -> None:
+        """Copy the true edges of the run that this one continues, whose folder may then go."""
+        ps, entities, old = self.run.ps, self.embeddings.entities, self.true_edges
+        self.true_edges = {}
+        for role in sorted({role.removeprefix("earlier ") for role in old}):
+            files = old.get(role, []) + old.get(f"earlier {role}", [])
+            blocks = read_files(earlier.folder, files, (ps.rank, ps.size))
+            # An edge goes with the row of either end, so a bounded run's edges are bounded too.
+            kept = (edges[entities.contains(edges[:, ::2]).all(axis=1)] for edges in blocks)
+            own = write_file(self.folder, f"earlier-{role}-{ps.rank:05d}", self._width, kept)
+            self.true_edges[f"earlier {role}"] = ps.comm.allgather(own)
+
+    def _keep_edges(self, role: str, source: Source) -> None:
+        """Write held-out edges to a file that is named for what they are."""
+        file = None
+        if self.run.ps.rank == 0:
+            edges = read_triples(self._edges_in(source))
+            file = write_file(self.folder, f"held-out-{source.digest()}", self._width, edges)
+        self.true_edges[role] = [self.run.ps.comm.bcast(file)]
+
+    def _choose(self) -> None:
+        counts, ps = self._counts(), self.run.ps
+        entities = int(ps.allreduce(counts["entities"], "max"))
+        self.run.choose(**defaults(counts["edges"], entities, ps.size, self.run.is_async))
+
+    def start(self, old: Stored | None) -> None:
+        if old:
+            if (model := getattr(old.settings, "model", None)) not in (None, self.settings.model):
+                raise InputError(
+                    f"{old.folder} has --model {model}, and this run {self.settings.model}"
+                )
+            self.run.copy_tables(old, table_names(self.settings.model))
         if "train" in self.true_edges:  # or else it follows the census, which finds the entities
-            start_from_vectors(self.ps, path, self.tables, hash_strings)
+            self._start_from_vectors()
 
-    def restart(self) -> None:
+    def _start_from_vectors(self) -> None:
+        if path := self.settings.init_vectors:
+            tables, skip = self.embeddings.tables, self.settings.skip_bad_lines
+            start_from_vectors(self.run.ps, path, tables, self.format.keys_of, 0, skip)
+
+    def reset(self) -> None:
         # The rows come back at once, since a save drops the names of keys that have none.
-        shares = [census.stored_keys(self.ps, table) for table in self.tables]
-        self.ps.barrier()
-        for table, share in zip(self.tables, shares, strict=True):
+        ps, tables = self.run.ps, self.embeddings.tables
+        shares = [[keys for keys, _ in table.scan((ps.rank, ps.size))] for table in tables]
+        ps.barrier()
+        for table, share in zip(tables, shares, strict=True):
             for keys in share:
                 table.delete(keys)
-                census.create_rows(table, keys)
-        self.ps.barrier()
-
-    @property
-    def _edges(self) -> int:
-        return sum(file.edges for file in self.true_edges["train"])
-
-    @property
-    def _step_size(self) -> int:
-        assert self.batch_size is not None
-        if not self._is_free:
-            return self.batch_size
-        return self.settings.step_size(self._edges, self.ps.size)
+                create_rows(table, keys)
+        ps.barrier()
 
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
-        ps, data = self.ps, self.job.data
+        run, settings, tables = self.run, self.settings, self.embeddings.tables
         if "train" not in self.true_edges:
-            files = yield from census.take_census(
-                ps, data, self.width, self.tables, self.degrees, self.job.out
-            )
-            if self.job.init_vectors:
-                start_from_vectors(ps, self.job.init_vectors, self.tables, hash_strings)
+            data = self._edges_in(run.data, keeps_names=True)
+            files = yield from take_census(run, data, tables, self._degrees)
+            self._start_from_vectors()
             self.true_edges["train"] = files
-            if ps.rank == 0:
-                self._describe_graph()
-        for table in self.tables:
-            table.set_lr(self.settings.lr_in(epoch))
-        penalty = self.settings.penalty_for(len(self.tables[0]))
-        random = np.random.default_rng([ps.seed, ps.rank, ps.step])
-        negatives = Negatives(self.tables[0], self.degrees, self.settings.negatives, random)
-        for batch in self.dataset.epoch(epoch):
-            yield len(batch), self._learn(edges_of(batch, self.width, data), negatives, penalty)
+            self._describe_graph()
+            self._choose()
+        for table in tables:
+            table.set_lr(settings.lr / (1 + _LR_DECAY * epoch))
+        random = np.random.default_rng([run.ps.seed, run.ps.rank, run.ps.step])
+        self._negatives = Negatives(tables[0], self._degrees, settings.negatives, random)
+        size = _STEPS_PER_TICK * (run.given.batch_size or LARGEST_STEP) if run.is_async else None
+        for batch in run.batches(epoch, size):
+            yield len(batch), self.step(batch)
 
-    def _learn(self, edges: Edges, negatives: Negatives, penalty: float) -> float:
-        """Take the steps between two clock ticks, and return the summed loss of their edges."""
-        batches = np.array_split(edges, math.ceil(len(edges) / self._step_size))
-        steps: Iterator[_Step] = (self._fetch(batch, negatives) for batch in batches)
-        if self.ps.size > 1 and self._edges >= _PREFETCH_FROM_EDGES:
-            steps = (step for step, _ in pairwise(chain(steps, [None])) if step)
-        return sum(self._descend(step, negatives, penalty) for step in steps) / 2
+    def step(self, batch: Batch) -> float:
+        """Take the steps between two clock ticks."""
+        parts = np.array_split(triples_of(batch), math.ceil(len(batch) / self.settings.batch_size))
+        steps = self.run.fetch_ahead(parts, self._fetch, stale=self.settings.prefetch)
+        return sum(self._descend(step) for _, step in steps) / 2
 
-    def _fetch(self, edges: Edges, negatives: Negatives) -> _Step:
-        batch = EdgeBatch(self.model, edges, negatives.draw())
-        keys = [batch.entity_keys, batch.relation_keys, batch.relation_keys][: len(self.tables)]
-        with self.ps.grouped():
-            rows = [table.pull_async(own) for table, own in zip(self.tables, keys, strict=True)]
-            degrees = self.degrees.pull_async(batch.entity_keys)
-        return _Step(batch, keys, rows, degrees)
+    def _fetch(self, edges: Triples) -> _Step:
+        batch = EdgeBatch(self.settings.model, edges, self._negatives.draw())
+        tables = self.embeddings.tables
+        keys = [batch.entity_keys, batch.relation_keys, batch.relation_keys][: len(tables)]
+        with self.run.ps.grouped():
+            exchanges = [table.exchange(own) for table, own in zip(tables, keys, strict=True)]
+            return _Step(batch, exchanges, self._degrees.pull_async(batch.entity_keys))
 
-    def _descend(self, step: _Step, negatives: Negatives, penalty: float) -> float:
-        rows = [handle.wait() for handle in step.rows]
-        log_weights = negatives.log_weights(degrees := step.degrees.wait())
-        loss, gradients = step.batch.gradients(rows, log_weights, penalty)
+    def _descend(self, step: _Step) -> float:
+        rows = [exchange.wait() for exchange in step.exchanges]
+        log_weights = self._negatives.log_weights(degrees := step.degrees.wait())
+        loss, gradients = step.batch.gradients(rows, log_weights, self.settings.penalty)
         if not math.isfinite(loss):
             raise InputError("training diverged; lower --lr, with a new --out")
-        pushes = list(zip(step.keys, gradients, strict=True))
-        if self.job.is_bounded:
-            # An entity of earlier days would never grow old if being a negative renewed it.
-            has_edges = degrees[:, 0] > 0
-            pushes[0] = step.keys[0][has_edges], gradients[0][has_edges]
-        with self.ps.grouped():
-            for table, (keys, gradient) in zip(self.tables, pushes, strict=True):
-                table.push_async(keys, gradient)
+        # An entity of earlier days would never grow old if being a negative renewed it.
+        is_bounded = self.settings.max_rows or self.settings.expire_after
+        with self.run.ps.grouped():
+            step.exchanges[0].push(gradients[0], degrees[:, 0] > 0 if is_bounded else None)
+            for exchange, gradient in zip(step.exchanges[1:], gradients[1:], strict=True):
+                exchange.push(gradient)
         return loss
 
     def _describe_graph(self) -> None:
-        counts = self.summary()
+        if self.run.ps.rank:
+            return
+        counts = self._counts()
         log.info("the graph has %s", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
         if counts.get("relations", 0) > max(counts["entities"] / 2, 100):
             log.warning(
@@ -191,32 +205,29 @@ class GraphEmbedding(Application):
                 "relation, add a header that names the head, the tail and any relation"
             )
 
-    def is_tested(self, epoch: int) -> bool:
-        return False  # ranking among all entities may take longer than the epoch
-
-    def score(self, source: Source) -> Metrics:
-        ps, is_test = self.ps, source is self.job.test
-        is_new = is_test not in self._held_out
-        if is_new:
-            # The test edges never steer, so validation does not filter them out.
-            lists = [files for name, files in self.true_edges.items() if is_test or name != "test"]
-            true_edges = read_files(list(chain(*lists))[ps.rank :: ps.size], self.job.out)
-            most = edges_to_rank(MOST_TESTED if is_test else MOST_VALIDATED, len(self.tables[0]))
-            self._held_out[is_test] = HeldOut(source, self.width, most, true_edges, ps)
-        held_out = self._held_out[is_test]
-        metrics = held_out.metrics(Embeddings(self.model, self.tables))
-        return told(metrics, held_out, source) if is_new and ps.rank == 0 else metrics
+    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
+        if ps is None:
+            return super().evaluate(source)
+        is_test = source is self.run.test
+        if is_test in self._held_out:
+            return self._held_out[is_test].metrics(self.embeddings)
+        self._held_out[is_test], metrics = self._first_ranking(source, ps, is_test)
+        return metrics
 
     def summary(self) -> Metrics:
-        counts = {"edges": self._edges, "entities": len(self.tables[0])}
-        if self.width == 3 and self.tables[1:]:
-            counts["relations"] = len(self.tables[1])
+        return self._counts() | ({"unused_columns": self._unused} if self._unused else {})
+
+    def _counts(self) -> Metrics:
+        entities, *relations = self.embeddings.tables
+        counts = {
+            "edges": sum(f.edges for f in self.true_edges["train"]),
+            "entities": len(entities),
+        }
+        if self._width == 3 and relations:
+            counts["relations"] = len(relations[0])
         return counts
 
-    def chosen_settings(self) -> dict[str, Any]:
-        penalty = self.settings.penalty_for(len(self.tables[0]))
-        return {"model": self.model, "batch_size": self._step_size, "penalty": penalty}
-
     def state_dict(self) -> dict[str, Any]:
-        files = {name: list(map(list, files)) for name, files in self.true_edges.items()}
-        return {"model": self.model, "width": self.width, "true_edges": files}
+        format = {name: getattr(self.format, name) for name in ("width", "version", "by_identity")}
+        files = {role: [[*astuple(f)] for f in files] for role, files in self.true_edges.items()}
+        return {"format": format, "true_edges": files}

@@ -1,76 +1,53 @@
 """The options of ``mpips train lda``."""
 
-from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import mpips
-from mpips.training._application import Metrics
-from mpips.training._job import Job
-from mpips.training._options import (
-    ENDLESS,
-    Command,
-    Option,
-    OptionError,
-    Plan,
-    job_options,
-    refuse_endless,
-    values,
-)
+from mpips.filters import Quantize
+from mpips.training import Model, Option, OptionError, Role, Settings, values
 
-_TOPICS_SHOWN = 50
 # Beyond these the sampler's floats would overflow or vanish.
 _PRIOR = values.number(lambda prior: 1e-9 <= prior <= 1e6, "from 1e-9 to 1e6")
 
 
-def _plan(job: Job, **settings: Any) -> Plan:
-    from mpips._models.lda import LDA, Settings
-    from mpips._models.lda.word_filter import describe_stop_words
+def _stop_words_checksum(path: str) -> str:
+    """Stands for the words, so that a resumed run notices other ones and not a move."""
+    from mpips._models.lda.word_filter import read_stop_words
 
-    if isinstance(job.consistency, mpips.SoftSync):
-        raise OptionError("softsync averages gradients, and LDA has none; use ssp:S or bsp")
-    refuse_endless(job, "the counts of a topic model are exact sums over one corpus")
-    if job.admit_after > 1 or any(chosen._lossy for chosen in job.filters):
-        raise OptionError(
-            "LDA needs exact counts; leave out --admit-after and --filter fp16 or int8"
-        )
-    if settings["text"]:
-        if job.data.format not in (None, "table"):
-            raise OptionError(f"--text reads a column of a table, not --format {job.data.format}")
-        job = replace(job, data=replace(job.data, format="table"))
-    elif job.data.format == "table":
-        raise OptionError("--format table needs --text COLUMN, the column of the documents")
-    if path := settings["stop_words"]:
-        settings |= {"stop_words": describe_stop_words(path), "stop_words_file": path}
-    return Plan(job, LDA, Settings(**settings))
+    return f"a list with checksum {int(read_stop_words(path).sum()) >> 32:08x}"
 
 
-def _report(job: Job, summary: Metrics) -> Iterator[str]:
-    from mpips.training._leaders import printable
+class Lda(Model):
+    """Find topics in documents: a table's column, lines of text, UCI bags of words or LDA-C.
 
-    topics = summary["top_words"]
-    for topic, words in enumerate(topics[:_TOPICS_SHOWN]):
-        yield f"topic {topic}: {' '.join(map(printable, words))}"
-    if len(topics) > _TOPICS_SHOWN:
-        yield f"all {len(topics)} topics are in {job.out / 'summary.json'}"
+    Raw text is split into words without case or punctuation; --format text splits at white space
+    alone. An epoch is one Gibbs sweep, and there are 200 by default, under ssp:1.
 
+    Example:
+      mpiexec -n 4 mpips train lda messages.csv --text body --topics 30 --out run1
+    """
 
-COMMAND = Command(
-    name="lda",
-    help="""Find topics in documents: a table's column, lines of text, UCI bags of words or LDA-C.
-
-    Give --format prose for raw text with one document a line; text is split at white space alone.
-    An epoch is one Gibbs sweep, and there are 200 by default.""",
-    example="mpiexec -n 4 mpips train lda messages.csv --text body --topics 30 --out run1",
-    formats=("prose", "table", "text", "uci", "ldac"),
-    options=(
+    name = "lda"
+    formats = ("prose", "table", "text", "uci", "ldac")
+    unsupported = dict.fromkeys(
+        ["admit_after", "max_rows", "expire_after", "storage", "continue_from"],
+        "the counts of a topic model are exact sums over one corpus",
+    ) | dict.fromkeys(
+        ["batch_size", "valid", "valid_share", "patience", "min_gain", "min_epochs", "refit"],
+        "a topic model sweeps over all documents, as often as --epochs and --tol say",
+    )
+    options = (
         Option(
             "text",
             values.COLUMN,
             "The column of the documents, which implies --format table. Several are joined.",
             repeats=True,
         ),
-        Option("stop_words", values.FILE, "Leave out the words in this file."),
+        Option(
+            "stop_words",
+            values.FILE._replace(record=_stop_words_checksum),
+            "Leave out the words in this file.",
+        ),
         Option(
             "min_documents",
             values.whole(1),
@@ -86,6 +63,7 @@ COMMAND = Command(
             "vocab",
             values.FILE,
             "One word a line: names the ids of uci and ldac input, or limits the words of text.",
+            role=Role.STEERS,
         ),
         Option("topics", values.whole(1, 32768, "K"), "Topics.", 20),
         Option("alpha", _PRIOR, "Prior of a document's topic.", 0.1),
@@ -95,20 +73,32 @@ COMMAND = Command(
             values.whole(1),
             "Sweeps between reports of the likelihood, each of which reads all counts once.",
             1,
+            Role.STEERS,
         ),
         Option(
             "clocks",
             values.whole(1, 10**6),
             "Clocks in a sweep.  [default: from the workers and their staleness]",
+            role=Role.STEERS,
         ),
-        *job_options(
-            **{name: {"hidden": True} for name in ENDLESS},
-            test={"help": "Held-out documents to score every 20 sweeps and at the end."},
-            consistency={"help": "asp, ssp:S, bsp or bsp:LAG.  [default: ssp:1]"},
-            filter={"help": "Shrink traffic between nodes: keys or compress; may be repeated."},
-            admit_after={"hidden": True},
-        ),
-    ),
-    plan=_plan,
-    report=_report,
-)
+    )
+
+    @classmethod
+    def variant(cls, settings: Settings) -> type[Model]:
+        if isinstance(settings.consistency, mpips.SoftSync):
+            raise OptionError("softsync averages gradients, and LDA has none; use ssp:S or bsp")
+        if any(isinstance(chosen, Quantize) for chosen in settings.filter):
+            raise OptionError("LDA needs exact counts; leave out --filter fp16 or int8")
+        if settings.text and settings.format not in (None, "table"):
+            raise OptionError(f"--text reads a column of a table, not --format {settings.format}")
+        if settings.format == "table" and not settings.text:
+            raise OptionError("--format table needs --text COLUMN, the column of the documents")
+        from mpips._models.lda.training import LdaTraining
+
+        return LdaTraining
+
+    @classmethod
+    def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
+        for gone in ("stop_words_file", "document_groups", "cache_rows"):
+            given.pop(gone, None)
+        state.setdefault("kept_share", 0.5)  # it was not recorded before 0.3.0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips.data._documents import Bags
+from mpips._models.lda.bags import Bags
 
 
 class TokenOrder:

@@ -61,31 +61,3 @@ class Ratings(TableFormat, Encoder):
         if self._name_keys:
             name_ids(batch, self._name_keys)
         return replace(batch, kept=None) if self.name == "ratings" else batch
-
-
-def _names_edges(cells: list[str]) -> bool:
-    from mpips.data._edge_shape import _named_roles
-
-    return {"head", "tail"} <= _named_roles(cells).keys() or "relation" in cells
-
-
-class Edges(TableFormat, Encoder):
-    name, labelled, cut_at_lines, hints = "edges", False, True, Hints(is_header=_names_edges)
-
-    def encoder(self, table: Any, name_keys: Any) -> Any:
-        return self
-
-    def columns(self, part: Any) -> Any:
-        from mpips.data._edge_shape import choose_edge_columns
-
-        try:
-            return dict(enumerate(choose_edge_columns(part.names, part.partitions).values()))
-        except ValueError as error:
-            raise InputError(f"cannot read {part} as edges: {error}") from None
-
-    def encode(self, records: Any) -> Any:
-        from mpips.data._edges import parse_typed_edges
-
-        batch, skipped = parse_typed_edges(_block(records), records.tally.skip_bad_lines)
-        records.tally.skipped += skipped
-        return batch

@@ -18,7 +18,10 @@ _FORMATS: dict[str, tuple[Any, ...]] = {
     "_named_ratings": ("_stopgaps", "Ratings", "_named_ratings", True),
     "_unrated": ("_stopgaps", "Ratings", "_unrated", False),
     "_pairs": ("_stopgaps", "Ratings", "_pairs", None),
-    "edges": ("_stopgaps", "Edges"),
+    "edges": ("edges", "Edges", None, 1, False),  # with the keys and subsets of 0.2.0
+    "vectors": ("vectors", "NamedVectors"),
+    "documents": ("documents", "Documents"),
+    **{kind: ("documents", "Documents", kind) for kind in ("prose", "text", "ldac", "uci")},
 }
 
 
