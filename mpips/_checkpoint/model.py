@@ -51,6 +51,9 @@ class SavedTable:
     def __len__(self) -> int:
         return sum(self._sizes.values())
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> SavedTable:
+        return self  # it never changes
+
     def __repr__(self) -> str:
         return f"<saved table {self.name!r}: {len(self)} keys, dim {self.dim}, {self.dtype}>"
 

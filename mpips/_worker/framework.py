@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -41,11 +41,11 @@ class Framework:
     """The names of the tables and arrays whose learning rate the program has set."""
     _shared: dict[object, Any] = field(default_factory=dict)
 
-    def shared(self, kind: Callable[[Framework], T]) -> T:
-        """Return this worker's one object of a ``kind``, which is made at the first call."""
-        if kind not in self._shared:
-            self._shared.setdefault(kind, kind(self))
-        return self._shared[kind]
+    def shared(self, kind: Callable[..., T], *arguments: Hashable) -> T:
+        """Return this worker's one ``kind(framework, *arguments)``, made at the first call."""
+        if (key := (kind, *arguments)) not in self._shared:
+            self._shared.setdefault(key, kind(self, *arguments))
+        return self._shared[key]
 
 
 def framework_of(ps: Worker) -> Framework:
@@ -62,16 +62,27 @@ def is_running(table: Table) -> bool:
 
 
 class UseWatcher:
-    """While it is armed, calls ``hook`` before any use of a table. Disarmed, it costs nothing."""
+    """While armed, calls ``hook`` before each use of a table, but for those within ``with``.
+
+    It stands in for the table's access, so that it costs nothing when disarmed.
+    """
 
     def __init__(self, table: Table, hook: Hook) -> None:
         self._table, self._access, self._hook = table, table._access, hook
+        self._found = self._access
 
     def arm(self) -> None:
         self._table._access = cast(Any, self)
 
     def disarm(self) -> None:
         self._table._access = self._access
+
+    def __enter__(self) -> None:
+        self._found, self._table._access = self._table._access, self._access
+
+    def __exit__(self, *_: object) -> None:
+        if self._found is not self._access:
+            self.arm()
 
     def __getattr__(self, name: str) -> Any:
         self._hook()

@@ -1,11 +1,9 @@
 """Tensors, and Python values that hold tensors, between workers."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,18 +13,23 @@ from mpips._transport.group_calls import broadcast_array, duplicate, wait_for
 from mpips._transport.limits import chunks
 from mpips._waiting import wait_until
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
 _OUTLINE_TAG, _TENSOR_TAG = 0, 1
+GOODBYE = None
 
 
-def broadcast_tensor(comm: MPI.Intracomm, tensor: torch.Tensor, root: int) -> None:
+def broadcast_tensor(comm: Any, tensor: torch.Tensor, root: int) -> None:
     """Overwrite ``tensor`` with the root's. Collective."""
     work = tensor.detach().contiguous()
     for piece in _pieces(work):
         broadcast_array(comm, piece, root)
     tensor.detach().copy_(work)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Return the tensors within tuples, lists and dicts."""
+    found: list[Any] = []
+    torch.fx.node.map_aggregate(value, found.append)
+    return list(filter(torch.is_tensor, found))
 
 
 def raw_bytes(contiguous: torch.Tensor) -> NDArray[np.uint8]:
@@ -80,9 +83,9 @@ class _Received(torch.autograd.Function):
 class TensorLink:
     """Ordered messages on a private communicator. Sending never waits for the receiver."""
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: Any) -> None:
         self._comm = duplicate(comm)
-        self._sending: deque[MPI.Request] = deque()
+        self._sending: deque[Any] = deque()
 
     def send(self, value: object, to: int) -> list[torch.Tensor]:
         """Send a copy of ``value``; return its tensors that await a gradient."""
@@ -113,7 +116,11 @@ class TensorLink:
     def wait_until_sent(self) -> None:
         wait_until(self._sent)
 
-    def free(self) -> None:
+    def close(self, neighbours: list[int]) -> None:
+        """Read up to the ``GOODBYE`` of each of these workers, and free the communicator."""
+        for neighbour in neighbours:
+            while self.receive(neighbour)[0] is not GOODBYE:
+                pass
         self.wait_until_sent()
         self._comm.Free()
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from torch import nn
 
 import mpips
 from mpips.errors import CheckpointError, InputError
-from mpips.torch._table_weight import RowsLeftOut, dense_parameters
+from mpips.torch.embedding._weight import dense_parameters
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -77,6 +76,10 @@ def restored(ps: Worker, name: str, worker: int) -> Entry:
     """Return what an old worker saved; it is empty on a fresh start."""
     states = old_states(ps)
     return _entry(states[worker % len(states)], name) if states else {}
+
+
+def entries(ps: Worker, name: str) -> Iterator[Entry]:
+    return (_entry(state, name) for state in old_states(ps))
 
 
 def _entry(state: dict[str, Any], name: str) -> Entry:
@@ -141,8 +144,7 @@ def restore_weights(model: nn.Module, weights: dict[str, Any], without: Collecti
     if unknown := [key for key in weights if key not in current]:
         raise CheckpointError(f"the checkpoint has {unknown[0]}, but the model has not; {_ADVICE}")
     current.update({key: _as_tensors(weights[key]) for key in held})
-    with warnings.catch_warnings(action="ignore", category=RowsLeftOut):
-        model.load_state_dict(current)
+    model.load_state_dict(current)
 
 
 def restore_optimizer(

@@ -1,6 +1,6 @@
-"""A job with every kind of PyTorch state. fixtures/torch-0.1.0 holds its first three steps.
+"""A job with every kind of PyTorch state. fixtures/torch-VERSION holds its first three steps.
 
-The first release made that folder: mpiexec -n 2 python tests/support/torch_released_job.py FOLDER
+Each release made its folder: mpiexec -n 2 python tests/support/torch_released_job.py FOLDER
 """
 
 import sys
@@ -47,6 +47,9 @@ def train(ps, rounds=3):
     if earlier := ps.restored or ps.continued:
         saved = as_tensors(earlier[ps.rank])
         unwrapped.load_state_dict(saved["unwrapped"])
+        numbers = saved["optimizer"]["param_groups"][0]["params"]
+        if len(numbers) == 3:  # the upgrade step: in 0.1.0 an embedding had no weight
+            numbers.insert(0, -1)
         optimizer.load_state_dict(saved["optimizer"])
     for _ in range(rounds):
         optimizer.zero_grad()

@@ -1,3 +1,4 @@
+import ast
 import os
 import signal
 import sys
@@ -25,6 +26,26 @@ def work(ps):
 
 mpips.run(work, checkpoint_dir=sys.argv[1], server_memory="16M")
 """
+
+
+def test_pytorch_is_reached_by_public_names_alone():
+    nodes = [
+        node
+        for path in (Path(mpips.__file__).parent / "torch").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+    ]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    ours = {node.attr for node in attributes if isinstance(node.ctx, ast.Store)}
+    methods = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    private = {name for name in methods | {it.attr for it in attributes} if name[0] == "_"}
+    private = {name for name in private if not name.endswith("__")}
+    assert not private - ours - methods
+
+    import torch
+
+    module = torch.nn.Linear(1, 1)
+    theirs = module, module.weight, torch.optim.SGD(module.parameters())
+    assert not private.intersection(name for each in theirs for name in dir(each))
 
 
 def test_on_ranks(nodes):

@@ -1,6 +1,7 @@
 """What is done to a model or an optimizer after it is wrapped."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -28,9 +29,10 @@ from mpips.torch import (
     Embedding,
     ParameterServer,
     Pipeline,
-    _buckets,
     load_state_dict,
 )
+from mpips.torch._watching import hooks_of
+from mpips.torch.parallel import _buckets
 
 pytestmark = pytest.mark.mpi(min_size=3)
 LOCK_STEP = [AllReduce(), Averaging(3), ParameterServer()]
@@ -75,8 +77,12 @@ def test_weights_that_differ_are_refused_until_they_are_synchronized():
         # One element escapes the samples, but not the comparison in synchronize.
         model, _, trainer = wrapped(ps, AllReduce())
         model.first.weight.data[1, 1] = ps.rank
-        with pytest.warns(UserWarning, match="first.weight differed between the workers"):
+        with pytest.raises(InputError, match=r"first\.weight was changed.*not through \.data"):
             trainer.synchronize()
+        if ps.rank == 1:
+            model.first.weight.detach()[1, 1] = 7
+        trainer.synchronize()
+        assert model.first.weight[1, 1] == 7
         assert_replicas_equal(ps, model)
 
     on(2, work)
@@ -213,13 +219,47 @@ def test_clipping_acts_on_the_mean_or_where_workers_step_alone_on_their_own():
             found = model[1].weight.item(), table.pull([2**60]).item()
             assert found == pytest.approx((dense, row), abs=1e-5)
 
-        model, _, trainer = wrapped(ps, AllReduce())
-        mse_loss(model(batch(0)[0]), batch(0)[1]).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 0.01)
-        with pytest.warns(UserWarning, match="pass clip_norm"):
-            trainer.step(12)
+    on(2, work)
+
+
+def test_gradients_that_are_changed_before_their_average_are_refused():
+    def unscale(model, optimizer):
+        scaler = torch.amp.GradScaler("cpu")
+        scaler.scale(torch.ones(1))
+        scaler.unscale_(optimizer)
+
+    def work(ps):
+        for earlier_steps, change in [
+            (0, lambda m, o: nn.utils.clip_grad_norm_(m.parameters(), 1e9)),
+            (0, lambda m, o: nn.utils.clip_grad_norm_(m.middle.parameters(), 0.01)),
+            (0, lambda m, o: [p.grad.data.clamp_(-0.01, 0.01) for p in m.parameters()]),
+            (0, unscale),
+            (5, lambda m, o: nn.utils.clip_grad_norm_(m.parameters(), 0.01)),
+        ]:
+            model, optimizer, trainer = wrapped(ps, AllReduce())
+            for i in range(earlier_steps):
+                step(trainer, *batch(i))
+            mse_loss(model(batch(0)[0]), batch(0)[1]).backward()
+            change(model, optimizer)
+            with pytest.raises(InputError, match="pass clip_norm"):
+                trainer.step(12)
 
     on(2, work)
+
+
+def test_a_copy_of_a_wrapped_model_and_the_model_after_the_job_are_plain():
+    def work(ps):
+        model, optimizer, trainer = wrapped(ps, AllReduce(), kind=lambda: nn.Linear(4, 2))
+        step(trainer, *batch(0))
+        copy.deepcopy(model).load_state_dict(model.state_dict())
+        assert b"mpips" not in pickle.dumps(model)
+        return model, optimizer
+
+    if trained := on(2, work):
+        model, optimizer = trained
+        assert not hooks_of(model.register_load_state_dict_post_hook)
+        assert not hooks_of(model.bias.register_post_accumulate_grad_hook)
+        assert not hooks_of(optimizer.register_step_pre_hook)
 
 
 def test_what_cannot_work_is_refused_with_what_to_do():
@@ -231,6 +271,8 @@ def test_what_cannot_work_is_refused_with_what_to_do():
             (AllReduce(), lambda m, o: ps.rank or o.load_state_dict(o.state_dict()), "on every"),
             (AllReduce(), lambda m, o: m.add_module("x", Embedding(ps.table("x"))), "new table"),
             (AllReduce(), lambda m, o: o.add_param_group({"params": torch.ones(1)}), "has not"),
+            (FREE[0], lambda m, o: nn.init.ones_(m.last.bias), "run freely.*synchronize"),
+            (FREE[0], lambda m, o: o.param_groups[0].update(lr=1), r"when batches\(\) begins"),
             (Averaging(2), lambda m, o: m.to("meta"), "not in the CPU's memory"),
         ]:
             model, optimizer, trainer = wrapped(ps, strategy)
@@ -252,6 +294,10 @@ def test_what_cannot_work_is_refused_with_what_to_do():
             DataParallel(ps, model, torch.optim.LBFGS(model.parameters()))
         with pytest.raises(InputError, match="SparseAdam cannot take"):
             DataParallel(ps, model, torch.optim.SparseAdam(model.parameters()))
+        warm = torch.optim.Adam(model.parameters())
+        warm.step()
+        with pytest.raises(InputError, match="cannot take over"):
+            DataParallel(ps, model, warm, ParameterServer())
         for bad in 0, -1, torch.nan:
             with pytest.raises(ValueError, match="clip_norm"):
                 wrapped(ps, AllReduce(), clip_norm=bad)
@@ -290,11 +336,20 @@ def test_a_pipeline_follows_freezing_and_loading_and_refuses_new_layers():
         with pytest.raises(InputError, match=r"depends on self\.training"):
             stages.step(*batch(0))
 
+        model, calls = build(Skip), []
+        model.middle.register_forward_hook(lambda *_: calls.append(torch.is_grad_enabled()))
+        cut(ps, model).step(*batch(0))
+        assert ps.allreduce(sum(calls)) == 2
+        stages = cut(ps, model := build(Skip))
+        model.middle.register_forward_hook(print)
+        with pytest.raises(InputError, match="would never run"):
+            stages.step(*batch(0))
+
         stages = cut(ps, model := build(Skip), schedule="async")
         stages.step(*batch(0))
         if ps.rank == 0:
             nn.init.zeros_(model.first.weight)
-            with pytest.warns(UserWarning, match=r"flush\(\) first"):
+            with pytest.raises(InputError, match=r"flush\(\) first"):
                 stages.flush()
 
     on(2, work)

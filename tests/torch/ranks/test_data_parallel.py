@@ -25,9 +25,9 @@ from mpips.torch import (
     Averaging,
     DataParallel,
     ParameterServer,
-    _buckets,
     load_state_dict,
 )
+from mpips.torch.parallel import _buckets
 
 pytestmark = pytest.mark.mpi(min_size=3)
 SYNCHRONOUS = [AllReduce(), AllReduce("ring"), ParameterServer(mpips.BSP())]
@@ -83,14 +83,13 @@ def test_replicas_are_bit_equal_after_a_thousand_steps(algorithm):
     on(3, work)
 
 
-@pytest.mark.filterwarnings("ignore:gradients were changed after backward")
 def test_buckets_leave_during_backward_and_later_changes_still_count():
     def work(ps):
         model, reference = build(Skip), build(Skip)
         trainer, optimizer = wrap(ps, model, AllReduce()), OPTIMIZERS["sgd"](reference.parameters())
         changes = {
-            "scaled": lambda m, x, y: [p.grad.mul_(0.5) for p in m.parameters()],
-            "scaled unseen": lambda m, x, y: [p.grad.data.mul_(0.5) for p in m.parameters()],
+            "scaled": lambda m, x, y: m.last.weight.grad.mul_(0.5),
+            "scaled unseen": lambda m, x, y: m.last.weight.grad.data.mul_(0.5),
             "accumulated": lambda m, x, y: mse_loss(m(x), -y).backward(),
         }
         for change in changes.values():

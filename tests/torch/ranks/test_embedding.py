@@ -215,7 +215,7 @@ def inputs_of_fields(step):
 
 @pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("model", [mpips.ASP(), mpips.SSP(1), mpips.BSP()], ids=repr)
-def test_a_models_lookups_travel_together_unasked_and_so_do_its_pushes(model, wrapped):
+def test_a_wrapped_models_lookups_travel_together_and_any_models_pushes(model, wrapped):
     def work(ps):
         fields = Fields(ps, consistency=model)
         trainer = DataParallel(ps, fields, None) if wrapped else None
@@ -225,7 +225,7 @@ def test_a_models_lookups_travel_together_unasked_and_so_do_its_pushes(model, wr
             ps.barrier()
             before = counted(ps, "messages"), counted(ps, "keys_pulled")
             loss = fields(*inputs_of_fields(step))
-            assert counted(ps, "messages") - before[0] == (one if step else 5 * one)
+            assert counted(ps, "messages") - before[0] == (one if step and wrapped else 5 * one)
             distinct = sum(len(ids.unique()) for ids, _ in fields.looked_up)
             assert counted(ps, "keys_pulled") - before[1] == distinct
             fields.assert_rows_are_current()
@@ -241,6 +241,7 @@ def test_a_models_lookups_travel_together_unasked_and_so_do_its_pushes(model, wr
 def test_rows_that_were_foreseen_wrongly_or_too_early_are_not_used():
     def work(ps):
         fields, ids = Fields(ps), np.r_[IDS.numpy(), : len(IDS)]
+        DataParallel(ps, fields, None)
         for step, swap in enumerate([False, False, True, True, False]):
             fields(*inputs_of_fields(step), swap=swap)
             fields.assert_rows_are_current()
@@ -283,7 +284,8 @@ def test_foreseeing_passes_computed_ids_by_and_leaves_other_inputs_alone(compile
         apart = counted(ps, "messages")
         table.pull(ids[:, 1].numpy())
         saved = counted(ps, "messages") - apart
-        model = torch.compile(SharedRows(table), backend="eager") if compiled else SharedRows(table)
+        DataParallel(ps, model := SharedRows(table), None)
+        model = torch.compile(model, backend="eager") if compiled else model
         circle = {}
         circle["circle"] = circle
         for step in range(3):

@@ -149,6 +149,17 @@ def test_a_meta_model_starts_the_same_for_any_cut():
     assert whole is None or cut == pytest.approx(whole, abs=1e-12)
 
 
+def test_attention_on_the_meta_device_starts_as_in_pytorch():
+    def work(ps):
+        with torch.device("meta"):
+            model = nn.Sequential(nn.TransformerEncoderLayer(4, 2, 8), nn.Linear(4, 2)).double()
+        assert math.isfinite(pipeline(ps, model).step(*batch(0)))
+        assert model[0].self_attn.in_proj_weight.abs().max() > 0.3
+        assert model[0].self_attn.out_proj.bias.abs().max() < 0.05
+
+    on(1, work)
+
+
 def test_async_uses_the_weights_that_each_micro_batch_saw():
     def work(ps):
         widths = [4, 5, 5, 2]

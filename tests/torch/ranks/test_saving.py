@@ -14,17 +14,17 @@ from torch_cases import OPTIMIZERS, batch, build, on
 from mpips.torch import Pipeline
 
 pytestmark = pytest.mark.mpi(min_size=3)
-VERSION_1 = FIXTURES / "torch-0.1.0"
 
 
-@pytest.mark.filterwarnings("ignore:a state_dict has no rows")
-def test_a_job_of_the_first_release_resumes_and_continues(mpi_tmp_path):
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_job_of_a_release_resumes_and_continues(release, mpi_tmp_path):
+    saved = FIXTURES / f"torch-{release}"
     if MPI.COMM_WORLD.rank == 0:
-        shutil.copytree(VERSION_1, mpi_tmp_path, dirs_exist_ok=True)
+        shutil.copytree(saved, mpi_tmp_path, dirs_exist_ok=True)
     MPI.COMM_WORLD.Barrier()
     resumed = on(2, torch_released_job.train, checkpoint_dir=mpi_tmp_path)
     torch.testing.assert_close(resumed, on(2, partial(torch_released_job.train, rounds=6)))
-    continued = on(2, torch_released_job.train, continue_from=VERSION_1)
+    continued = on(2, torch_released_job.train, continue_from=saved)
     torch.testing.assert_close(continued, resumed)
 
 

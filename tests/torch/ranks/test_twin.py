@@ -11,7 +11,8 @@ from torch.nn.functional import mse_loss
 from torch_cases import assert_replicas_equal, assert_same_weights, batch, on, share
 
 import mpips
-from mpips.torch import AllReduce, Averaging, DataParallel, Embedding, ParameterServer, _buckets
+from mpips.torch import AllReduce, Averaging, DataParallel, Embedding, ParameterServer
+from mpips.torch.parallel import _buckets
 
 pytestmark = pytest.mark.mpi(min_size=3)
 IDS, RATE = 7, 0.05

@@ -1,15 +1,17 @@
-"""Deciding which stage runs each node of a traced model."""
+"""What each node of a traced model costs, and which stage runs it."""
 
 import operator
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from torch import fx, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from mpips.errors import InputError
-from mpips.torch._table_weight import dense_parameters
+from mpips.torch.embedding._weight import dense_parameters
 
 
 def operations(graph: fx.Graph) -> list[fx.Node]:
@@ -29,6 +31,55 @@ def holdings(model: nn.Module, node: fx.Node) -> dict[str, torch.Tensor]:
             if isinstance(value, nn.Parameter):
                 held[str(source.target)] = value
     return held
+
+
+class DryRun(fx.Interpreter):
+    """Runs a graph and leaves the model as it was, noting what each node costs.
+
+    Zeros stand in for tensors on the meta device, one layer at a time.
+    """
+
+    def __init__(self, model: nn.Module, graph: fx.Graph) -> None:
+        super().__init__(model, graph=graph)
+        self.costs: dict[fx.Node, float] = {}
+
+    def play(self, inputs: Sequence[Any]) -> Any:
+        # The counter cannot see into oneDNN's recurrent layers.
+        enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                return self.run(*map(_stand_in, inputs))
+        finally:
+            torch.backends.mkldnn.enabled = enabled
+
+    def run_node(self, n: fx.Node) -> Any:
+        with FlopCounterMode(display=False) as counter:
+            value = super().run_node(n)
+        touched = [value, *holdings(self.module, n).values()]
+        elements = sum(each.numel() for each in touched if isinstance(each, torch.Tensor))
+        self.costs[n] = counter.get_total_flops() + elements
+        return value
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return _stand_in(super().get_attr(target, args, kwargs))
+
+    def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return call_dry(self.fetch_attr(target), args, kwargs)
+
+
+def call_dry(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call ``module`` on copies of its buffers."""
+    tensors = chain(dense_parameters(module).items(), module.named_buffers())
+    stand_ins = {name: _stand_in(tensor) for name, tensor in tensors}
+    return torch.func.functional_call(module, stand_ins, tuple(args), dict(kwargs))
+
+
+def _stand_in(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.is_meta:
+        return torch.zeros_like(value, device="cpu")
+    return value if isinstance(value, nn.Parameter) else value.clone()
 
 
 def named_starts(nodes: list[fx.Node], cuts: Sequence[str], stages: int) -> list[int]:
@@ -94,8 +145,7 @@ class Placement:
     """The stage of every weight, which the graphs for training and for prediction share."""
 
     def __init__(self, model: nn.Module, stages: int) -> None:
-        self._model = model
-        self._last = stages - 1
+        self._model, self._last = model, stages - 1
         self._homes: dict[int, tuple[int, str]] = {}
 
     def assign(self, graph: fx.Graph, starts: Sequence[int] = ()) -> dict[fx.Node, int]:
@@ -113,14 +163,11 @@ class Placement:
             for name, tensor in held.items():
                 home, first_name = self._homes.setdefault(id(tensor), (stage, name))
                 if home != stage:
-                    raise InputError(self._tie(tensor, first_name, home, stage))
+                    named = self._model.named_parameters(remove_duplicate=False)
+                    names = [alias for alias, each in named if each is tensor] or [first_name]
+                    raise InputError(
+                        f"the weight {' = '.join(names)} is tied across stages {home} and {stage}; "
+                        "untie it, or choose cuts that keep its uses on one stage"
+                    )
             stages[node] = stage
         return stages
-
-    def _tie(self, tensor: torch.Tensor, name: str, home: int, stage: int) -> str:
-        named = self._model.named_parameters(remove_duplicate=False)
-        names = [alias for alias, parameter in named if parameter is tensor] or [name]
-        return (
-            f"the weight {' = '.join(names)} is tied across stages {home} and {stage}; "
-            "untie it, or choose cuts that keep its uses on one stage"
-        )

@@ -4,22 +4,16 @@ Every worker says what it is about to do. One that is out of data, or about to e
 attends in place of stepping, and takes an empty step for as long as any other takes a real one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._transport.group_calls import duplicate, start_allgather, wait_for
-from mpips._worker.framework import framework_of
+from mpips._worker.framework import Framework
 from mpips.errors import InputError
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 ANSWER = np.dtype(
     [
@@ -44,8 +38,7 @@ class Intent(IntEnum):
     RETURN = 3
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """How one model takes part."""
 
     step: Callable[[Answers], None]
@@ -56,28 +49,15 @@ class Member:
 class RollCall:
     """One for all the models of a worker, so that an idle worker can follow any of them."""
 
-    def __init__(self, ps: Worker) -> None:
-        self._ps = ps
-        framework = framework_of(ps)
+    def __init__(self, framework: Framework) -> None:
         framework.tie_clocks()
         self._comm = duplicate(framework.comm)
-        self._members: list[Member] = []
+        self.members: list[Member] = []
         self._returned: int | None = None
         self._farewell: list[Any] = []
         framework.before_barrier.append(lambda: self.keep_pace(Intent.BARRIER))
         framework.on_return.append(self._leave)
         framework.on_close.append(self._close)
-
-    @classmethod
-    def of(cls, ps: Worker) -> RollCall:
-        """Return the worker's roll call. Collective."""
-        if id(ps) not in _ROLL_CALLS:
-            _ROLL_CALLS[id(ps)] = cls(ps)
-        return _ROLL_CALLS[id(ps)]
-
-    def join(self, member: Member) -> int:
-        self._members.append(member)
-        return len(self._members) - 1
 
     def step(self, answer: Answers) -> None:
         """Take a step of the model that ``answer`` names, with all workers."""
@@ -88,12 +68,12 @@ class RollCall:
         while self._returned is None:
             answer = np.zeros((), ANSWER)
             answer["intent"] = intent
-            answer["model_changed"] = any(member.changed() for member in self._members)
+            answer["model_changed"] = any(member.changed() for member in self.members)
             answers = self._meet(answer)
             if (earliest := answers["intent"].min()) == Intent.STEP:
                 self._follow(answers)
             elif self._returned is None:
-                for member in self._members:
+                for member in self.members:
                     member.settle(Intent(earliest))
                 # The others have not reached the barrier yet, and may step again before they do.
                 if earliest == intent:
@@ -108,7 +88,7 @@ class RollCall:
         models = answers["model"][answers["intent"] == Intent.STEP]
         if (models != models[0]).any():
             raise InputError("the workers step different models; step them in one order on all")
-        self._members[models[0]].step(answers)
+        self.members[models[0]].step(answers)
 
     def _meet(self, answer: Answers) -> Answers:
         answers, request = start_allgather(self._comm, answer)
@@ -129,7 +109,3 @@ class RollCall:
         self._leave()
         wait_for(self._farewell)
         self._comm.Free()
-        del _ROLL_CALLS[id(self._ps)]
-
-
-_ROLL_CALLS: dict[int, RollCall] = {}

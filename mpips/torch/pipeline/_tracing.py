@@ -4,12 +4,13 @@ import operator
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx, nn
 
 from mpips.errors import InputError
+from mpips.torch._watching import hooks_of
 
 Outputs = int | str | Sequence[int | str] | None
 
@@ -17,7 +18,7 @@ Outputs = int | str | Sequence[int | str] | None
 def trace(model: nn.Module, inputs: int, outputs: Outputs) -> fx.Graph:
     """Return the graph of ``model`` in its present mode, called with so many ``inputs``.
 
-    A submodule that cannot be traced faithfully stays whole, as a single node.
+    A submodule that cannot be traced faithfully, or has hooks, stays whole, as a single node.
     """
     whole: set[str] = set()
     while True:
@@ -88,26 +89,38 @@ class _Tracer(fx.Tracer):
 @contextmanager
 def _watching(module: nn.Module, path: str) -> Iterator[None]:
     """Blame ``module`` if tracing it fails, or has effects that the graph would not repeat."""
-    stores: list[dict[str, Any]] = [vars(module), module._buffers]
-    before = [dict(store) for store in stores]
-    chance = _random_state()
+    hooked = any(call_hooks(module))
+    attributes, before, chance = dict(vars(module)), _state(module), _random_state()
     try:
+        if hooked:
+            raise fx.proxy.TraceError("it has hooks, which a graph would not call")
         yield
         if _random_state() != chance:
             raise fx.proxy.TraceError("it draws random numbers that a graph would draw only once")
-        for store, old in zip(stores, before, strict=True):
-            for name, value in store.items():
-                # The tracer itself keeps constants on the root.
-                if value is not old.get(name) and "_constant" not in name:
-                    raise fx.proxy.TraceError(f"it assigns self.{name}")
+        for name, value in _state(module).items():
+            # The tracer itself keeps constants on the root.
+            if value is not before.get(name) and "_constant" not in name:
+                raise fx.proxy.TraceError(f"it assigns self.{name}")
     except Exception as error:
-        for store, old in zip(stores, before, strict=True):
-            store.clear()
-            store.update(old)
+        vars(module).clear()
+        vars(module).update(attributes)
+        for name in before.keys() - attributes.keys():
+            setattr(module, name, before[name])
         torch.set_rng_state(torch.frombuffer(bytearray(chance[0]), dtype=torch.uint8))
         if isinstance(error, _Untraceable):
             raise
         raise _Untraceable(path) from error
+
+
+def call_hooks(module: nn.Module) -> list[Any]:
+    """Return the hooks of each kind that a call of ``module`` runs."""
+    forward = module.register_forward_pre_hook, module.register_forward_hook
+    backward = module.register_full_backward_pre_hook, module.register_full_backward_hook
+    return [hooks_of(cast(Any, register)) for register in (*forward, *backward)]
+
+
+def _state(module: nn.Module) -> dict[str, Any]:
+    return vars(module) | dict(module.named_buffers(recurse=False, remove_duplicate=False))
 
 
 def _random_state() -> tuple[bytes, object]:

@@ -1,9 +1,7 @@
 """One worker's copy of a model, and bringing the copies back together."""
 
-from __future__ import annotations
-
 from itertools import chain, compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +9,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from mpips._transport.group_calls import allgather, require_same
+from mpips._worker.framework import Framework
 from mpips.collectives import allreduce, average
 from mpips.errors import InputError
-from mpips.torch._changes import Layout
 from mpips.torch._messages import broadcast_tensor
-from mpips.torch._optimizer_guard import OptimizerGuard
-from mpips.torch._table_weight import dense_parameters
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from mpips.torch._watching import Layout
+from mpips.torch.embedding._weight import dense_parameters
+from mpips.torch.parallel._optimizer_guard import OptimizerGuard
 
 
 def wire_type(dtype: torch.dtype) -> torch.dtype:
@@ -27,13 +23,20 @@ def wire_type(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)
 
 
+def wide_gradient(parameter: torch.Tensor) -> torch.Tensor:
+    """Return the gradient as a dense tensor of the ``wire_type``; it may be the gradient itself."""
+    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.detach()
+    return gradient.to_dense().to(wire_type(parameter.dtype))
+
+
 class Replica:
     """A model and its optimizer, with a record of what has changed since the workers agreed."""
 
     def __init__(
-        self, comm: MPI.Intracomm, model: nn.Module, optimizer: torch.optim.Optimizer | None
+        self, framework: Framework, model: nn.Module, optimizer: torch.optim.Optimizer | None
     ) -> None:
-        self.comm, self.model, self.optimizer = comm, model, optimizer
+        self.framework, self.model, self.optimizer = framework, model, optimizer
+        self.comm = comm = framework.comm
         self.parameters: dict[str, nn.Parameter] = {}
         #: The parameters that have taken local steps, and the rows seen, since the agreement.
         self.drifted = np.zeros(0, bool)
@@ -41,16 +44,16 @@ class Replica:
         # As in PyTorch, a parameter that has left the model may stay in the optimizer.
         self._ever_held: set[torch.Tensor] = set()
         self._agreed_buffers: dict[tuple[nn.Module, str], torch.Tensor] = {}
-        self.read_model()
+        self.read_model({})
         state = f" with a state of {len(optimizer.state)} parameters" if optimizer else ""
         require_same(comm, self.describe() + state)
-        for tensor in chain(self.parameters.values(), self._buffers()):
+        for tensor in chain(self.parameters.values(), self._present_buffers()):
             broadcast_tensor(comm, tensor, root=0)
         self._agreed_buffers = {slot: getattr(*slot).clone() for slot in self._agreed_buffers}
-        self.guard = OptimizerGuard(optimizer)
+        self.guard = framework.shared(OptimizerGuard, optimizer)
 
-    def read_model(self) -> None:
-        """Find the parameters and buffers that the model has now."""
+    def read_model(self, unclaimed: dict[str, Any]) -> None:
+        """Find the model's parameters and buffers, and take optimizer states from ``unclaimed``."""
         model = self.model
         self._ever_held.update(model.parameters())
         self._require_usable()
@@ -65,6 +68,10 @@ class Replica:
         slots = [(model.get_submodule(owner), name) for owner, _, name in paths]
         agreed = self._agreed_buffers
         self._agreed_buffers = {slot: agreed.get(slot, torch.empty(0)) for slot in slots}
+        optimised = {parameter for group in self.groups for parameter in group["params"]}
+        for name, parameter in self.parameters.items():
+            if self.optimizer and parameter in optimised and name in unclaimed:
+                self.optimizer.state[parameter] = unclaimed.pop(name)
 
     def describe(self) -> str:
         """Return what must be the same on all workers, as it is now."""
@@ -86,6 +93,11 @@ class Replica:
         """The learning rate and other settings of each group of parameters."""
         return [{key: group[key] for key in group if key != "params"} for group in self.groups]
 
+    def anywhere(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Return which flags are set on any worker. Collective."""
+        allreduce(self.comm, counts := flags.astype(np.int32))
+        return counts > 0
+
     def agree(self) -> None:
         """Average by rows what has changed anywhere. Collective.
 
@@ -97,13 +109,13 @@ class Replica:
         self.rows = 0.0
 
     def _average_changes(self) -> None:
-        buffers, slots = self._buffers(), list(self._agreed_buffers)
+        buffers, slots = self._present_buffers(), list(self._agreed_buffers)
         pairs = zip(buffers, self._agreed_buffers.values(), strict=True)
         moved = [not torch.equal(now, agreed) for now, agreed in pairs]
         rows, movers = allgather(self.comm, np.array([self.rows, any(moved)], float)).T
         # With no rows behind it, a change was made by hand, perhaps on one worker alone.
         weights = rows if rows.any() else movers if movers.any() else np.ones_like(rows)
-        changed = anywhere(self.comm, np.array([*self.drifted, *moved]))
+        changed = self.anywhere(np.array([*self.drifted, *moved]))
         tensors = [*self.parameters.values(), *buffers]
         floats = []
         for tensor in (tensors[index].detach() for index in np.flatnonzero(changed)):
@@ -118,7 +130,7 @@ class Replica:
         for index in np.flatnonzero(changed[len(self.parameters) :]):
             self._agreed_buffers[slots[index]] = buffers[index].detach().clone()
 
-    def _buffers(self) -> list[torch.Tensor]:
+    def _present_buffers(self) -> list[torch.Tensor]:
         return [getattr(module, name) for module, name in self._agreed_buffers]
 
     def _require_usable(self) -> None:
@@ -133,10 +145,3 @@ class Replica:
                 "the optimizer has parameters that the model has not; wrap a module that holds "
                 "them all"
             )
-
-
-def anywhere(comm: MPI.Intracomm, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Return which flags are set on any worker. Collective."""
-    counts = flags.astype(np.int32)
-    allreduce(comm, counts)
-    return counts > 0

@@ -5,46 +5,35 @@ buckets that leave early assume the shares and the used parameters of the step b
 proves wrong, or a gradient changed after it left, they are simply summed again.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections import deque
-from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from mpips._transport.group_calls import Transfers, allgather, duplicate, reducing, wait_for
 from mpips.errors import InputError
-from mpips.torch._exchange import Exchange
-from mpips.torch._gradients import checksum
-from mpips.torch._replica import Replica, wire_type
-from mpips.torch._roll_call import Answers
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from mpips.torch._watching import GradientWatch, Hooks
+from mpips.torch.parallel._exchange import Exchange
+from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
+from mpips.torch.parallel._roll_call import Answers
 
 _BUCKET_BYTES = 4 << 20
-# Gradients that are clipped or accumulated once will be again, so early sending rests for a while.
+_SMALL = 1 << 16  # elements, up to which NumPy's calls are quicker than PyTorch's
+# Gradients that are accumulated once will be again, so early sending rests for a while.
 _RESTING_STEPS = 100
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
 
 
-@dataclass
 class _Bucket:
-    flat: torch.Tensor
-    slots: dict[torch.Tensor, torch.Tensor]
-
-    @classmethod
-    def of(cls, parameters: list[torch.Tensor]) -> _Bucket:
+    def __init__(self, parameters: list[torch.Tensor]) -> None:
         sizes = [parameter.numel() for parameter in parameters]
-        flat = torch.empty(sum(sizes), dtype=wire_type(parameters[0].dtype))
-        parts = zip(parameters, flat.split(sizes), strict=True)
-        return cls(flat, {parameter: part.view(parameter.shape) for parameter, part in parts})
+        self.flat = torch.empty(sum(sizes), dtype=wire_type(parameters[0].dtype))
+        parts = zip(parameters, self.flat.split(sizes), strict=True)
+        self.slots = {parameter: part.view(parameter.shape) for parameter, part in parts}
 
     def fill(self, share: float) -> None:
         for parameter, slot in self.slots.items():
@@ -52,14 +41,12 @@ class _Bucket:
             # A parameter that has changed its shape gets a new slot before the sum is used.
             if gradient is None or not share or gradient.shape != slot.shape:
                 slot.zero_()
-                continue
-            if (
-                gradient.layout != torch.strided
-                or gradient.requires_grad
-                or gradient.dtype != slot.dtype
-            ):
-                gradient = gradient.detach().to_dense().to(slot.dtype)
-            torch.mul(gradient, share, out=slot)
+            elif gradient.is_sparse or gradient.requires_grad or gradient.dtype != slot.dtype:
+                slot.copy_(wide_gradient(parameter)).mul_(share)
+            elif slot.numel() <= _SMALL and not gradient.is_complex():
+                np.multiply(gradient.numpy(), float(share), out=slot.numpy())
+            else:
+                torch.mul(gradient, share, out=slot)
 
 
 def _pack(parameters: list[torch.Tensor]) -> list[_Bucket]:
@@ -71,11 +58,7 @@ def _pack(parameters: list[torch.Tensor]) -> list[_Bucket]:
         group.append(parameter)
         if sum(each.nbytes for each in group) >= _BUCKET_BYTES:
             groups.append(unfilled.pop(parameter.dtype))
-    return [_Bucket.of(group) for group in [*groups, *unfilled.values()]]
-
-
-def _summary(gradient: torch.Tensor | None, total: float) -> tuple[int, int, float] | None:
-    return None if gradient is None else (id(gradient), gradient._version, total)
+    return [_Bucket(group) for group in [*groups, *unfilled.values()]]
 
 
 def _keep_memory(size: int) -> None:
@@ -96,24 +79,25 @@ class AllReduceExchange(Exchange):
         self._algorithm = algorithm
         self._comm = duplicate(replica.comm)
         self._buckets: list[_Bucket] = []
-        self._hooks: list[RemovableHandle] = []
+        self._hooks = Hooks()
+        closing = self._comm.Free, self._hooks.remove_all, self._discard_unmatched
+        replica.framework.on_close += closing
         self._layout, self._used = replica.layout, replica.used.copy()
         self._shares = np.zeros(self._comm.size)
         self._rest = 0
 
         self._ready: set[torch.Tensor] = set()
         self._sent = 0
-        self._as_sent: dict[torch.Tensor, tuple[int, int, float] | None] = {}
+        self._as_sent: dict[torch.Tensor, GradientWatch | None] = {}
         self._came_again = False
         self._transfers: deque[Transfers] = deque()
-        self._requests: list[MPI.Request] = []
+        self._requests: list[Any] = []
 
-    def answer(self, answer: Answers, checksums: dict[torch.Tensor, float]) -> None:
+    def answer(self, answer: Answers, sums: dict[torch.Tensor, float]) -> None:
         answer["buckets_sent"] = self._sent
-        # The checksum is for changes made through .data, which the version does not count.
         answer["buckets_outdated"] = self._came_again or any(
-            _summary(parameter.grad, checksums.get(parameter, 0.0)) != sent
-            for parameter, sent in self._as_sent.items()
+            sent.differs_from(each.grad, sums.get(each)) if sent else each.grad is not None
+            for each, sent in self._as_sent.items()
         )
 
     def average_gradients(self, answers: Answers) -> bool:
@@ -144,27 +128,18 @@ class AllReduceExchange(Exchange):
         self._discard_unmatched()
         super().settle()
 
-    def close(self) -> None:
-        self._discard_unmatched()
-        self._remove_hooks()
-        self._comm.Free()
-
     def _lay_out(self) -> None:
         self._layout, self._used = self.replica.layout, self.replica.used.copy()
         self._buckets = _pack(list(compress(self.replica.parameters.values(), self._used)))
         _keep_memory(sum(bucket.flat.nbytes for bucket in self._buckets))
-        self._remove_hooks()
+        self._hooks.remove_all()
         overlaps = self._comm.size > 1 and len(self._buckets) > 1
-        self._hooks = [
+        self._hooks += [
             parameter.register_post_accumulate_grad_hook(self._on_gradient)
             for bucket in (self._buckets if overlaps else [])
             for parameter in bucket.slots
             if parameter.requires_grad
         ]
-
-    def _remove_hooks(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
 
     def _on_gradient(self, parameter: torch.Tensor) -> None:
         if self._rest:
@@ -176,8 +151,7 @@ class AllReduceExchange(Exchange):
             if not self._ready.issuperset(slots := self._buckets[self._sent].slots):
                 break
             for each in slots:
-                total = 0.0 if each.grad is None else checksum(each.grad)
-                self._as_sent[each] = _summary(each.grad, total)
+                self._as_sent[each] = None if each.grad is None else GradientWatch(each.grad)
             self._send_next()
         self._advance(wait=False)
 

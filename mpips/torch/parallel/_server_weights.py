@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +13,9 @@ from mpips import optim
 from mpips._worker.framework import assign, start_pull, start_push
 from mpips.consistency import BSP, Consistency
 from mpips.errors import InputError
-from mpips.torch._changes import Edit
-from mpips.torch._exchange import Exchange
-from mpips.torch._replica import Replica, wire_type
-from mpips.torch._roll_call import Answers
+from mpips.torch.parallel._exchange import Exchange
+from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
+from mpips.torch.parallel._roll_call import Answers
 
 if TYPE_CHECKING:
     from mpips import Array, Worker
@@ -29,14 +26,12 @@ _TWINS: dict[type, type[_Twin]] = {
     torch.optim.Adagrad: optim.Adagrad,
     torch.optim.Adam: optim.Adam,
 }
-_UNSUPPORTED = (
-    "amsgrad",
-    "dampening",
-    "decoupled_weight_decay",
-    "initial_accumulator_value",
-    "lr_decay",
-    "maximize",
-    "nesterov",
+_UNSUPPORTED = ["amsgrad", "dampening", "maximize", "nesterov"]
+_UNSUPPORTED += ["decoupled_weight_decay", "initial_accumulator_value", "lr_decay"]
+FIXED_ON_SERVERS = (
+    "under ParameterServer, parameters cannot be added, replaced or converted after wrapping, in "
+    "the model or in the optimizer; do that before making DataParallel and freeze what is to wait "
+    "with requires_grad_(False), or use AllReduce"
 )
 
 
@@ -73,24 +68,15 @@ class _Weight:
     #: What the servers last had. The parameter differs from it only if the program wrote to it.
     pulled: torch.Tensor
 
-    def start_pull(self) -> Callable[[], object]:
-        """Return what waits for the pull, after which the parameter holds its result."""
-        handle = start_pull(self.array, self.pulled.numpy())
-        return lambda: (handle.wait(), self.parameter.data.copy_(self.pulled))
-
     def differs_from(self, values: torch.Tensor) -> bool:
         if values.dtype != self.pulled.dtype:
             return not torch.equal(values, self.pulled.to(values.dtype))
         return not np.array_equal(values.numpy(force=True), self.pulled.numpy())
 
     def start_push(self, share: float, decay: float) -> None:
-        values, gradient = self.parameter, self.parameter.grad
-        if gradient is None:
-            pushed = torch.zeros_like(self.pulled)
-        else:
-            pushed = gradient.detach().to_dense().to(self.pulled.dtype) * share
+        pushed = wide_gradient(self.parameter) * share
         if decay:
-            pushed.add_(values.detach(), alpha=decay * share)
+            pushed.add_(self.parameter.detach(), alpha=decay * share)
         start_push(self.array, pushed.numpy())
 
 
@@ -118,17 +104,12 @@ class ServerExchange(Exchange):
                 )
                 pulled = torch.from_numpy(np.empty(start.shape, start.dtype))
                 self._weights.append(_Weight(parameter, index, group, array, pulled))
-        self.pull_all()
+        self.pull(everything=True)
 
-    def edits(self) -> list[Edit]:
-        edits = super().edits()
-        for weight in self._edited():
-            edits[weight.index] = edits[weight.index][0], True
-        return edits
-
-    def accept_edits(self) -> None:
+    def put_edits(self) -> None:
+        """Give the servers what the program has written to the weights."""
         # Under BSP a put comes before the pushes of its clock, and one worker's is enough.
-        for weight in self._edited():
+        for weight in [] if self.replica.layout.changed() else self.edited():
             weight.pulled.copy_(weight.parameter.detach())
             if self._ps.rank == 0 or not self.keeps_replicas_equal:
                 assign(weight.array, weight.pulled.numpy())
@@ -142,7 +123,7 @@ class ServerExchange(Exchange):
             if key in self.array_names and weights[self.array_names[key]].differs_from(values)
         }
 
-    def _edited(self) -> list[_Weight]:
+    def edited(self) -> list[_Weight]:
         return [weight for weight in self._weights if weight.differs_from(weight.parameter)]
 
     def apply(self, rows: float, answers: Answers) -> None:
@@ -151,15 +132,27 @@ class ServerExchange(Exchange):
             self._push(rows / answers["rows"].sum())
         self.replica.agree()
 
+    def before_own_step(self) -> None:
+        """Follow, or refuse, what the program of a worker that runs freely has changed."""
+        if self.replica.layout.changed():
+            raise InputError(FIXED_ON_SERVERS)
+        if self.edited():
+            if self._ps.size > 1:
+                raise InputError(
+                    "weights were written while the workers run freely, which overwrites the "
+                    "others' steps; follow the write with the trainer's synchronize(), or use BSP()"
+                )
+            self.put_edits()
+
     def apply_alone(self, rows: float) -> float:
         """Push without meeting the others, who are taken to have batches of the usual size.
 
         Return this worker's share of the rows.
         """
         if self._wanted_twins() != self._twins:
-            warnings.warn(
-                "workers that run freely take a new learning rate only when batches() begins",
-                stacklevel=3,
+            raise InputError(
+                "workers that run freely take a new learning rate only when batches() begins; "
+                "change it between two loops over batches(), or use BSP()"
             )
         if not rows:
             return 0.0
@@ -170,21 +163,15 @@ class ServerExchange(Exchange):
         self._push(share)
         return share
 
-    def refresh(self) -> None:
-        used = self.replica.used
-        moving = (
-            each for each in self._weights if each.parameter.requires_grad or used[each.index]
-        )
-        self._pull(moving)
-
-    def pull_all(self) -> None:
-        self._pull(self._weights)
-
-    def _pull(self, weights: Iterable[_Weight]) -> None:
+    def pull(self, everything: bool = False) -> None:
+        """Give the model the servers' weights; frozen ones only with ``everything``."""
+        used = self.replica.used | everything
+        weights = [it for it in self._weights if it.parameter.requires_grad or used[it.index]]
         with self._ps.grouped():
-            waits = [weight.start_pull() for weight in weights]
-        for wait in waits:
-            wait()
+            handles = [start_pull(weight.array, weight.pulled.numpy()) for weight in weights]
+        for weight, handle in zip(weights, handles, strict=True):
+            handle.wait()
+            weight.parameter.data.copy_(weight.pulled)
 
     def agree_on_rates(self) -> None:
         """Adopt the lowest learning rates that the workers' schedulers have reached. Collective."""
@@ -195,7 +182,6 @@ class ServerExchange(Exchange):
                 group["lr"] = rate
 
     def _push(self, share: float) -> None:
-        self.replica.guard.note_step_on_servers()
         # Nothing waits for these: the pulls that follow are answered after them.
         for weight in self._weights:
             if self.replica.used[weight.index]:
@@ -205,16 +191,13 @@ class ServerExchange(Exchange):
         # A rate may be a tensor that is changed in place.
         settings = [group | {"lr": float(group["lr"])} for group in self.replica.settings]
         if settings != self._settings:
-            self._wanted, self._settings = self._checked_twins(), settings
+            wanted = [_twin(self.replica.optimizer, group) for group in settings]
+            if _with_rates(self._twins, [twin.lr for twin in wanted]) != wanted:
+                raise InputError(
+                    f"the servers run {self._twins}, and only lr may change; now it is {wanted}"
+                )
+            self._wanted, self._settings = wanted, settings
         return self._wanted
-
-    def _checked_twins(self) -> list[_Twin]:
-        wanted = [_twin(self.replica.optimizer, group) for group in self.replica.groups]
-        if wanted != self._twins and len({_but_lr(wanted), _but_lr(self._twins)}) > 1:
-            raise InputError(
-                f"the servers run {self._twins} and cannot change to {wanted}; only lr may change"
-            )
-        return wanted
 
     def _set_rates(self, rates: list[float]) -> None:
         if rates == [twin.lr for twin in self._twins]:
@@ -222,9 +205,8 @@ class ServerExchange(Exchange):
         for weight in self._weights:
             if rates[weight.group] != self._twins[weight.group].lr:
                 weight.array.set_lr(rates[weight.group])
-        pairs = zip(self._twins, rates, strict=True)
-        self._twins = [dataclasses.replace(twin, lr=rate) for twin, rate in pairs]
+        self._twins = _with_rates(self._twins, rates)
 
 
-def _but_lr(twins: list[_Twin]) -> tuple[_Twin, ...]:
-    return tuple(dataclasses.replace(twin, lr=0) for twin in twins)
+def _with_rates(twins: list[_Twin], rates: list[float]) -> list[_Twin]:
+    return [dataclasses.replace(twin, lr=rate) for twin, rate in zip(twins, rates, strict=False)]

@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 import torch
 from torch import nn
 
 from mpips.errors import InputError
-from mpips.torch._table_weight import TableWeight
+from mpips.torch.embedding._weight import TableWeight
 
 
 def keep_only(model: nn.Module, pieces: list[nn.Module], seed: int) -> None:
@@ -30,8 +31,11 @@ def keep_only(model: nn.Module, pieces: list[nn.Module], seed: int) -> None:
 
 def _slots(root: nn.Module) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
     for module in root.modules():
-        for name, tensor in chain(module._parameters.items(), module._buffers.items()):
-            if tensor is not None and not isinstance(tensor, TableWeight):
+        own = {"recurse": False, "remove_duplicate": False}
+        for name, tensor in chain(
+            module.named_parameters("", **own), module.named_buffers("", **own)
+        ):
+            if not isinstance(tensor, TableWeight):
                 yield module, name, tensor
 
 
@@ -45,7 +49,9 @@ def _initialise(model: nn.Module, blanks: set[torch.Tensor], seed: int) -> None:
     # Children first, as in construction; seeded by name, so that the cut does not matter.
     for path, module in reversed(list(model.named_modules())):
         own = chain(module.parameters(recurse=False), module.buffers(recurse=False))
-        reset = getattr(module, "reset_parameters", getattr(module, "_reset_parameters", None))
+        reset = getattr(module, "reset_parameters", None)
+        if reset is None and isinstance(module, nn.MultiheadAttention):
+            reset = partial(_reset_attention, module)
         if reset and not blanks.isdisjoint(own):
             with torch.random.fork_rng(devices=[]), torch.no_grad():
                 torch.manual_seed(zlib.crc32(f"{seed} {path}".encode()))
@@ -56,3 +62,13 @@ def _initialise(model: nn.Module, blanks: set[torch.Tensor], seed: int) -> None:
                 f"{name} is on the meta device and nothing initialises it; give its module a "
                 "reset_parameters method"
             )
+
+
+def _reset_attention(module: nn.MultiheadAttention) -> None:
+    """Start it as PyTorch does, which has no public method for that."""
+    for name, parameter in module.named_parameters(recurse=False):
+        if name == "in_proj_bias":
+            nn.init.zeros_(parameter)
+            nn.init.zeros_(module.out_proj.bias)
+        else:
+            (nn.init.xavier_normal_ if "bias" in name else nn.init.xavier_uniform_)(parameter)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -16,24 +14,20 @@ from mpips._transport.group_calls import require_same
 from mpips._worker.framework import framework_of
 from mpips.errors import InputError
 from mpips.torch import _saved
-from mpips.torch._changes import Layout
-from mpips.torch._embedding import hold_gradients
-from mpips.torch._gradients import require_finite
-from mpips.torch._messages import TensorLink
-from mpips.torch._plan import Plan, Stage
-from mpips.torch._residence import keep_only
-from mpips.torch._table_access import push_together
-from mpips.torch._table_weight import dense_parameters
-from mpips.torch._tracing import Outputs, evaluating
+from mpips.torch._messages import GOODBYE, TensorLink, tensors_in
+from mpips.torch._watching import Layout, WriteProbe, require_finite
+from mpips.torch.embedding._access import push_together
+from mpips.torch.embedding._held import HeldTables
+from mpips.torch.embedding._weight import dense_parameters
+from mpips.torch.pipeline._plan import Plan, Stage
+from mpips.torch.pipeline._residence import keep_only
+from mpips.torch.pipeline._tracing import Outputs, evaluating
 
 if TYPE_CHECKING:
     from mpips import Worker
 
-_GOODBYE = None
 
-
-@dataclass
-class _MicroBatch:
+class _MicroBatch(NamedTuple):
     """What a forward pass leaves for its backward pass."""
 
     share: float
@@ -92,26 +86,26 @@ class Pipeline:
         framework.tie_clocks()
         require_same(framework.comm, f"schedule {schedule!r}")
         sample = self._split(_arguments(example), None)[0][0]
-        self._plan = Plan(
-            framework.comm, model, sample, outputs, [cuts] if isinstance(cuts, str) else cuts
-        )
+        starts = [cuts] if isinstance(cuts, str) else None if cuts is None else list(cuts)
+        self._plan = Plan(framework.comm, model, sample, outputs, starts)
         piece = self._plan.training.module
         keep_only(model, [piece, self._plan.predicting.module], ps.seed)
-        self._parameters = dense_parameters(piece)
-        self._tables = hold_gradients(piece)
+        self._weights = dense_parameters(piece)
+        self._tables = HeldTables(piece)
+        framework.on_close += [self._tables.close, HeldTables(self._plan.predicting.module).close]
         #: This stage's optimizer, or None if it has no parameters.
-        self.optimizer = optimizer(list(self._parameters.values())) if self._parameters else None
+        self.optimizer = optimizer(list(self._weights.values())) if self._weights else None
 
         name = _saved.free_name(ps, name)
         _saved.resume_stage(ps, name, model, self.optimizer)
         ps.state[name] = _saved.Capture(self._capture)
-        self._writes = 0
-        self._layout = Layout(model, None)
+        self._writes: WriteProbe | None = None
+        self._layout, self._submodules = Layout(model, None), list(model.modules())
         self._link = TensorLink(framework.comm)
         self._neighbours = [r for r in (self._rank - 1, self._rank + 1) if 0 <= r <= self._last]
-        self._left = False
+        self._unaware = list(self._neighbours)  # that this worker has left
         framework.on_return += [self.flush, self._leave]
-        framework.on_close.append(self._close)
+        framework.on_close += [lambda: self._link.close(self._neighbours), self._leave]
 
     @property
     def plan(self) -> str:
@@ -125,11 +119,11 @@ class Pipeline:
         micro-batches that left the pipeline during this call, and NaN while it fills.
         """
         self._require_as_cut()
-        self._plan.require_same_mode()
-        self._warn_of_writes()
+        self._plan.require_as_traced()
+        self._require_no_writes()
         self._feed(inputs, target)
         if self._asynchronous:
-            self._writes = self._count_writes()
+            self._writes = WriteProbe(self._weights.values())
         else:
             self.flush()
             self._update()
@@ -142,7 +136,7 @@ class Pipeline:
 
     def flush(self) -> None:
         """Finish the micro-batches that ``"async"`` keeps in flight."""
-        self._warn_of_writes()
+        self._require_no_writes()
         while self._in_flight:
             self._backward()
         self._link.wait_until_sent()
@@ -167,22 +161,19 @@ class Pipeline:
         return output
 
     def _require_as_cut(self) -> None:
-        if self._layout.changed():
+        if self._layout.changed(thorough=True) or self._submodules != list(self._model.modules()):
             raise InputError(
                 "a Pipeline runs the layers that the model had when it was cut; add, replace or "
                 "convert layers and parameters before making it"
             )
 
-    def _warn_of_writes(self) -> None:
-        if self._asynchronous and self._in_flight and self._count_writes() != self._writes:
-            warnings.warn(
-                "weights were changed with micro-batches in flight, whose gradients will still be "
-                "applied to them; call the pipeline's flush() first",
-                stacklevel=3,
+    def _require_no_writes(self) -> None:
+        writes, self._writes = self._writes, None
+        if writes and self._in_flight and writes.tripped():
+            raise InputError(
+                "weights were changed with micro-batches in flight, whose gradients belong to the "
+                "old ones; call the pipeline's flush() first"
             )
-
-    def _count_writes(self) -> int:
-        return sum(parameter._version for parameter in self._parameters.values())
 
     def _feed(self, inputs: Any, target: Any) -> None:
         """Pass each micro-batch forward, and as many backward as the schedule asks."""
@@ -205,28 +196,23 @@ class Pipeline:
                         f"worker {self._rank} passed another batch to step than worker 0, whose "
                         "batch alone is trained on; pass the same batch everywhere, or none"
                     )
-            self._forward(values, target, share, count, received)
+            self._forward(values, (target, share, count), received)
             if len(self._in_flight) > self._depth:
                 self._backward()
             index += 1
 
-    def _forward(
-        self,
-        values: Sequence[Any],
-        target: Any,
-        share: float,
-        count: int,
-        received: dict[int, list[torch.Tensor]],
-    ) -> None:
+    def _forward(self, values: Any, label: Any, received: dict[int, list[torch.Tensor]]) -> None:
+        """``label`` goes from stage to stage: the target, its share, and the number of parts."""
         module, stash = self._plan.training.module, {}
         if self._asynchronous and self._depth:
             # The weights will have moved on by the time of this micro-batch's backward pass.
-            trained = ((name, p) for name, p in self._parameters.items() if p.requires_grad)
+            trained = ((name, p) for name, p in self._weights.items() if p.requires_grad)
             stash = {name: p.detach().clone().requires_grad_() for name, p in trained}
             sends, output = torch.func.functional_call(module, stash, tuple(values))
         else:
             sends, output = module(*values)
-        label = (_detached(target), share, count)
+        target, share, _ = label
+        label = _map_batched(torch.Tensor.detach, label)
         sent = {
             to: self._link.send((values, label if to == self._rank + 1 else None), to)
             for to, values in sends.items()
@@ -238,10 +224,8 @@ class Pipeline:
         batch = self._in_flight.popleft()
         pairs, loss = [], math.nan
         if batch.loss is not None:
-            pairs, loss = (
-                [(batch.loss, torch.full_like(batch.loss, batch.share))],
-                batch.loss.item(),
-            )
+            pairs.append((batch.loss, torch.full_like(batch.loss, batch.share)))
+            loss = batch.loss.item()
         for reader, tensors in batch.sent.items():
             (gradients, loss), _ = self._read(reader)
             pairs += [(t, g) for t, g in zip(tensors, gradients, strict=True) if g is not None]
@@ -251,15 +235,16 @@ class Pipeline:
         self._losses.append((batch.share, loss))
         if self._asynchronous:
             for name, version in batch.stash.items():
-                self._parameters[name].grad = version.grad
+                self._weights[name].grad = version.grad
             self._update()
 
     def _update(self) -> None:
-        require_finite(self._parameters)
+        require_finite(self._weights)
+        self._tables.check_step(None)
         push_together(self._tables, 1.0)
         if self.optimizer is not None:
             self.optimizer.step()
-        for parameter in self._parameters.values():
+        for parameter in self._weights.values():
             parameter.grad = None
 
     def _receive(self, stage: Stage) -> tuple[list[Any], Any, dict[int, list[torch.Tensor]]]:
@@ -272,7 +257,7 @@ class Pipeline:
 
     def _read(self, source: int) -> tuple[Any, list[torch.Tensor]]:
         message, leaves = self._link.receive(source)
-        if message is _GOODBYE:
+        if message is GOODBYE:
             self._neighbours.remove(source)
             raise InputError(
                 f"worker {source} returned while worker {self._rank} still runs the pipeline; "
@@ -282,8 +267,7 @@ class Pipeline:
 
     def _split(self, inputs: Sequence[Any], target: Any) -> list[tuple[Any, Any, float]]:
         """Return the inputs, target and share of the rows of each micro-batch."""
-        sizes: set[int] = set()
-        _map_batched(lambda tensor: sizes.add(tensor.shape[self._batch_dim]), (inputs, target))
+        sizes = {each.shape[self._batch_dim] for each in tensors_in((inputs, target)) if each.ndim}
         if len(sizes) != 1 or 0 in sizes:
             raise InputError(
                 f"inputs and target must be tensors with one number of rows, above 0, along "
@@ -304,18 +288,8 @@ class Pipeline:
         return _saved.capture(self._model, self.optimizer)
 
     def _leave(self) -> None:
-        if not self._left:
-            self._left = True
-            for neighbour in (self._rank - 1, self._rank + 1):
-                if 0 <= neighbour <= self._last:
-                    self._link.send(_GOODBYE, neighbour)
-
-    def _close(self) -> None:
-        self._leave()
-        for neighbour in self._neighbours:
-            while self._link.receive(neighbour)[0] is not _GOODBYE:
-                pass
-        self._link.free()
+        while self._unaware:
+            self._link.send(GOODBYE, self._unaware.pop())
 
 
 def _arguments(inputs: Any) -> tuple[Any, ...]:
@@ -329,15 +303,6 @@ def _map_batched(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     )
 
 
-def _detached(target: Any) -> Any:
-    return _map_batched(torch.Tensor.detach, target)
-
-
 def _same(ours: Any, theirs: Any) -> bool:
-    found: list[torch.Tensor] = []
-    _map_batched(found.append, (ours, theirs))
-    half = len(found) // 2
-    return ours is None or all(
-        torch.equal(a, b) or torch.equal(a.nan_to_num(), b.nan_to_num())
-        for a, b in zip(found[:half], found[half:], strict=False)
-    )
+    pairs = zip(tensors_in(ours), tensors_in(theirs), strict=False)
+    return all(torch.equal(a, b) or torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs)

@@ -1,27 +1,21 @@
 """A model cut into stages: what each computes, receives and sends."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx, nn
 
 from mpips._transport.group_calls import broadcast, require_same
 from mpips.errors import InputError
-from mpips.torch import _cutting
-from mpips.torch._rehearsal import Rehearsal, rehearse
-from mpips.torch._tracing import Outputs, evaluating, trace
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from mpips.torch._messages import tensors_in
+from mpips.torch.pipeline import _cutting
+from mpips.torch.pipeline._cutting import DryRun, call_dry
+from mpips.torch.pipeline._tracing import Outputs, call_hooks, evaluating, trace
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """One worker's piece of a graph.
 
     ``module`` takes the model's inputs on stage 0, and elsewhere the values from ``sources`` in
@@ -37,27 +31,26 @@ class Plan:
     """The same cut of a model for training and for prediction. Making one is collective."""
 
     def __init__(
-        self,
-        comm: MPI.Intracomm,
-        model: nn.Module,
-        example: Sequence[Any],
-        outputs: Outputs,
-        cuts: Sequence[str] | None,
+        self, comm: Any, model: nn.Module, example: Any, outputs: Outputs, cuts: list[str] | None
     ) -> None:
         self._model, self._size = model, comm.size
         training = trace(model, len(example), outputs)
         self._trace = lambda: _code(trace(model, len(example), outputs))
-        self._code, self._modules = _code(training), list(model.modules())
-        self._modes = [module.training for module in self._modules]
+        self._code, self._submodules = _code(training), list(model.modules())
+        self._modes = [module.training for module in self._submodules]
+        called = (model.get_submodule(str(n.target)) for n in training.find_nodes(op="call_module"))
+        whole = {inner for module in called for inner in module.modules()}
+        self._hooks = [each for m in self._submodules if m not in whole for each in call_hooks(m)]
+        self._hook_count = sum(map(len, self._hooks))
         with evaluating(model):
             predicting = trace(model, len(example), outputs)
             _require_faithful(model, example)
         nodes = _cutting.operations(training)
         require_same(comm, f"a model that computes {', '.join(node.name for node in nodes)}")
-        rehearsal = Rehearsal(model, training)
-        rehearsal.play(example)
+        dry_run = DryRun(model, training)
+        dry_run.play(example)
         if cuts is None:
-            starts = _cutting.balanced_starts(model, nodes, rehearsal.costs, comm.size)
+            starts = _cutting.balanced_starts(model, nodes, dry_run.costs, comm.size)
         else:
             starts = _cutting.named_starts(nodes, cuts, comm.size)
         placement = _cutting.Placement(model, comm.size)
@@ -65,11 +58,16 @@ class Plan:
         stages = placement.assign(training, broadcast(comm, starts, root=0))
         self.training = self._extract(stages, comm.rank)
         self.predicting = self._extract(placement.assign(predicting), comm.rank)
-        self.text = "\n".join(self._describe(stages, rehearsal.costs, s) for s in range(comm.size))
+        self.text = "\n".join(self._describe(stages, dry_run.costs, s) for s in range(comm.size))
 
-    def require_same_mode(self) -> None:
-        """Refuse a ``train()`` or ``eval()`` that the traced graph would not follow."""
-        if (modes := [module.training for module in self._modules]) != self._modes:
+    def require_as_traced(self) -> None:
+        """Refuse a hook, a ``train()`` or an ``eval()`` that the traced graph would not follow."""
+        if sum(map(len, self._hooks)) > self._hook_count:
+            raise InputError(
+                "a hook was added to a module that the Pipeline has traced through, and would "
+                "never run; add it before making the Pipeline, which then keeps that module whole"
+            )
+        if (modes := [module.training for module in self._submodules]) != self._modes:
             if self._trace() != self._code:
                 raise InputError(
                     "forward depends on self.training, which has changed since the model was cut; "
@@ -131,28 +129,17 @@ def _require_faithful(model: nn.Module, example: Sequence[Any]) -> None:
     """Check the graph against the model: a trace may take a branch that real tensors do not."""
     if any(parameter.is_meta for parameter in model.parameters()):
         return
-    traced = Rehearsal(model, trace(model, len(example), None)).play(example)
+    traced = DryRun(model, trace(model, len(example), None)).play(example)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         copies = [each.clone() if isinstance(each, torch.Tensor) else each for each in example]
-        direct = rehearse(model, copies, {})
-    for ours, theirs in zip(_tensors(traced), _tensors(direct), strict=False):
-        if ours.shape != theirs.shape or not _close(ours.double(), theirs.double(), ours.dtype):
+        direct = call_dry(model, copies, {})
+    for ours, theirs in zip(tensors_in(traced), tensors_in(direct), strict=False):
+        # The two runs may use different kernels, so half of the digits must agree.
+        allowed = torch.finfo(ours.dtype).eps ** 0.5 if ours.is_floating_point() else 0.0
+        ours, theirs = ours.double(), theirs.double()
+        if ours.shape != theirs.shape or (ours - theirs).norm() > allowed * theirs.norm():
             raise InputError(
                 f"the traced {type(model).__name__} gives another result than the model on the "
                 "example; look in forward for isinstance tests, aliased += and other Python "
                 "that a graph cannot record"
             )
-
-
-def _close(ours: torch.Tensor, theirs: torch.Tensor, dtype: torch.dtype) -> bool:
-    # The two runs may use different kernels, so half of the digits must agree.
-    tolerance = torch.finfo(dtype).eps ** 0.5 if dtype.is_floating_point else 0.0
-    return not (ours - theirs).norm() > tolerance * theirs.norm()
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return [tensor for each in value for tensor in _tensors(each)]
-    return [value] if isinstance(value, torch.Tensor) else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -15,16 +16,23 @@ from mpips._checks import real
 from mpips._transport.group_calls import broadcast, require_same
 from mpips._worker.framework import framework_of
 from mpips.errors import CheckpointError, InputError
-from mpips.torch import _clipping, _saved
-from mpips.torch._buckets import AllReduceExchange
-from mpips.torch._exchange import AveragingExchange, Exchange
-from mpips.torch._following import Follower
-from mpips.torch._gradients import require_finite
-from mpips.torch._replica import Replica, anywhere
-from mpips.torch._roll_call import ANSWER, Answers, Intent, Member, RollCall
-from mpips.torch._server_weights import ServerExchange, names_on_servers
-from mpips.torch._strategies import AllReduce, Averaging, ParameterServer, Strategy
-from mpips.torch._table_access import push_together
+from mpips.torch import _saved
+from mpips.torch._watching import require_finite
+from mpips.torch.embedding._access import push_together
+from mpips.torch.parallel._buckets import AllReduceExchange
+from mpips.torch.parallel._clipping import HandClipping, clip
+from mpips.torch.parallel._exchange import (
+    AllReduce,
+    Averaging,
+    AveragingExchange,
+    Exchange,
+    ParameterServer,
+    Strategy,
+)
+from mpips.torch.parallel._following import Follower
+from mpips.torch.parallel._replica import Replica
+from mpips.torch.parallel._roll_call import ANSWER, Answers, Intent, Member, RollCall
+from mpips.torch.parallel._server_weights import ServerExchange, names_on_servers
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -64,40 +72,37 @@ class DataParallel:
         require_same(framework.comm, f"{strategy!r} and clip_norm={clip_norm}")
         self._clip_norm = clip_norm
         self._ps, self._model, self._strategy = ps, model, repr(strategy)
-        self._replica = Replica(framework.comm, model, optimizer)
-        self._on_servers = isinstance(strategy, ParameterServer)
+        self._replica = Replica(framework, model, optimizer)
+        on_servers = isinstance(strategy, ParameterServer)
         name = _saved.free_name(ps, name)
-        progress, unclaimed = self._resume(name)
-
+        progress, unclaimed = self._resume(name, on_servers)
         self._exchange: Exchange
-        # The exchange again, if its workers never wait for one another.
-        self._free: ServerExchange | None = None
+        self._servers: ServerExchange | None = None
         if isinstance(strategy, AllReduce):
             self._exchange = AllReduceExchange(self._replica, strategy.algorithm)
         elif isinstance(strategy, Averaging):
             self._exchange = AveragingExchange(self._replica, strategy.period)
         else:
-            self._exchange = ServerExchange(ps, self._replica, strategy.consistency, name)
-            self._free = None if self._exchange.keeps_replicas_equal else self._exchange
+            self._servers = ServerExchange(ps, self._replica, strategy.consistency, name)
+            self._exchange = self._servers
         self._exchange.progress.update(progress)
-        self._exchange.forget_edits()
-        if self._on_servers:
-            self._resume_edits(name)
+        # The same exchange, if its workers never wait for one another.
+        self._free = None if self._exchange.keeps_replicas_equal else self._servers
         self._follower = Follower(self._exchange, unclaimed)
         self._tables = self._follower.tables
-        self._replica.guard.attach(self._drop_table_gradients, self._on_servers)
-        self._hand_clipping = _clipping.HandClipping()
-        self._watches_clipping = self._exchange.follows_mean and ps.size > 1
-        if self._watches_clipping:
-            self._hand_clipping.watch(self._replica)
+        if on_servers:
+            self._resume_edits(name)
+        self._replica.guard.attach(on_servers)
+        averages = self._exchange.follows_mean and ps.size > 1
+        self._hand_clipping = HandClipping(self._replica) if averages else None
         ps.state[name] = _saved.Capture(self._capture)
-        framework.on_close.append(self._close)
         if self._free is None:
-            self._roll_call = RollCall.of(ps)
+            self._roll_call = framework.shared(RollCall)
+            self._number = len(self._roll_call.members)
             member = Member(self._step_together, self._follower.settle, self._follower.changed)
-            self._number = self._roll_call.join(member)
+            self._roll_call.members.append(member)
         else:
-            framework.on_return.append(self._follower.put_edits)
+            framework.on_return.append(self._free.put_edits)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._model(*args, **kwargs)
@@ -113,18 +118,20 @@ class DataParallel:
         rows = real("rows", rows.item() if isinstance(rows, torch.Tensor) else rows, least=0)
         if not rows:
             self._clear_gradients()
-        checksums = require_finite(self._replica.parameters)
+        else:
+            self._tables.check_step(self._replica.optimizer)
+        sums = require_finite(self._replica.parameters)
         if self._free:
             self._step_alone(self._free, rows)
             return
-        if self._watches_clipping:
-            self._hand_clipping.warn_if_seen(self._tables)
+        if self._hand_clipping:
+            self._hand_clipping.check(self._tables, sums)
         answer = np.zeros((), ANSWER)
         answer["intent"], answer["model"], answer["rows"] = Intent.STEP, self._number, rows
         answer["settings"] = zlib.crc32(pickle.dumps(self._replica.settings))
         answer["usage_changed"] = not np.array_equal(self._used_here(), self._replica.used)
         answer["model_changed"] = self._follower.changed()
-        self._exchange.answer(answer, checksums)
+        self._exchange.answer(answer, sums)
         self._roll_call.step(answer)
 
     def batches(self, iterable: Iterable[_Batch]) -> Iterator[_Batch]:
@@ -133,7 +140,7 @@ class DataParallel:
         The workers may have different numbers of batches, or none.
         """
         if self._free:
-            self._follower.put_edits()
+            self._free.put_edits()
             self._free.agree_on_rates()
         yield from iterable
         self.synchronize()
@@ -147,16 +154,16 @@ class DataParallel:
         if self._free is None:
             self._roll_call.keep_pace(Intent.SYNCHRONIZE)
             return
-        self._follower.put_edits()
+        self._free.put_edits()
         self._ps.barrier()
-        self._free.pull_all()
+        self._free.pull(everything=True)
         # This also holds back the next push until all have pulled.
         if self._ps.allreduce(1) == self._ps.size:
             self._follower.settle(Intent.SYNCHRONIZE)
 
     def _step_alone(self, exchange: ServerExchange, rows: float) -> None:
         replica = self._replica
-        self._follower.before_own_step()
+        exchange.before_own_step()
         replica.rows += rows
         replica.used = self._used_here()
         self._prepare_gradients(None)
@@ -173,9 +180,9 @@ class DataParallel:
         self._follower.before_step(answers["rows"] > 0, bool(answers["model_changed"].any()))
         self._replica.rows += rows
         if answers["usage_changed"].any() or self._replica.layout is not layout:
-            self._replica.used = anywhere(comm, self._used_here())
-            if self._watches_clipping:
-                self._hand_clipping.watch(self._replica)
+            self._replica.used = self._replica.anywhere(self._used_here())
+            if self._hand_clipping:
+                self._hand_clipping.watch()
         if (answers["settings"] != answers["settings"][0]).any():
             # An idle worker's scheduler falls behind, and its replica must not go its own way.
             leader = int(np.argmax(answers["intent"] == Intent.STEP))
@@ -189,19 +196,14 @@ class DataParallel:
             self._exchange.apply(rows, answers)
             push_together(self._tables, share)
         self._conclude()
-        self._exchange.forget_edits()
+        self._follower.forget_edits()
 
     def _prepare_gradients(self, share: float | None, averaged: bool = False) -> None:
         """Clip the mean gradient, in which this worker has a ``share``, or else its own."""
-        replica, tables = self._replica, self._tables
-        for table in tables:
+        for table in self._tables:
             table.gradient.hide()
         if self._clip_norm is not None:
-            if share is None:
-                norm = _clipping.own_norm(replica, tables)
-            else:
-                norm = _clipping.mean_norm(replica, tables, share, averaged)
-            _clipping.clip(replica, tables, norm, self._clip_norm)
+            clip(self._replica, self._tables, self._clip_norm, share, averaged)
 
     def _conclude(self) -> None:
         self._clear_gradients()
@@ -210,12 +212,9 @@ class DataParallel:
         with self._ps.grouped():
             for table in self._tables:
                 table.clock_advanced()
-            self._exchange.refresh()
-
-    def _close(self) -> None:
-        self._exchange.close()
-        self._hand_clipping.close()
-        self._replica.guard.close()
+            if self._servers:
+                self._servers.pull()
+                self._replica.guard.note_step_on_servers()
 
     def _used_here(self) -> np.ndarray:
         return np.array([p.grad is not None for p in self._replica.parameters.values()], bool)
@@ -223,9 +222,6 @@ class DataParallel:
     def _clear_gradients(self) -> None:
         for parameter in self._replica.parameters.values():
             parameter.grad = None
-        self._drop_table_gradients()
-
-    def _drop_table_gradients(self) -> None:
         for table in self._tables:
             table.gradient.take()
 
@@ -235,20 +231,20 @@ class DataParallel:
         if exchange.keeps_replicas_equal and self._ps.rank > 0:
             return entry
         own = {"strategy": self._strategy, "rows": replica.rows, "drifted": replica.drifted}
-        if isinstance(exchange, ServerExchange):
-            own["edited"] = exchange.unsent_edits()
+        if self._servers:
+            own["edited"] = self._servers.unsent_edits()
         return entry | own | _saved.capture(self._model, replica.optimizer, exchange.array_names)
 
     def _resume_edits(self, name: str) -> None:
-        ps = self._ps
-        workers = range(len(_saved.old_states(ps)) if self._free else 1)
+        entries = islice(_saved.entries(self._ps, name), None if self._free else 1)
+        edits = _saved.unsent_edits(entries)
         weights = self._model.state_dict()
-        for key, values in _saved.unsent_edits(
-            _saved.restored(ps, name, i) for i in workers
-        ).items():
+        for key, values in edits.items():
             weights[key].copy_(torch.tensor(values))
+        if edits and self._free:
+            self._free.put_edits()
 
-    def _resume(self, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _resume(self, name: str, on_servers: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         """Load what was saved under ``name``, if anything.
 
         Return the exchange's progress, and the saved optimizer state that found no parameter.
@@ -258,7 +254,7 @@ class DataParallel:
             return {}, {}
         _saved.restore_random_state(ps, own)
         whole = own if "weights" in own else _saved.restored(ps, name, 0)
-        if whole["arrays"].keys() != (names_on_servers(replica) if self._on_servers else {}).keys():
+        if whole["arrays"].keys() != (names_on_servers(replica) if on_servers else {}).keys():
             raise CheckpointError(
                 f"the checkpoint has {len(whole['arrays'])} of the model's weights on the servers, "
                 "which this strategy and optimizer would not; resume with those that were saved, "
@@ -269,9 +265,7 @@ class DataParallel:
             weights = whole["weights"]
             replica.rows = whole["rows"]
         else:
-            weights = _saved.merge(
-                _saved.restored(ps, name, i) for i in range(len(_saved.old_states(ps)))
-            )
+            weights = _saved.merge(_saved.entries(ps, name))
             whole = _saved.restored(ps, name, 0)
         _saved.restore_weights(self._model, weights, without=whole["arrays"])
         saved_optimizers = [whole["optimizer"]] if "optimizer" in whole else []

@@ -1,0 +1,1 @@
+"""Embedding layers whose rows live in a table on the servers."""

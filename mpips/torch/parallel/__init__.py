@@ -1,0 +1,1 @@
+"""Data parallelism: a replica of the dense layers on each worker."""

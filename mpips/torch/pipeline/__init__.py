@@ -1,0 +1,1 @@
+"""Pipeline parallelism: one stage of a model on each worker."""
