@@ -27,4 +27,10 @@ MPIPS_INLINE uint64_t byte_mask(const uint8_t *p, ptrdiff_t size, const uint8_t 
     return mask;
 }
 
+MPIPS_AVX2_CLONE static int any_return_or_high_byte(const uint8_t *text, ptrdiff_t size) {
+    uint8_t found = 0;
+    for (ptrdiff_t i = 0; i < size; i++) found |= text[i] | (uint8_t)-(text[i] == '\r');
+    return found >> 7;
+}
+
 #endif

@@ -179,13 +179,14 @@ cdef class Splitter:
         return cells
 
     def find_rows(self, const uint8_t[::1] text not None, bint final, bint one_line=False):
-        """Return the whole rows, the bytes that were used, and the lines that were.
+        """Return the whole rows, the bytes and the lines that were used, and those passed over.
 
         Each row has four numbers: its start, its end, the index of its line, and how many lines
         that are not blank were passed over just above it; for the last, below it too. Unless the
         text is ``final``, or rows must be ``one_line``, a row whose quote is open is left unused.
         """
-        cdef Py_ssize_t size = text.shape[0], most, count = 0, line = 0, passed = 0, cells
+        cdef Py_ssize_t size = text.shape[0], most, count = 0, line = 0, cells
+        cdef Py_ssize_t passed = 0, all_passed = 0
         if size == 0 or size >> 30 or text[size - 1] != c"\n":
             raise ValueError("the text must end with a line feed, and stay below 1 GiB")
         cdef const uint8_t* start = &text[0]
@@ -220,10 +221,11 @@ cdef class Splitter:
                     row[count, 0], row[count, 1], row[count, 3] = p - start, after - start, passed
                     count, passed = count + 1, 0
                 passed += kind == PASSED_OVER
+                all_passed += kind == PASSED_OVER
                 p, line = after, line + 1
             if count:
                 row[count - 1, 3] += passed
-        return rows[:count], p - start, line
+        return rows[:count], p - start, line, all_passed
 
     def cut(
         self,

@@ -9,6 +9,10 @@ from scan cimport SCAN_HASH_START, scan_count, scan_hash, mix_key
 import numpy as np
 
 
+cdef extern from "byte_mask.h" nogil:
+    bint any_return_or_high_byte(const uint8_t* text, Py_ssize_t size)
+
+
 def count_newlines(const uint8_t[::1] text not None):
     cdef Py_ssize_t count = 0
     if text.shape[0]:
@@ -149,3 +153,34 @@ def squeeze_blanks(const uint8_t[::1] text not None):
             size += not is_blank
             in_line, after_blank = (in_line | (not is_blank)) & (byte != c"\n"), is_blank
     return squeezed[:size].tobytes()
+
+
+def is_plain(const uint8_t[::1] text not None):
+    """Say whether the text is ASCII without carriage returns, and so needs no more care."""
+    cdef bint odd = False
+    if text.shape[0]:
+        with nogil:
+            odd = any_return_or_high_byte(&text[0], text.shape[0])
+    return not odd
+
+
+def with_line_feeds(const uint8_t[::1] text not None):
+    """Return the text with a line feed in the place of each CRLF and each other CR."""
+    if text.shape[0] == 0:
+        return b""
+    tidied = np.empty(text.shape[0], np.uint8)
+    cdef uint8_t[::1] out = tidied
+    cdef const uint8_t* p = &text[0]
+    cdef const uint8_t* end = p + text.shape[0]
+    cdef const uint8_t* found
+    cdef Py_ssize_t size = 0, length
+    with nogil:
+        while p < end:
+            found = <const uint8_t*>memchr(p, c"\r", end - p)
+            length = (found if found else end) - p
+            memcpy(&out[size], p, length)
+            size, p = size + length, p + length
+            if found:
+                out[size] = c"\n"
+                size, p = size + 1, p + 1 + (p + 1 < end and p[1] == c"\n")
+    return tidied[:size].tobytes()

@@ -14,6 +14,7 @@ from mpips.data.formats.registry import as_format, settled
 from mpips.data.tables.delimited import DelimitedPart
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.inputs import MemoryTable, as_input
+from mpips.data.tables.typed import ParquetPart
 
 _SAMPLED_BYTES = 8 << 20  # both of the text whose rows are counted, and of what is decompressed
 _SAMPLED_FILES = 32
@@ -48,8 +49,6 @@ def estimate_rows(data: Any, format: Any = None) -> int:
 def _count_start(file: File, hints: Hints | None, limit: int) -> tuple[int, int]:
     """Return the rows in about ``limit`` bytes of text, and those bytes."""
     if not file.is_text:
-        from mpips.data.tables.typed import ParquetPart
-
         return ParquetPart(file).rows, 0
     size = 0
 

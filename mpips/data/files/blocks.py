@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.text import count_newlines, take_lines
+from mpips._kernels.readers.text import count_newlines, is_plain, take_lines, with_line_feeds
 from mpips._units import format_bytes
 from mpips.data.files.compression import compression_of
 from mpips.data.files.counts import Tally
@@ -44,10 +44,11 @@ class Block:
     text: bytes
     begin: int  # the range in the file's uncompressed bytes
     end: int
-    lines_before: int | None  # unknown after a seek, and counted only for an error
+    lines_before: int | None  # if None, they are counted when an error needs them
     stored_end: int = 0  # about how far into the stored file reading has come
     raw: bytes = b""  # the range as the file has it
-    is_last: bool = False
+    is_last: bool = False  # known only of a first block
+    is_ascii: bool = False  # for certain
     kept: NDArray[np.int64] | None = None  # which of the range's lines `text` holds, if not all
     tally: Tally = field(default_factory=Tally)
 
@@ -70,7 +71,7 @@ class Block:
     def checked(self, tally: Tally) -> "Block":
         """Return the lines that are UTF-8, having rejected the others. Then ``tally`` counts."""
         block = replace(self, tally=tally)
-        if not len(garbled := garbled_bytes(self.text)):
+        if self.is_ascii or not len(garbled := garbled_bytes(self.text)):
             return block
         line_ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
         bad = np.unique(line_ends.searchsorted(garbled))
@@ -155,12 +156,14 @@ def read_blocks(
     while (start := stream.position) < end:
         if not (raw := stream.read_lines(min(size or BLOCK_BYTES, end - start), MAX_LINE_BYTES)):
             return
-        if not (text := _tidied(file, raw, start)):
+        if start == 0:
+            _refuse_foreign(file, raw)
+        plain = raw.endswith(b"\n") and is_plain(raw)
+        if not (text := raw if plain else _tidied(raw)):
             continue
         is_last = start == 0 and file.kind != "pipe" and stream.at_end()
-        block = Block(
-            file, text, start, stream.position, lines, stream.stored_position, raw, is_last
-        )
+        place = start, stream.position, lines, stream.stored_position
+        block = Block(file, text, *place, raw, is_last, plain)
         if len(text) - text.rfind(b"\n", 0, -1) - 1 > MAX_LINE_BYTES:
             raise block.error(
                 block.count() - 1,
@@ -168,8 +171,7 @@ def read_blocks(
                 "check that this is a text file with one row on each line",
             )
         yield block
-        if lines is not None:
-            lines += block.count()
+        lines = lines + block.count() if lines is not None and file.kind == "pipe" else None
     bookmark.stream, bookmark.end = stream, end
 
 
@@ -202,16 +204,18 @@ def text_size(file: File) -> int:
     return stream.position
 
 
-def _tidied(file: File, text: bytes, start: int) -> bytes:
+def _refuse_foreign(file: File, start: bytes) -> None:
+    if compression_of(start):
+        raise InputError(f"{file.path} is compressed twice, or through a pipe; decompress it")
+    for pattern, problem in _FOREIGN_STARTS.items():
+        if re.match(pattern, start, re.DOTALL):
+            raise InputError(f"{file.path} {problem}")
+
+
+def _tidied(text: bytes) -> bytes:
     """Return lines that end with a line feed alone, and start with no byte-order mark."""
-    if start == 0:
-        if compression_of(text):
-            raise InputError(f"{file.path} is compressed twice, or through a pipe; decompress it")
-        for pattern, problem in _FOREIGN_STARTS.items():
-            if re.match(pattern, text, re.DOTALL):
-                raise InputError(f"{file.path} {problem}")
     if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        text = with_line_feeds(text)
     if codecs.BOM_UTF8[0] in text:  # files that were joined have one each
         text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return text + b"\n" if text and not text.endswith(b"\n") else text

@@ -1,17 +1,31 @@
 """Arrow's arrays as the buffers that kernels read, and back.
 
 ``pyarrow.array`` and ``to_numpy`` import pandas if it is installed, which takes longer than reading
-a small table. These functions do not. Text files need no pyarrow, so import this module late.
+a small table. These functions do not.
 """
 
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import Cells
-from mpips.data.tables.records import cells_from as cells_from
+
+
+class _LateModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, found := getattr(import_module(self._name), name))
+        return found
+
+
+# Imported at their first use, since text files need neither.
+pa: Any = _LateModule("pyarrow")
+pc: Any = _LateModule("pyarrow.compute")
 
 
 def whole(column: Any) -> Any:
@@ -73,9 +87,14 @@ def text_cells(array: Any) -> Cells:
     )
 
 
-def strings_of(cells: Cells, prefix: bytes = b"", spelling: str = "exact") -> Any:
-    """Return an Arrow array of the cells, each with ``prefix`` before it."""
-    packed = cells.joined(prefix, spelling)
+def cells_from(strings: Sequence[str]) -> Cells:
+    encoded = [string.encode(errors="surrogateescape") for string in strings]
+    offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
+    return Cells(offsets[:-1], offsets[1:], np.frombuffer(b"".join(encoded), np.uint8))
+
+
+def strings_of(cells: Cells) -> Any:
+    packed = cells.joined()
     buffers = [pa.py_buffer(np.append(np.int32(0), packed.ends)), pa.py_buffer(packed.text)]
     return pa.Array.from_buffers(pa.string(), len(cells), [None, *buffers])
 
@@ -84,9 +103,7 @@ def without_views(array: Any) -> Any:
     """Return an array in a form that all of Arrow's functions take, as those of Polars are not."""
     kind = array.type
     if pa.types.is_run_end_encoded(kind):
-        from pyarrow import compute
-
-        return without_views(compute.run_end_decode(array))
+        return without_views(pc.run_end_decode(array))
     if "_view" not in str(kind):
         return array
     if pa.types.is_dictionary(kind):

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.delimited import Splitter
+from mpips._kernels.readers.text import is_plain
 from mpips.data.files import blocks
 from mpips.data.files.blocks import END, NOT_UTF8, Block, first_block, garbled_bytes, read_blocks
 from mpips.data.files.counts import Tally
@@ -69,7 +70,8 @@ class DelimitedPart(Part):
 
         No row may span lines.
         """
-        rows = self._splitter.find_rows(text, True, one_line=True)[0]
+        rows, _, _, passed_over = self._splitter.find_rows(text, True, one_line=True)
+        block.tally.passed_over += 0 if len(rows) else passed_over
         found = _Found(text, rows, block.line_number)
         return self._load(places, found, np.arange(len(rows)), 0, block.tally)
 
@@ -122,7 +124,7 @@ class DelimitedPart(Part):
                 text, line = text.split(b"\n", above)[-1], above
             if text:
                 final = block is None or len(rest) > blocks.MAX_LINE_BYTES
-                rows, used, lines = self._splitter.find_rows(text, final)
+                rows, used, lines, _ = self._splitter.find_rows(text, final)
                 found = _Found(text, rows, (line + 1).__add__)
                 rest, line = text[used:], line + lines
                 yield found, line, None if rest else end
@@ -143,7 +145,7 @@ class DelimitedPart(Part):
         stored = self._stored(places)
         wanted = np.fromiter(stored.values(), np.int64)
         text, starts, ends, faults = self._splitter.cut(found.text, rows, wanted)
-        if text.max(initial=0) > 127:
+        if not is_plain(text):
             garbled = garbled_bytes(found.text[rows[0, _START] : rows[-1, _STOP]]) + rows[0, _START]
             faults[np.diff(garbled.searchsorted(rows[:, :_LINE])).ravel() > 0] = _BAD_TEXT
         tally.passed_over += int(rows[:, _PASSED].sum())

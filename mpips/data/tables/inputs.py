@@ -11,6 +11,8 @@ import numpy as np
 
 from mpips.data.files.file import File, TextOptions
 from mpips.data.files.finding import Files
+from mpips.data.tables import arrow
+from mpips.data.tables.arrow import array_of, pa
 from mpips.errors import InputError
 
 MATRIX_LABEL, MATRIX_FEATURES = "y", "X"
@@ -107,8 +109,6 @@ def _labelled(features: Any, labels: Any) -> MemoryTable:
 
 
 def _from_frame(frame: Any) -> MemoryTable:
-    import pyarrow as pa
-
     if isinstance(frame, Mapping):
         are_lists = all(isinstance(it, Sized) and not isinstance(it, str) for it in frame.values())
         if not are_lists or len(set(map(len, frame.values()))) != 1:
@@ -126,8 +126,6 @@ def _from_frame(frame: Any) -> MemoryTable:
 
 
 def _arrow_column(values: Any) -> Any:
-    import pyarrow as pa
-
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
@@ -139,10 +137,6 @@ def _arrow_column(values: Any) -> Any:
 
 
 def _from_matrix(matrix: Any) -> MemoryTable:
-    import pyarrow as pa
-
-    from mpips.data.tables.arrow import array_of
-
     try:
         if hasattr(matrix, "tocsr"):
             rows = matrix.tocsr()
@@ -164,10 +158,6 @@ def _from_matrix(matrix: Any) -> MemoryTable:
 
 def _contents(column: Any) -> list[Any]:
     """Return NumPy arrays that differ if the cells of ``column`` do. Checkpoints depend on them."""
-    import pyarrow as pa
-
-    from mpips.data.tables import arrow
-
     array = arrow.without_views(arrow.whole(column))
     array = getattr(array, "storage", array)
     array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

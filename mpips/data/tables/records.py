@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.cells import Cells
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File
+from mpips.data.tables.arrow import array_of
+from mpips.data.tables.arrow import cells_from as cells_from
 from mpips.data.tables.names import folded
 from mpips.errors import InputError
 
@@ -63,7 +65,10 @@ class Records:
         return Cells(self.grid.starts[lines].ravel(), self.grid.ends[lines].ravel(), self.grid.text)
 
     def take(self, indices: NDArray[np.int64]) -> "Records":
-        arrays = {name: _taken(column, indices) for name, column in self.arrays.items()}
+        arrays = {
+            name: column.take(indices if isinstance(column, Cells) else array_of(indices))
+            for name, column in self.arrays.items()
+        }
         if grid := self.grid:
             grid = grid._replace(
                 starts=grid.starts.take(indices, 1), ends=grid.ends.take(indices, 1)
@@ -154,17 +159,3 @@ class Part(ABC):
             for name, place in places.items()
             if place >= first
         }
-
-
-def cells_from(strings: Sequence[str]) -> Cells:
-    encoded = [string.encode(errors="surrogateescape") for string in strings]
-    offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
-    return Cells(offsets[:-1], offsets[1:], np.frombuffer(b"".join(encoded), np.uint8))
-
-
-def _taken(column: Any, indices: NDArray[np.int64]) -> Any:
-    if isinstance(column, Cells):
-        return column.take(indices)
-    from mpips.data.tables.arrow import array_of
-
-    return column.take(array_of(indices))

@@ -21,6 +21,7 @@ from mpips.data.tables.dialect import Hints
 from mpips.data.tables.inputs import MemoryTable, as_input
 from mpips.data.tables.names import folded
 from mpips.data.tables.records import Part, Places, Records, Stretch
+from mpips.data.tables.typed import MemoryPart, ParquetPart
 from mpips.errors import InputError
 
 # Marks the rows to be loaded, given their numbers.
@@ -114,8 +115,6 @@ class Table:
     def _open(self, index: int) -> Part:
         if (file := self.files[index]).is_text:
             return DelimitedPart(file, self._hints)
-        from mpips.data.tables.typed import MemoryPart, ParquetPart
-
         return MemoryPart(self.data) if isinstance(self.data, MemoryTable) else ParquetPart(file)
 
     def _make_survey(self, ps: Any) -> _Survey:

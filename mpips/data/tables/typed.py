@@ -7,12 +7,11 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File
-from mpips.data.tables.arrow import array_of, is_text, whole, without_views
+from mpips.data.tables.arrow import array_of, is_text, pa, whole, without_views
 from mpips.data.tables.inputs import MemoryTable
 from mpips.data.tables.records import Part, Places, Records, Stretch
 from mpips.errors import InputError

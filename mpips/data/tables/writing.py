@@ -4,6 +4,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from mpips.data.tables.arrow import pa, pc
+
 _FORMULA = r"^([\t\r]|\s*[-=+@])"
 _NUMBER = r"^ *[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?$|^ *[-+]?\.[0-9]+$"
 # Every usual delimiter counts, since a spreadsheet splits at the one of its own locale.
@@ -18,8 +20,6 @@ def write_csv(table: Any, file: IO[bytes], header: bool, delimiter: str = ",") -
     Text that a spreadsheet would run as a formula gets an apostrophe in front. A null is an
     empty cell.
     """
-    import pyarrow as pa
-
     if header:
         _write_lines([pa.array([name]) for name in table.column_names], file, delimiter)
     for batch in table.to_batches():
@@ -28,8 +28,6 @@ def write_csv(table: Any, file: IO[bytes], header: bool, delimiter: str = ",") -
 
 
 def _write_lines(columns: list[Any], file: IO[bytes], delimiter: str) -> None:
-    import pyarrow.compute as pc
-
     needs_quotes = _NEEDS_QUOTES_BETWEEN_TABS if delimiter == "\t" else _NEEDS_QUOTES
     cells = [_cells(column, needs_quotes) for column in columns]
     cells[-1] = _between("", cells[-1], "\n")
@@ -39,9 +37,6 @@ def _write_lines(columns: list[Any], file: IO[bytes], delimiter: str) -> None:
 
 
 def _cells(column: Any, needs_quotes: str) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if pa.types.is_dictionary(column.type):
         return _cells(column.dictionary, needs_quotes).take(column.indices).fill_null(b"")
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
@@ -63,12 +58,8 @@ def _cells(column: Any, needs_quotes: str) -> Any:
 
 
 def _between(before: str, cells: Any, after: str) -> Any:
-    import pyarrow.compute as pc
-
     return pc.binary_join_element_wise(_text(before), cells, _text(after), _text(""))
 
 
 def _text(text: str) -> Any:
-    import pyarrow as pa
-
     return pa.scalar(text.encode(), pa.large_binary())
