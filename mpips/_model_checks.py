@@ -20,6 +20,7 @@ from mpips.errors import Preempted
 from mpips.training import Model, Source
 from mpips.training import _ranks as ranks
 from mpips.training._plan import Plan, make_plan
+from mpips.training._reports import read_metrics
 from mpips.training._training import run_training
 
 _EPOCHS = 3
@@ -63,6 +64,12 @@ class _Trial:
     @cached_property
     def usual(self) -> Trained:
         return self.train("usual", test=self.held_out)
+
+    @cached_property
+    def first_epoch(self) -> tuple[str, float]:
+        """The name of the first metric of ``end_epoch``, and its value in a new run."""
+        name = next(iter(self.usual._record.last_metrics or {}))
+        return name, read_metrics(self.folder / "usual")[0][name]
 
     def require_like(self, model: Trained, scores: dict[str, Any], share: float, why: str) -> None:
         """Require ``model`` to have these held-out ``scores``, but for this ``share`` of them."""
@@ -127,28 +134,28 @@ def _keeps_its_best_epoch(trial: _Trial) -> None:
 def _starts_again(trial: _Trial) -> None:
     if not trial.plan("refitted").model.validates:
         return
-    model = trial.train("refitted", valid_share=0.2, refit=True)
-    summary = _summary(model)
-    if not summary["validation"].get("refit_was_worse"):
-        fresh = trial.train("fresh", epochs=summary["best_epoch"]).evaluate(trial.held_out)
-        why = "a second start ends unlike a first; forget in reset() all that training has changed"
-        trial.require_like(model, fresh, trial.tolerance, why)
+    summary = _summary(trial.train("refitted", valid_share=0.2, refit=True))
+    again = read_metrics(trial.folder / "refitted")[-summary["validation"]["refit_epochs"]]
+    name, first = trial.first_epoch
+    if abs(again[name] - first) > trial.tolerance * abs(first):
+        raise AssertionError(
+            f"a second start begins unlike a first ({name} {again[name]:.6g}, not {first:.6g}); "
+            "forget in reset() all that training has changed"
+        )
 
 
 def _goes_on_by(option: str) -> Callable[[_Trial], None]:
     def check(trial: _Trial) -> None:
-        old, folder = _summary(trial.usual), trial.usual.path.parent
-        new = _summary(trial.train(option, epochs=1, **{option: folder}))
-        first = _summary(trial.train("first", epochs=1))
-        # Whichever way the first metric improves, it must be on the trained model's side.
-        name = next(iter(trial.usual._record.last_metrics or {}))
-        progress = old[name] - first[name]
-        if abs(progress) > trial.tolerance * abs(first[name]) and (
-            (new[name] - first[name]) / progress < trial.tolerance
+        name, first = trial.first_epoch
+        progress = _summary(trial.usual)[name] - first
+        trial.train(option, **{option: trial.folder / "usual"})
+        new = read_metrics(trial.folder / option)[0][name]
+        # Whichever way the metric improves, it must be on the trained model's side.
+        if (
+            abs(progress) > trial.tolerance * abs(first)
+            and (new - first) / progress < trial.tolerance
         ):
-            raise AssertionError(
-                f"with {option}= it begins as if untrained ({name} {new[name]:.6g})"
-            )
+            raise AssertionError(f"with {option}= it begins as if untrained ({name} {new:.6g})")
 
     check.__name__ = f"goes_on_by_{option}"
     return check

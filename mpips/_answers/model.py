@@ -18,7 +18,7 @@ from mpips.data import Columns
 from mpips.errors import InputError
 from mpips.training import Predicted, Source, Vectors, as_names
 from mpips.training import _reports as reports
-from mpips.training._inputs import as_trained
+from mpips.training._inputs import as_trained, watching_drift
 from mpips.training._model import FEATURES
 from mpips.training._record import Record, is_run
 from mpips.training._stored import open_kept, read_run, record_of
@@ -176,10 +176,15 @@ class Model(SavedModel):
         rows = self._as_trained(source)
         if isinstance(rows.format, Columns):
             rows = rows.read_as(rows.format.for_prediction(keep))
-        return self._trained.predictions(rows, part)
+        if part and part[0]:  # the first share speaks for all
+            yield from self._trained.predictions(rows, part)
+            return
+        with watching_drift(rows, self._trained) as watched:
+            yield from self._trained.predictions(watched, part)
 
     def _evaluate(self, source: Source) -> dict[str, Any]:
-        return reports.reported(reports.plain(self._trained.evaluate(self._as_trained(source))))
+        with watching_drift(self._as_trained(source), self._trained) as watched:
+            return reports.reported(reports.plain(self._trained.evaluate(watched)))
 
     def _require_classes(self) -> None:
         if self.classes is None:

@@ -55,12 +55,11 @@ def predict(directory: Path, keep: tuple[str, ...], top: int | None, **reading: 
     or srun the ranks share the work.
     """
     from mpips._answers.printing import Printer
-    from mpips.data import Columns
 
     launch.share_work()
     source = _source(**reading)
     with logging_to_stderr(quiet=not ranks.is_first()):
-        printer = Printer(open_run(directory), source, Columns(keep=keep).keep, top)
+        printer = Printer(open_run(directory), source, keep, top)
         _report_skipped(printer.print_all(sys.stdout.buffer))
 
 

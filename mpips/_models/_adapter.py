@@ -89,6 +89,9 @@ class _Adapted(Model):
         self.run.choose(**{n: v for n, v in chosen if n not in ("count_power", "loss")})
         return self.app.summary()
 
+    def knows(self, keys):
+        return self.tables["weights"].contains(keys) | (self.settings.solver == "darlin")
+
     def state_dict(self):
         return self.app.state_dict()
 
@@ -136,6 +139,10 @@ def _adapted(home, scorer):
             kind = _old_plan(command, settings).kind
             taken = "default_epochs", "validates", "resumes_mid_epoch"
             members = {name: getattr(kind, name) for name in taken}
+            members["unsupported"] = dict.fromkeys(
+                ("valid", "valid_share", "continue_from") * (kind.monitor == "objective"),
+                "darlin goes on to the optimum",
+            )
             members |= {"command": command, "old_kind": kind}
             return type(
                 "Adapted", (_Adapted,), members | {"scorer_name": f"mpips._models.{scorer}"}

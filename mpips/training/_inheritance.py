@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mpips.errors import CheckpointError
 from mpips.training._command import options_of
 from mpips.training._option import OptionError, Role, shown
+from mpips.training._shared_options import COLUMN_KINDS
 
 if TYPE_CHECKING:
     from mpips.training._model import Model
+    from mpips.training._record import Record
 
 _DECIDE_THE_EPOCHS = {"epochs", "valid", "valid_share", "patience", "min_gain"}
 
@@ -51,6 +54,9 @@ def inherit(kind: type[Model], given: Mapping[str, Any]) -> Inherited:
         is_fixed = option.role is Role.DEFINES or (name == "format" and record.format)
         now = option.recorded(option.parse(given[name]))
         used = record.format if name == "format" else old.chosen.get(name, before)
+        if name in COLUMN_KINDS and _adds_only_new_columns(now, before, record):
+            taken[name] = list(dict.fromkeys(before + now))
+            continue
         if is_fixed and now not in (before, used):
             raise OptionError(
                 f"{option.flag} cannot change in a continued run, and was {shown(used)} in "
@@ -65,3 +71,15 @@ def inherit(kind: type[Model], given: Mapping[str, Any]) -> Inherited:
         found = old.chosen.get("epochs") or record.epochs_done
         epochs = (record.validation.best_epoch if record.validation else found) or None
     return Inherited(taken, tuple(overrides), epochs, record.format)
+
+
+def _adds_only_new_columns(now: list[str], before: list[str], old: Record) -> bool:
+    from mpips.data import Columns
+    from mpips.data.tables.names import folded
+
+    if not old.columns:
+        return False
+    features = Columns.from_json(old.columns)._decided.features
+    added = ",".join(item for item in now if item not in before)
+    named = set(map(folded, re.split("[,:]", added)))
+    return not any(folded(feature.name) in named for feature in features if feature.used)

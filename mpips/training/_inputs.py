@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,9 +15,11 @@ from mpips.data.formats.detection import UnknownFormat
 from mpips.errors import InputError
 from mpips.training import values
 from mpips.training._command import column_options
+from mpips.training._shared_options import COLUMN_KINDS
 
 if TYPE_CHECKING:
     import mpips
+    from mpips.training._model import Model
     from mpips.training._option import Settings
     from mpips.training._plan import Plan
     from mpips.training._record import Record
@@ -101,18 +105,23 @@ def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None
     data = plan.settings.data
     if record.format != "table" and not data.is_matrix:
         return
-    columns = Columns(label=data.label) if data.is_matrix else Columns(**plan.column_roles)
+    roles = {"label": data.label} if data.is_matrix else plan.column_roles
+    columns = Columns(**roles, raw_numbers=plan.model.raw_numbers and not data.is_matrix)
     if old and old.columns and (record.continues or not data.is_matrix):
-        names = [option.name for option in column_options(plan.kind)]
-        if not (changes := record.differences(old, names)):
-            columns = Columns.from_json(old.columns)
+        changes = record.differences(old, (option.name for option in column_options(plan.kind)))
+        if record.continues or not changes:
+            columns = _with_roles_of_new_columns(old, plan)
         elif ps.rank == 0:
             log.warning(
                 "%s was trained with %s, so the columns are judged anew; "
                 "its weights carry over only where a feature has the same name",
                 *(plan.settings.init_from, " and ".join(changes)),
             )
-    columns = columns.fit(data.paths, ps, data.skip_bad_lines)
+    if columns.fitted:
+        columns = columns.grow(data.paths, ps, data.skip_bad_lines)
+    else:
+        labels = plan.kind.label_kind(plan.settings)
+        columns = columns.fit(data.paths, ps, data.skip_bad_lines, labels)
     record.columns = columns.to_json()
     if ps.rank == 0 and record.format == "table":
         lines, warnings = columns.report()
@@ -120,6 +129,27 @@ def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None
             log.info("%s", line)
         for warning in warnings:
             log.warning("%s", warning)
+
+
+def _with_roles_of_new_columns(old: Record, plan: Plan) -> Columns:
+    assert old.columns is not None
+    columns = Columns.from_json(old.columns)
+    for name in COLUMN_KINDS:
+        added = [it for it in getattr(plan.settings, name) if it not in old.settings.get(name, ())]
+        columns = replace(columns, **{name: (*getattr(columns, name), *added)})
+    return columns
+
+
+@contextmanager
+def watching_drift(source: Source, model: Model) -> Iterator[Source]:
+    """Give ``source`` to be read, and then warn of columns that the model knows too little of."""
+    settings, knows = model.settings, getattr(model, "knows", None)
+    forgets = settings.admit_after > 1 or settings.max_rows or settings.expire_after
+    watches = knows and not forgets and isinstance(source.format, Columns)
+    watch = source.format.watch(knows) if watches else None
+    yield replace(source, _watch=watch)
+    for warning in watch.warnings() if watch else ():
+        log.warning("%s", warning)
 
 
 def as_trained(source: Source, record: Record) -> Source:

@@ -33,6 +33,11 @@ class Predicted(NamedTuple):
     kept: Any = None
 
 
+class _ClassName:
+    def __get__(self, instance: object, owner: type) -> str:
+        return owner.__name__.lower()
+
+
 class Model:
     """What a model tells the loop. Its docstring is the help of its ``train`` command.
 
@@ -41,7 +46,7 @@ class Model:
     A saved model is an instance too, which needs no MPI: it gets ``open`` in place of ``setup``.
     """
 
-    name: ClassVar[str] = ""
+    name: ClassVar[Any] = _ClassName()
     """Saved with a run, and checked when it is opened. By default the class's, in lower case."""
     options: ClassVar[tuple[Option, ...]] = ()
     """Its own. One with the name of a shared option takes that one's place."""
@@ -71,9 +76,6 @@ class Model:
 
     run: Run
     """The job that trains it. A saved model has none."""
-
-    def __init_subclass__(cls) -> None:
-        cls.name = vars(cls).get("name") or cls.__name__.lower()
 
     def __init__(self, settings: Settings, tables: Mapping[str, Any]) -> None:
         self.settings = settings

@@ -56,6 +56,8 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     ps.state.update(run=record, app=model)
     model.setup(run)
     run._tell_dialect(run.training._account.dialect)
+    if ps.continued and old and old.format == "table":
+        _warn_of_drift(model, old)
     if not ps.restored:
         start(model, initial)
     return model
@@ -126,6 +128,15 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
     if validation.share:
         valid, rest = run.data.split(validation.share)
         run.valid, run.training = valid._cached(), rest if record.searching else run.data
+
+
+def _warn_of_drift(model: Model, old: Record) -> None:
+    data = inputs.as_trained(model.run.data._subset(0, 1).read_as(None), old)
+    with inputs.watching_drift(data, model) as rows:
+        for _ in rows.read() if rows._watch and model.run.ps.rank == 0 else ():
+            if rows._watch.full:
+                break
+    model.run.ps.barrier()  # before any step teaches the model the new values
 
 
 def _warn_of_other_settings(plan: Plan, record: Record, old: Record) -> None:

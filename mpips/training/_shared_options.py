@@ -30,9 +30,19 @@ LABELS = (
 COLUMNS = (
     _columns("ignore", "Leave a column out. It may be repeated or comma-separated, as the next."),
     _columns("categorical", "Read a column of numbers as categories."),
+    _columns("numeric", "Read a column of whole numbers as amounts alone, and not also as ids."),
     _columns("text", "Read a column as words and word pairs."),
+    _columns(
+        "list",
+        "Read a column as lists of ids, by default divided by |.",
+        values.Value("COLUMN[:SEPARATOR]", str),
+    ),
+    _columns("same_ids", "Give the ids of two columns the same keys.", values.CROSS),
     _columns("cross", "Add a feature for each pair of values of two columns.", values.CROSS),
 )
+
+COLUMN_KINDS = ("ignore", "categorical", "numeric", "text", "list")
+"""A continued run may add to these, for columns that its model has no keys of."""
 
 READING = (
     Option(

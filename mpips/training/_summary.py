@@ -62,6 +62,7 @@ def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) ->
         **reports.reported(report),
         **({"validation": rule} if validation else {}),
         "input": _account(run, record),
+        **({"unused_columns": run.data.format.unused} if record.format == "table" else {}),
         "settings": {name: settings[name] for name in plan.recorded},
         "chosen": sorted(record.chosen),
         "workers": ps.size,

@@ -1,5 +1,7 @@
 """Held-out rows are not trained on, the stopping rule, and what the summary accounts for."""
 
+import logging
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,3 +102,49 @@ def test_all_the_files_cannot_validate_and_as_a_test_are_called_training_rows(da
     summary = mpips.train("linear", days, test=days, label="y", epochs=1, **SMALL).summary
     assert summary["rows_seen"] == 1500
     assert "--test scores the training rows" in caplog.text
+
+
+def test_every_row_and_column_is_accounted_for(tmp_path, caplog):
+    rows = [f"Zürich {n % 3}!same!{n % 2}" for n in range(300)] + ["!!"] * 4 + ["one!bad!row!0"] * 2
+    (tmp_path / "a.txt").write_text("\n".join(rows), "cp1252")
+    reading = {"separator": "!", "header": False, "encoding": "cp1252", "skip_bad_lines": True}
+    with caplog.at_level(logging.INFO):
+        model = mpips.train(
+            "linear",
+            tmp_path / "a.txt",
+            label="column3",
+            ignore="column2",
+            refit=False,
+            **reading,
+            **SMALL,
+        )
+    account = model.summary["input"]
+    assert [account[f"rows_{name}"] for name in ("read", "passed_over", "skipped")] == [300, 4, 2]
+    assert account["dialect"] in caplog.text
+    assert model.summary["unused_columns"] == ["column2"]
+    assert len(model.predict(tmp_path / "a.txt", **reading)) == 300
+
+
+def test_unknown_values_are_warned_of_by_column(tmp_path, caplog):
+    old = pd.DataFrame(
+        {"city": ["Oslo", "Lima"] * 100, "shop": list("abcd") * 50, "y": [0, 1, 1, 0, 1] * 40}
+    )
+    new = old.assign(city=old.city + " City", coupon=["x", "x", "y", "y"] * 50)
+    model = mpips.train("linear", old, tmp_path / "old", label="y", epochs=1, **SMALL)
+
+    def continued(rows):
+        return mpips.train("linear", rows, continue_from=tmp_path / "old", **SMALL)
+
+    for use in (model.predict, model.evaluate, continued):
+        caplog.clear()
+        use(old)
+        assert "are unknown" not in caplog.text
+        result = use(new)
+        assert caplog.text.count("are unknown") == caplog.text.count("column 'city': 100%") == 1
+    assert "coupon=x" in result.names(next(result["weights"].scan())[0])
+    options = {"continue_from": tmp_path / "old", **SMALL}
+    assert mpips.train("linear", new, ignore="coupon", **options).summary["unused_columns"] == [
+        "coupon"
+    ]
+    with pytest.raises(InputError, match="--ignore cannot change"):
+        mpips.train("linear", new, ignore="coupon,City", **options)

@@ -88,7 +88,7 @@ class LdaTraining(LdaModel):
         """With --init-from, the tokens' first topics are drawn from the old model."""
         corpus, topics = self._corpus, self.settings.topics
         if old:
-            if old.name != self.name or old.settings.topics != topics:
+            if old.name != "lda" or old.settings.topics != topics:
                 raise InputError(
                     f"--init-from needs a run of `mpips train lda --topics {topics}`, "
                     f"which {old.folder} is not"
