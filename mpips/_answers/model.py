@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +22,6 @@ from mpips.training._inputs import as_trained, watching_drift
 from mpips.training._model import FEATURES
 from mpips.training._record import Record, is_run
 from mpips.training._stored import open_kept, read_run, record_of
-
-if TYPE_CHECKING:
-    from mpips._answers.recommend import Request
 
 
 class Model(SavedModel):
@@ -81,11 +78,14 @@ class Model(SavedModel):
         """
         import pyarrow as pa
 
-        from mpips._answers.recommend import COLUMNS, Recommender
-
-        schema = pa.schema(zip(COLUMNS, (pa.large_string(),) * 2 + (pa.float32(),), strict=True))
-        blocks = Recommender(self._request(users, top, exclude, history)).tables()
-        return pa.concat_tables([schema.empty_table(), *(block.cast(schema) for block in blocks)])
+        inputs = (Source.of(() if data is None else data) for data in (exclude, history))
+        answer = self._recommender()(users, whole("top", top, least=1), *inputs)
+        schema = pa.schema(
+            zip(answer.columns, (pa.large_string(),) * 2 + (pa.float32(),), strict=True)
+        )
+        return pa.concat_tables(
+            [schema.empty_table(), *(it.cast(schema) for it in answer.tables())]
+        )
 
     def similar(self, names: Any, top: int = 10, *, table: str | None = None) -> Any:
         """Return what ``mpips similar`` prints for a name or a list of them, as an Arrow table."""
@@ -119,18 +119,13 @@ class Model(SavedModel):
         own = self._asked("vectors")
         return own(table) if own else Vectors(self, table)
 
-    def _request(self, users: Any, top: int, exclude: Any, history: Any) -> "Request":
-        from mpips._answers.recommend import Request
-        from mpips._models.mf.factors import Factors
-
-        model = getattr(self._trained, "scorer", self._trained)
-        if not isinstance(model, Factors):
+    def _recommender(self) -> Any:
+        if not (recommender := getattr(self._trained, "recommender", None)):
             raise InputError(
                 f"recommending needs a run of `mpips train mf`, and {self.path.parent} is one of "
                 f"`mpips train {self._record.application}`"
             )
-        sources = (Source.of(() if data is None else data) for data in (exclude, history))
-        return Request(model, users, whole("top", top, least=1), *sources)
+        return recommender
 
     @cached_property
     def _record(self) -> Record:

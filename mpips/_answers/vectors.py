@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mpips.data import Pairs
 from mpips.keys import Keys
 from mpips.training import Vectors, as_names
 
@@ -14,14 +15,13 @@ class AnyVectors(Vectors):
     def keys_of(self, names: Any) -> Keys:
         from pyarrow import compute
 
-        from mpips.data._rating_ids import keys_of_ids
         from mpips.data.tables.arrow import nulls_of, values_of
 
         keys = super().keys_of(names)
         missing = ~self.is_stored(keys)
         if not missing.any():
             return keys
-        keys[missing] = keys_of_ids(names)[missing]
+        keys[missing] = Pairs(exact_ids=False).keys_of(names)[missing]
         for stored, _ in self.table.scan() if self.has_names else ():
             strings, named = self._saved._names.look_up(stored)
             places = compute.index_in(names, strings.to_arrow(named))

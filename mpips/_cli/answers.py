@@ -21,7 +21,7 @@ log = logging.getLogger("mpips")
 
 def _input_parameters() -> list[click.Parameter]:
     format = shared.format_option(
-        ("table", "libsvm", "criteo", "ratings", "edges", "uci", "ldac", "text", "prose"),
+        ("table", "libsvm", "criteo", "ratings", "pairs", "edges", "uci", "ldac", "text", "prose"),
         "Format of the input, among those of the model's `train` command.",
     )
     return [

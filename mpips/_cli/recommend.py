@@ -49,12 +49,14 @@ def recommend(
     """
     from mpips._answers.in_turn import print_tables
     from mpips._answers.model import load
-    from mpips._answers.recommend import COLUMNS, Recommender
+    from mpips.training import Source
 
     launch.share_work()
     with logging_to_stderr():
-        request = ranks.on_all(lambda: load(directory)._request(users, top, exclude, history))
-        print_tables(COLUMNS, Recommender(request, ranks.world()).tables(), sys.stdout.buffer)
+        recommender = ranks.on_all(lambda: load(directory)._recommender())
+        inputs = Source.of(exclude), Source.of(history)
+        answer = recommender(users, top, *inputs, comm=ranks.world(), on_all=ranks.on_all)
+        print_tables(answer.columns, answer.tables(), sys.stdout.buffer)
 
 
 @click.command(epilog="\b\nExample:\n  mpips similar run1 Oslo Bergen --top 5")

@@ -7,7 +7,7 @@ from mpips.training import Model, OptionError
 KINDS = {
     "linear": "mpips._models._adapter:Linear",
     "fm": "mpips._models._adapter:FM",
-    "mf": "mpips._models._adapter:MF",
+    "mf": "mpips._models.mf.command:MF",
     "graph": "mpips._models.graph.command:Graph",
     "lda": "mpips._models.lda.command:Lda",
 }

@@ -13,6 +13,7 @@ from mpips.data.columns.words import split_words
 from mpips.data.files.counts import RowCounts
 from mpips.data.files.finding import Files
 from mpips.data.formats.detection import detect_format
+from mpips.data.formats.pairs import Pairs
 
 if TYPE_CHECKING:
     from mpips.data.formats.documents import Documents
@@ -24,6 +25,7 @@ __all__ = [
     "Documents",
     "Edges",
     "Files",
+    "Pairs",
     "RowCounts",
     "detect_format",
     "estimate_rows",

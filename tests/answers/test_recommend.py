@@ -15,11 +15,11 @@ from references import LOWEST_RECALL
 
 import mpips
 from mpips._cli import cli
-from mpips._models.als import scores
+from mpips._models.als import held_out
 from mpips.errors import InputError
 
 RELEASED = FIXTURES / "mf-0.1.0"
-# User 7 and item 007 have one key. Other items are text, some of it awkward.
+# User 7 and item 007 are the same number. Other items are text, some of it awkward.
 ITEMS = [f"{n:03d}" for n in range(40)] + [f"Bj\u00f6rk, no. {n}" for n in range(40)]
 IMPLICIT = "--implicit", "--rank", 6
 
@@ -69,7 +69,7 @@ def folder(tmp_path_factory):
     files, run = (folder / "train.csv", folder / "test.csv"), folder / "implicit"
     commands = [
         train(files, run, *IMPLICIT, model="mf"),
-        train(files, folder / "explicit", "--rank", 3, "--epochs", 5, model="mf"),
+        train(files, folder / "explicit", "--rank", 3, "--epochs", 20, "--seed", 4, model="mf"),
         ["recommend", run, "--top", 70, "--exclude", files[0]],
         ["similar", run, "007", ITEMS[50], "--top", 5],
     ]
@@ -93,7 +93,7 @@ def test_the_metrics_are_those_of_a_plain_ranking(folder):
 
 
 def test_many_users_are_sampled(folder, monkeypatch):
-    monkeypatch.setattr(scores, "MOST_USERS", 80)
+    monkeypatch.setattr(held_out, "MOST_USERS", 80)
     found = mpips.load(folder / "implicit").evaluate(folder / "test.csv")
     assert found["sampled"] and 60 < found["users"] < 100
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mpips._kernels.readers import parsers, rating_fields, shuffle
+from mpips._kernels.readers import pair_fields, parsers, shuffle
 from mpips._kernels.readers.text import take_part_of_lines
 from mpips.data import read
 from mpips.errors import InputError
@@ -64,9 +64,8 @@ def check_kernels(text):
     fields = re.split(rb"[\n;]", text)
     offsets = np.cumsum([0, *map(len, fields)], dtype=np.int32)
     joined = np.frombuffer(b"".join(fields) or b" ", np.uint8).copy()
-    rating_fields.read_ids(offsets, joined)
-    rating_fields.read_plain_lines(joined.tobytes() + b"\n", ord(","), 4, (0, 2, 3))
-    assert np.isfinite(rating_fields.read_ratings(offsets, joined, False)[0]).all()
+    pair_fields.lenient_keys(offsets[:-1], offsets[1:], joined)
+    pair_fields.read_plain_lines(joined.tobytes() + b"\n", ord(","), 4, (0, 2, 3))
 
 
 def _read(path, format, shares, **options):

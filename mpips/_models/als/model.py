@@ -1,59 +1,72 @@
-"""A saved model of implicit feedback."""
+"""The answers of a model of implicit feedback."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpips._kernels.models.ranking import exact_scores
+from mpips._models.als.held_out import TOP, HeldOut
 from mpips._models.als.objective import USERS, Objective
-from mpips._models.als.scores import HeldOut
-from mpips._models.mf.factors import SCORED_ROWS, Factors, as_ratings
+from mpips._models.mf.factors import Factors
 from mpips._models.mf.least_squares import Basis
-from mpips._models.mf.pairs import Pairs
-from mpips.data._formats import PAIRS, UNRATED
-from mpips.training._application import Metrics, Predicted
-from mpips.training._ranking import Floats
+from mpips._models.mf.matrix import Floats, PairMatrix, collect, listed
+from mpips.data import Pairs
+from mpips.keys import Keys
+from mpips.training import Metrics, Predicted, Source, Stored
 
 if TYPE_CHECKING:
-    from mpips.training._source import Source
+    from mpips import Worker
 
 log = logging.getLogger("mpips")
 
 
 class ImplicitModel(Factors):
-    history_format = PAIRS
+    """A pair's score is the dot product of its two rows."""
 
-    def predict(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
+    reads = Pairs()
+    criterion = f"ndcg_at_{TOP}"
+    maximizes = True
+
+    def open(self, stored: Stored) -> None:
+        super().open(stored)
+        self.take_state(stored.state)
+
+    def take_state(self, state: dict[str, Any]) -> None:
+        self.objective = Objective.of(state["objective"])
+        self.trained_rows = self.objective.census.pairs
+
+    def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
         unknown = 0
-        for batch in as_ratings(source, UNRATED).read(SCORED_ROWS, part):
-            users, items = batch.keys[::2], batch.keys[1::2]
-            unknown += int((~self.users.contains(users) | ~self.items.contains(items)).sum())
-            rows = self.users.pull(users, default=0), self.items.pull(items, default=0)
-            yield Predicted(exact_scores(*rows))
+        for batch in self.read(source, part, value=None):
+            users, items = self.rows_of(batch)
+            unknown += int((~users.any(axis=1) | ~items.any(axis=1)).sum())
+            yield Predicted(exact_scores(users, items))
         if unknown:
             log.warning("%d pairs have an unknown user or item, and score 0", unknown)
 
-    def evaluate(self, source: Source) -> Metrics:
-        if source.format != PAIRS:
-            as_ratings(source, PAIRS)
-        held_out, seen = HeldOut.read(source), []
-        for state in self.saved.states:
-            keys, offsets, column_keys, columns = state["app"]["seen"]
-            ones = np.broadcast_to(np.float32(1), columns.shape)
-            pairs = Pairs(keys, offsets, column_keys, columns, ones)
-            seen.append(pairs.rows(held_out.pairs.keys).compacted())
-        return held_out.score(self.users, self.items, Pairs.joined(seen))
+    def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
+        def seen(users: Keys) -> PairMatrix:
+            shares = (seen_pairs(state).rows(users).listed() for state in self.stored.states)
+            return collect(shares).rows(users)
 
-    def fold_in(self, history: Pairs, repeats: Floats) -> Floats:
-        problems = Objective.of(self.state["objective"]).problems(history, USERS)
-        return self._basis.solved(problems, len(history.keys), self.items.pull(history.column_keys))
+        pairs = collect(map(listed, self.read(source, None)))
+        return HeldOut(pairs, seen, source).score(self.tables)
+
+    def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
+        items = self.tables["items"].pull(history.column_keys)
+        return self._basis.solved(self.objective.problems(history, USERS), len(history.keys), items)
 
     @cached_property
     def _basis(self) -> Basis:
-        zero = np.zeros((self.items.dim, self.items.dim))
-        return Basis(sum((rows.T @ rows for _, rows in self.items.scan()), zero))
+        items = self.tables["items"]
+        return Basis(sum((rows.T @ rows for _, rows in items.scan()), np.zeros((items.dim,) * 2)))
+
+
+def seen_pairs(state: dict[str, Any]) -> PairMatrix:
+    """Return the training pairs of one saved worker's users."""
+    return PairMatrix._make([*state["seen"], state["counts"]])

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpips._kernels.models.alternation import Problems
-from mpips._models.mf.pairs import Pairs
-from mpips.training._ranking import Floats
+from mpips._models.mf.matrix import Floats, PairMatrix
 
 USERS, ITEMS = 0, 1
 _PENALTY_POWER = 0.5  # of a row's number of pairs
@@ -56,16 +55,16 @@ class Objective(NamedTuple):
     def to_json(self) -> list[object]:
         return [list(self.census), *self[1:]]
 
-    def penalties(self, pairs: Pairs, side: int) -> Floats:
+    def penalties(self, pairs: PairMatrix, side: int) -> Floats:
         relative = pairs.sizes / self.census.mean_pairs(side)
         return (self.l2 * relative**_PENALTY_POWER).astype(np.float32)
 
-    def weights(self, pairs: Pairs) -> Floats:
+    def weights(self, pairs: PairMatrix) -> Floats:
         if not self.census.has_counts:
             return np.full(len(pairs.values), self.alpha, np.float32)
         relative = np.log2(1 + pairs.values / np.float32(self.census.typical_count))
         return np.float32(self.alpha) * relative ** np.float32(self.count_power)
 
-    def problems(self, pairs: Pairs, side: int) -> Problems:
+    def problems(self, pairs: PairMatrix, side: int) -> Problems:
         weights = self.weights(pairs)
         return Problems(pairs.offsets, pairs.columns, weights, weights, self.penalties(pairs, side))

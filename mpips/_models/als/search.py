@@ -14,13 +14,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mpips._kernels.transport.slicing import mix
+from mpips._models.als.held_out import judge
 from mpips._models.als.objective import Census, Objective
-from mpips._models.als.scores import judge
 from mpips._models.als.sweeps import INITIAL_LENGTH, Sweeps, census_of
-from mpips._models.mf.pairs import Pairs
+from mpips._models.mf.matrix import Floats, PairMatrix, collect
 from mpips.keys import Keys
-from mpips.training._numbering import draws
-from mpips.training._ranking import Candidates, Floats
+from mpips.training import draws
 
 if TYPE_CHECKING:
     import mpips
@@ -53,12 +52,14 @@ class Given(NamedTuple):
 
     alpha: float | None
     l2: float | None
+    count_power: float | None
 
     def objective(self, census: Census, point: _Point) -> Objective:
         alpha = self.alpha or _ALPHA * _ALPHA_FACTOR**point.alpha
         l2 = alpha * census.noise * _STRENGTH * _STRENGTH_FACTOR**point.strength
         l2 = float(f"{l2:.3g}") if self.l2 is None else self.l2
-        return Objective(census, alpha, l2, _COUNT_POWERS[point.counts])
+        power = _COUNT_POWERS[point.counts] if self.count_power is None else self.count_power
+        return Objective(census, alpha, l2, power)
 
     def neighbours(self, point: _Point, has_counts: bool) -> list[list[_Point]]:
         """Return, for each setting that is free, the points one step away."""
@@ -66,12 +67,14 @@ class Given(NamedTuple):
         ways = [
             [point._replace(strength=point.strength + s) for s in steps if self.l2 is None],
             [point._replace(alpha=point.alpha + s) for s in steps if self.alpha is None],
-            [point._replace(counts=1 - point.counts)] * has_counts,
+            [point._replace(counts=1 - point.counts)] * (has_counts and self.count_power is None),
         ]
         return [way for way in ways if way]
 
 
-def choose(ps: mpips.Worker, by_user: Pairs, census: Census, rank: int, given: Given) -> Objective:
+def choose(
+    ps: mpips.Worker, by_user: PairMatrix, census: Census, rank: int, given: Given
+) -> Objective:
     """Return the objective that ranks held-out pairs best. Collective."""
     point = _Point()
     if given.neighbours(point, census.has_counts):
@@ -82,12 +85,12 @@ def choose(ps: mpips.Worker, by_user: Pairs, census: Census, rank: int, given: G
     return given.objective(census, point)
 
 
-def _sample(ps: mpips.Worker, by_user: Pairs, census: Census) -> Pairs:
+def _sample(ps: mpips.Worker, by_user: PairMatrix, census: Census) -> PairMatrix:
     drawn = by_user.keys[draws(by_user.keys, _USER_SALT) < _SAMPLE_PAIRS / census.pairs]
     shares = ps.comm.allgather(by_user.rows(drawn).listed())
     users, items, counts = map(np.concatenate, zip(*shares, strict=True))
     order = np.lexsort((items, users))
-    return Pairs.of(users[order], items[order], counts[order])
+    return collect([(users[order], items[order], counts[order])])
 
 
 def _climb(ps: mpips.Worker, trials: _Trials, given: Given, census: Census) -> _Point:
@@ -119,12 +122,12 @@ def _climb(ps: mpips.Worker, trials: _Trials, given: Given, census: Census) -> _
 class _Trials:
     """Trains on most of a sample and scores the rest, without the servers."""
 
-    def __init__(self, sample: Pairs, rank: int, seed: int) -> None:
+    def __init__(self, sample: PairMatrix, rank: int, seed: int) -> None:
         users, items, counts = sample.listed()
         held = draws(mix(users) + items, _HELD_OUT_SALT) < _HELD_OUT_SHARE
         kept = users[~held], items[~held], counts[~held]
-        self._sides = Pairs.of(*kept), Pairs.of(kept[1], kept[0], kept[2])
-        truth = Pairs.of(users[held], items[held], counts[held])
+        self._sides = collect([kept]), collect([(kept[1], kept[0], kept[2])])
+        truth = collect([(users[held], items[held], counts[held])])
         judges = np.intersect1d(truth.keys, self._sides[0].keys)
         self.truth = truth.rows(judges[draws(judges, _JUDGE_SALT) * len(judges) < _MOST_JUDGES])
         self.census = census_of(_Alone(), self._sides)
@@ -143,7 +146,7 @@ class _Trials:
         for number in range(_SWEEPS):
             list(sweeps.sweep(is_first=number == 0))
         queries = users.pull(self.truth.keys)
-        return judge(queries, Candidates(items), self._sides[0], self.truth, _DEPTH)[1].mean()
+        return judge(queries, items, self._sides[0], self.truth, _DEPTH)[1].mean()
 
 
 class _LocalTable:

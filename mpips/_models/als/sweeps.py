@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from mpips._kernels.models.alternation import Problems
 from mpips._models.als.objective import ITEMS, USERS, Census, Objective
 from mpips._models.mf.least_squares import Basis
-from mpips._models.mf.pairs import Pairs
+from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips.keys import Keys
-from mpips.training._initial_vectors import store_rows
-from mpips.training._ranking import Floats
+from mpips.training import store_rows
 
 INITIAL_LENGTH = 0.5
 """Of a random row."""
@@ -26,7 +25,7 @@ _STEPS = 2  # of conjugate gradients; more are wasted while the other side still
 _OVERSHOOT = 1.3
 
 
-def census_of(ps: Any, sides: Sequence[Pairs]) -> Census:
+def census_of(ps: Any, sides: Sequence[PairMatrix]) -> Census:
     """Collective."""
     counts = sides[USERS].values
     own = [len(counts), *(len(side.keys) for side in sides), np.log(counts).sum(dtype=float)]
@@ -38,7 +37,7 @@ def census_of(ps: Any, sides: Sequence[Pairs]) -> Census:
     return Census(int(pairs), int(users), int(items), typical, bool(highest > -minus_lowest))
 
 
-def blocks_of(pairs: Pairs, dim: int, others: int) -> list[Pairs]:
+def blocks_of(pairs: PairMatrix, dim: int, others: int) -> list[PairMatrix]:
     """Cut ``pairs`` so that a block's rows fit in memory, and its share of all ``others`` too."""
     most_rows = max(1, BLOCK_BYTES // (4 * dim))
     most_pairs = _MOST_BLOCK_PAIRS if others <= most_rows else most_rows
@@ -53,7 +52,7 @@ class _Block(NamedTuple):
     problems: Problems
 
     @staticmethod
-    def of(pairs: Pairs, objective: Objective, side: int) -> _Block:
+    def of(pairs: PairMatrix, objective: Objective, side: int) -> _Block:
         penalties, problems = objective.penalties(pairs, side), objective.problems(pairs, side)
         return _Block(pairs.keys, pairs.column_keys, len(pairs.columns), penalties, problems)
 
@@ -62,7 +61,7 @@ class Sweeps:
     """``tables`` and ``sides`` are of the users and of the items; the latter are this worker's."""
 
     def __init__(
-        self, ps: Any, tables: Sequence[Any], sides: Sequence[Pairs], objective: Objective
+        self, ps: Any, tables: Sequence[Any], sides: Sequence[PairMatrix], objective: Objective
     ) -> None:
         self._ps, self._tables = ps, tables
         counts = objective.census.users, objective.census.items

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.alternation import ROW_MULTIPLE, Problems
-from mpips.training._ranking import Floats
+from mpips._models.mf.matrix import Floats
 
 
 class Basis:

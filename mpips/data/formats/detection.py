@@ -4,9 +4,9 @@ import os
 import re
 from typing import Any
 
-from mpips.data._table_shape import names_columns
 from mpips.data.files.blocks import Block, first_block, quote
 from mpips.data.formats.criteo import names_criteo
+from mpips.data.formats.pair_columns import names_columns
 from mpips.data.tables.dialect import Hints, find_dialect, is_number
 from mpips.data.tables.inputs import Input, as_input
 from mpips.data.tables.names import is_row_index

@@ -14,10 +14,9 @@ _FORMATS: dict[str, tuple[Any, ...]] = {
     "libsvm": ("libsvm", "Libsvm"),
     "criteo": ("criteo", "Criteo"),
     "lines": ("lines", "Lines"),
-    "ratings": ("_stopgaps", "Ratings", "ratings", True),
-    "_named_ratings": ("_stopgaps", "Ratings", "_named_ratings", True),
-    "_unrated": ("_stopgaps", "Ratings", "_unrated", False),
-    "_pairs": ("_stopgaps", "Ratings", "_pairs", None),
+    # Users' programs have stored the keys and the subsets of this name, so it has no exact ids.
+    "ratings": ("pairs", "Pairs", "rating", False, False),
+    "pairs": ("pairs", "Pairs"),
     "edges": ("edges", "Edges", None, 1, False),  # with the keys and subsets of 0.2.0
     "vectors": ("vectors", "NamedVectors"),
     "documents": ("documents", "Documents"),

@@ -1,4 +1,4 @@
-"""The learning rates and penalties of each user and item, which follow its count of ratings."""
+"""The defaults of a model of ratings. A row's rates and penalties follow its count of ratings."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from mpips.training._ranking import Floats
+    from mpips._models.mf.matrix import Floats
 
 
 def _pair(of_bias: float, of_factors: float) -> Floats:
     return np.array([[of_bias], [of_factors]], np.float32)
 
 
+_STEPS_PER_EPOCH = 8
+_SMALLEST_BATCH = 256
+_MOST_BATCH_VALUES = 1 << 25  # of one side's rows, if none of them recurs
+
 # All for ratings with a standard deviation of 1.
+INITIAL_SIZE = 0.05
 _FIRST_RATES = _pair(0.1, 0.5)
 _SETTLING_COUNTS = _pair(4, 36)  # beyond these, rates fall with the root of the count
 _RATE_DECAYS = _pair(0.3, 1.5)  # an epoch
@@ -24,6 +29,12 @@ _CHANCE_PENALTY = 0.22
 # The factors see errors clipped to this many mean absolute deviations of the ratings. A few huge
 # ratings inflate the standard deviation, and within that the factors would learn them by heart.
 _LARGEST_ERROR = 3
+
+
+def defaults(rows: int, workers: int, rank: int) -> dict[str, int]:
+    """Return the settings of a run. Steps are long, since a row that recurs travels only once."""
+    largest = _MOST_BATCH_VALUES // max(rank, 32)
+    return {"batch_size": min(max(rows // workers // _STEPS_PER_EPOCH, _SMALLEST_BATCH), largest)}
 
 
 class StepRule(NamedTuple):
