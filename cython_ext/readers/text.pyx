@@ -1,4 +1,4 @@
-"""Counting, dividing and hashing text."""
+"""Counting, tidying, dividing and hashing lines of text."""
 
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
@@ -19,36 +19,6 @@ def count_newlines(const uint8_t[::1] text not None):
         with nogil:
             count = scan_count(&text[0], text.shape[0], c"\n")
     return count
-
-
-def take_part_of_lines(
-    const uint8_t[::1] text not None, uint64_t part, uint64_t parts, uint64_t salt
-):
-    """Return one line out of every ``parts``, and the indices of those lines.
-
-    Each group of lines starts at a random part, so that no pattern in the file lines up with it.
-    """
-    if part >= parts:
-        raise ValueError(f"there is no part {part} among {parts}")
-    cdef Py_ssize_t lines = count_newlines(text), line, taken = 0, size = 0
-    kept, indices = np.empty(text.shape[0], np.uint8), np.empty(lines // parts + 1, np.int64)
-    if lines == 0:
-        return b"", indices[:0]
-    cdef uint8_t[::1] out = kept
-    cdef int64_t[::1] index = indices
-    cdef const uint8_t* p = &text[0]
-    cdef const uint8_t* end = p + text.shape[0]
-    cdef const uint8_t* after
-    with nogil:
-        for line in range(lines):
-            after = <const uint8_t*>memchr(p, c"\n", end - p) + 1
-            if (mix_key(mix_key(salt) + line // parts) % parts + line) % parts == part:
-                memcpy(&out[size], p, after - p)
-                size += after - p
-                index[taken] = line
-                taken += 1
-            p = after
-    return kept[:size].tobytes(), indices[:taken]
 
 
 def line_starts(const uint8_t[::1] text not None):

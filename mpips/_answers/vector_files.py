@@ -55,7 +55,7 @@ def _lines(words: Any, rows: Any) -> Any:
     import pyarrow as pa
     from pyarrow import compute
 
-    from mpips.data._arrow import array_of
+    from mpips.data.tables.arrow import array_of
 
     count, dim = rows.shape
     numbers = array_of(rows.ravel().astype(np.result_type(rows, np.float32))).cast(words.type)

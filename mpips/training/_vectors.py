@@ -121,7 +121,7 @@ class Vectors:
 
     @staticmethod
     def as_arrow(values: NDArray[Any]) -> Any:
-        from mpips.data._arrow import array_of
+        from mpips.data.tables.arrow import array_of
 
         return (
             array_of(values.view(np.uint8)).cast("bool")

@@ -14,7 +14,7 @@ FINDINGS = [
 @pytest.mark.parametrize("format", FORMATS)
 def test_mutated_samples(tmp_path, format):
     rng = random.Random(0)
-    for _ in range(200):
+    for _ in range(200 if format in ("libsvm", "criteo", "ratings", "lines") else 40):
         text = bytearray(rng.choice(SAMPLES[format]))
         for _ in range(rng.randrange(5)):
             at = rng.randrange(len(text))

@@ -4,10 +4,11 @@ import re
 from contextlib import suppress
 
 import numpy as np
+from cell_properties import check_cells
+from splitter_properties import check_splitter
 
 from mpips._kernels.readers import pair_fields, parsers, shuffle
-from mpips._kernels.readers.text import take_part_of_lines
-from mpips.data import read
+from mpips.data import Columns, Pairs, detect_format, estimate_rows, read
 from mpips.errors import InputError
 
 _CRITEO_ROW = "\t".join(["1", "5", "", "-1", "260.0", *["1234"] * 9, *["68fd1e64", ""] * 13])
@@ -23,6 +24,18 @@ SAMPLES = {
         b"# x\n 1  2 3,5\n4\t5 6\n",
         b"item;rating;user\n\xc3\xa9;4,5;-1\n",
     ],
+    "pairs": [b"u1,film3\n007,7\n", b"item\tuser\tclicks\na\tb\t2\nc\td\t0\n"],
+    "exact ratings": [b",0,1,2\n0,007,7.0,4\n1,-1,1e5,2.5\n"],
+    "edges": [b'# a\n# source target\na "b c"\n#d e\n', b"h;r;t\n1;likes;2\n;;\n3; is ;4\n"],
+    "table": [
+        b'Title,,\ny,a,b\n1,"x\n""y""",2020-01-31\n,,\n0,z,2021-02-03 04:05\ny,a,b\n',
+        b'y;n;tags\nyes;1,5;a|b\nno;2.000,5;\nno;NA;"c"\n',
+        b'a\ty\n"open\t1\n5" x\t0\n',
+    ],
+    "ldac": [b"Title\n2 0:1 5:2\n0\n1 3:1\n"],
+    "uci": [b"2\n3\n3\n1 1 2\n1 3 1\n2 2 1\n"],
+    "documents": [b"It's a Cat, a cat.\n\n\xe6\x9d\xb1 go\n", b"a b\nc\n"],
+    "vectors": [b"2 2\na 1 -2e0\nb%20c .5 3\n"],
     "lines": [b"\xef\xbb\xbfa b\r\n\n\xc3\xa9\r"],
 }
 FORMATS = list(SAMPLES)
@@ -34,8 +47,9 @@ def check(format, text, path):
     """Reading fails only with an InputError, and gives the same rows however it is split."""
     path.write_bytes(text)
     check_kernels(text)
-    with suppress(InputError):
-        read(path)
+    for call in (read, detect_format, estimate_rows):
+        with suppress(InputError):
+            call(path)
     try:
         rows, skipped = _read(path, format, 1, skip_bad_lines=True)
     except InputError:
@@ -60,7 +74,8 @@ def check_kernels(text):
         packed.append(*arrays)
         order = np.arange(len(packed) - len(arrays[0]), len(packed), dtype=np.uint32)
         assert all(map(np.array_equal, packed.take(order), arrays))
-    assert sum(len(take_part_of_lines(exact, part, 2, 0)[0]) for part in (0, 1)) == len(exact)
+    check_splitter(text)
+    check_cells(text)
     fields = re.split(rb"[\n;]", text)
     offsets = np.cumsum([0, *map(len, fields)], dtype=np.int32)
     joined = np.frombuffer(b"".join(fields) or b" ", np.uint8).copy()
@@ -70,12 +85,15 @@ def check_kernels(text):
 
 def _read(path, format, shares, **options):
     rows, skipped = [], 0
+    format = {"table": Columns(label="y"), "exact ratings": Pairs("rating")}.get(format, format)
     for share in range(shares):
         reader = read(path, format=format, batch_size=1, part=(share, shares), **options)
         for row in reader:
             if format != "lines":
                 assert np.isfinite(row.labels).all() and np.isfinite(row.values).all()
-                row = row.labels.tolist(), row.keys.tolist(), row.values.tolist()
+                # Beside a huge count, others come in two parts, of which one is 0.
+                counts = row.values != 0 if format in ("ldac", "uci", "documents") else ...
+                row = row.labels.tolist(), row.keys[counts].tolist(), row.values[counts].tolist()
             rows.append(row)
         skipped += reader.skipped_lines
     return rows, skipped

@@ -19,7 +19,8 @@ from mpips.data.columns.labels import UNSURE, Classes
 from mpips.data.columns.schema import Feature
 from mpips.data.columns.unicode import plain
 from mpips.data.columns.values import shown, stored_kind, why_not
-from mpips.data.tables.records import Records, cells_from
+from mpips.data.tables.arrow import cells_from
+from mpips.data.tables.records import Records
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _AS_TEXT = "read the column as text (in pandas, dtype=str)"

@@ -13,7 +13,7 @@ from mpips.data.columns.ids import Ids, Spelling
 from mpips.data.columns.kinds import is_mostly_read
 from mpips.data.columns.sample import RUNS, Piece, SampledColumn, Sampler
 from mpips.data.columns.values import stored_kind
-from mpips.data.tables.records import cells_from
+from mpips.data.tables.arrow import cells_from
 from mpips.errors import InputError
 
 MOST_CLASSES = 1 << 16

@@ -15,7 +15,7 @@ from mpips._kernels.readers.cells import (
     duration_cells,
 )
 from mpips.data.files.blocks import quote
-from mpips.data.tables.records import cells_from
+from mpips.data.tables.arrow import cells_from
 from mpips.errors import InputError
 
 # Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.

@@ -175,26 +175,6 @@ def read_blocks(
     bookmark.stream, bookmark.end = stream, end
 
 
-def byte_ranges(files: list[File], part: int, parts: int) -> Iterator[tuple[File, int, int]]:
-    """Yield what ``read_blocks`` takes to read one of ``parts`` consecutive shares of ``files``.
-
-    No cut falls inside a file's first block, and the last range of a file runs to ``END``.
-    """
-    total, start = sum(file.size for file in files), 0
-    low, high = total * part // parts, total * (part + 1) // parts
-    for file in files:
-        first, last = max(low - start, 0), min(high - start, file.size)
-        start += file.size
-        if (first, last) == (0, file.size):
-            yield file, 0, END
-        elif first < last:
-            size = text_size(file)
-            begin, end = (size * cut // file.size for cut in (first, last))
-            begin, end = begin - begin % BLOCK_BYTES, end - end % BLOCK_BYTES
-            if last == file.size or begin < end:
-                yield file, begin, END if last == file.size else end
-
-
 def text_size(file: File) -> int:
     """Return the uncompressed size, which takes a pass over a file that is not seekable."""
     if file.seekable:

@@ -17,11 +17,12 @@ from mpips.data.files.blocks import Block, quote
 from mpips.data.files.file import File
 from mpips.data.files.together import share_out
 from mpips.data.formats.bags_of_words import Ldac, Uci, documents_of, head_of
+from mpips.data.tables.arrow import cells_from
 from mpips.data.tables.dialect import Hints, looks_like_table
 from mpips.data.tables.format import Encoder, Format, LineFormat, Parser, TableFormat
 from mpips.data.tables.inputs import as_input
 from mpips.data.tables.names import folded, is_row_index, places_in, split_names
-from mpips.data.tables.records import Part, Places, Records, cells_from
+from mpips.data.tables.records import Part, Places, Records
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
 

@@ -1,3 +1,0 @@
-from mpips.data.columns.words import split_words, word_cells
-
-__all__ = ["split_words", "word_cells"]
