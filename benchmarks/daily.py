@@ -35,11 +35,9 @@ def day_by_day(days: list[Path], test: Path, folder: Path, *flags: object) -> di
 
 def in_order(days: list[Path], test: Path, first: Path) -> dict[str, float]:
     from mpips._models.linear.parameters import BIAS_KEY, Parameters, rows_of
-    from mpips._models.linear.sample import Sample
-    from mpips._models.linear.step_sizes import batch_size_for
 
     model = mpips.load(first)
-    batch_size = batch_size_for(Sample(**model.states[0]["app"]["sample"]), 1)
+    batch_size = model.summary["settings"]["batch_size"]
 
     def work(ps: mpips.Worker) -> dict[str, float]:
         names = ("weights", "bias")

@@ -59,33 +59,30 @@ TASKS = {
 
 
 def train_on_this_rank(spec: dict) -> None:
-    from mpips._cli.train import train_and_report
-    from mpips._models.lda import LDA, Settings
-    from mpips._models.linear.model import LinearSettings
-    from mpips._models.linear.online import OnlineLinear
-    from mpips.training._job import Job, Source
-    from mpips.training._options import Plan, values
+    import mpips
 
+    clock = mpips.Worker.clock
+
+    def straggling(ps: mpips.Worker) -> None:
+        if ps.step // CLOCKS_AS_STRAGGLER % ps.size == ps.rank:
+            time.sleep(spec["delay"])
+        clock(ps)
+
+    mpips.Worker.clock = straggling
+    options = {name: spec[name] for name in ("out", "epochs", "seed")}
+    options["consistency"] = spec["model"]
     if spec["task"] == "lda":
-        application, settings = LDA, Settings(clocks=32, **spec["tuning"])
-        train, test = Source((str(kos()),)), Source(())
+        from mpips._models.lda.training import LdaTraining
+
+        for name, value in spec["tuning"].items():
+            if hasattr(LdaTraining, name):
+                setattr(LdaTraining, name, value)
+            else:
+                options[name] = value
+        mpips.train("lda", kos(), clocks=32, **options)
     else:
-        application = OnlineLinear
-        settings = LinearSettings("logistic", "adagrad", 0, 0, bias=True, lr=0.01, batch_size=512)
-        train, test = (Source((str(RUNS / name),)) for name in ("train.svm", "test.svm"))
-
-    class Straggling(application):
-        def steps(self, epoch):
-            for step in super().steps(epoch):
-                if self.ps.step // CLOCKS_AS_STRAGGLER % self.ps.size == self.ps.rank:
-                    time.sleep(spec["delay"])
-                yield step
-
-    consistency = values.CONSISTENCY.parse(spec["model"])
-    job = Job(
-        train, Path(spec["out"]), spec["epochs"], test, seed=spec["seed"], consistency=consistency
-    )
-    train_and_report(Plan(job, Straggling, settings))
+        options |= {"solver": "adagrad", "lr": 0.01, "batch_size": 512}
+        mpips.train("linear", RUNS / "train.svm", test=RUNS / "test.svm", **options)
 
 
 def train(task: str, model: str, seed: int, delay: float, **tuning: int) -> Path:

@@ -23,6 +23,7 @@ cdef enum:
     INTEGER_COLUMNS = 13
     COLUMNS = 39
     TABULATED = 1024
+    LARGEST_EXACT = 16777216  # float32 holds every whole number up to this
 
 cdef enum Fault:
     NO_FAULT, BAD_LABEL, BAD_INDEX, BAD_VALUE, BAD_COUNT, BAD_WIDTH
@@ -39,6 +40,7 @@ cdef struct Output:
     const uint8_t* end
     const uint32_t* colon  # of LIBSVM text: see read_short_entries
     uint8_t separator
+    bint exact
     Fault fault
 
 # Reads one line. Returns its newline or, with `fault` set, the start of the field at fault.
@@ -72,11 +74,13 @@ cdef inline const uint8_t* read_float(const uint8_t* p, float* value) noexcept n
 
 cdef const uint8_t* libsvm_line(const uint8_t* p, Output* out) noexcept nogil:
     cdef const uint8_t* field
+    cdef const uint8_t* digits
     cdef const uint8_t* end = out.end
     cdef uint64_t* keys = out.keys
     cdef float* values = out.values
     cdef int64_t n = out.offsets[out.rows]
     cdef uint64_t key
+    cdef double value = 0
     cdef bint is_short = True  # whether the last value was one digit, as the next then may be
 
     field = skip_blanks(p)
@@ -95,9 +99,14 @@ cdef const uint8_t* libsvm_line(const uint8_t* p, Output* out) noexcept nogil:
         if p != NULL and p[0] == c":":
             keys[n] = key
             is_short = p[1] != c"\n" and p[2] == c" "
-            p = read_float(p + 1, &values[n])
+            digits = p + 1
+            p = read_float(digits, &values[n])
             if p == NULL:
                 return refuse(field, out, BAD_VALUE)
+            if out.exact and fabs(values[n]) >= LARGEST_EXACT:
+                scan_decimal(digits, &value)
+                keys[n + 1], values[n + 1] = key, <float>(value - values[n])
+                n += 1
             n += 1
         elif field[0] == c"\n" or field[0] == c"#":
             break
@@ -220,7 +229,9 @@ cdef const uint8_t* criteo_line(const uint8_t* line, Output* out) noexcept nogil
     return p
 
 
-cdef parse(const uint8_t[::1] text, LineParser parse_line, uint8_t separator, bint skip):
+cdef parse(
+    const uint8_t[::1] text, LineParser parse_line, uint8_t separator, bint skip, bint exact=False
+):
     cdef Py_ssize_t size = text.shape[0], most_rows, most_keys, skipped = 0
     if not 0 < size < <Py_ssize_t>1 << 31 or text[size - 1] != c"\n":
         raise ValueError("the text must end with a newline, and be shorter than 2 GiB")
@@ -230,14 +241,15 @@ cdef parse(const uint8_t[::1] text, LineParser parse_line, uint8_t separator, bi
         most_keys = scan_count(p, size, separator)
 
     labels, offsets = np.empty(most_rows, np.float32), np.empty(most_rows + 1, np.int64)
-    keys, values = np.empty(most_keys + 1, np.uint64), np.empty(most_keys + 1, np.float32)
+    room = most_keys * (1 + exact) + 1
+    keys, values = np.empty(room, np.uint64), np.empty(room, np.float32)
     cdef float[::1] label_view = labels, value_view = values
     cdef int64_t[::1] offset_view = offsets
     cdef uint64_t[::1] key_view = keys
     cdef uint32_t[::1] colons = np.empty(most_keys + SPARE_COLONS, np.uint32)
     cdef Output out = Output(
         &label_view[0], &offset_view[0], &key_view[0], &value_view[0], 0, p, p + size, &colons[0],
-        separator, NO_FAULT,
+        separator, exact, NO_FAULT,
     )
     out.offsets[0] = 0
     with nogil:
@@ -257,9 +269,9 @@ cdef parse(const uint8_t[::1] text, LineParser parse_line, uint8_t separator, bi
     return arrays, skipped, FAULTS[<int>out.fault], p - &text[0]
 
 
-def parse_libsvm(const uint8_t[::1] text not None, bint skip_bad_lines):
+def parse_libsvm(const uint8_t[::1] text not None, bint skip_bad_lines, bint exact=False):
     """Return the rows' arrays, the count of lines skipped, and any fault's kind and offset."""
-    return parse(text, libsvm_line, c":", skip_bad_lines)
+    return parse(text, libsvm_line, c":", skip_bad_lines, exact)
 
 
 def parse_criteo(const uint8_t[::1] text not None, uint8_t separator, bint skip_bad_lines):

@@ -6,6 +6,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from store cimport PEEK, arena_t, layout_t
 
+from mpips.errors import InputError
+
 cnp.import_array()
 
 
@@ -176,7 +178,7 @@ cdef class Shard:
         if status == SHARD_FULL:
             raise self.arena.full(self.name)
         if status == SHARD_OVERFLOW and self.view.layout.half:
-            raise ValueError(
+            raise InputError(
                 f"{self.name}: the row of key {batch.failed_key} would pass 65504, the most that "
                 "float16 holds; lower the learning rate if training diverges, or store float32"
             )

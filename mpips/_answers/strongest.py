@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +18,6 @@ def strongest(saved: Model, count: int) -> Iterator[Ranking]:
     """Rank the keys of any model, in the way that suits the application that made it."""
     if own := saved._asked("strongest"):
         return own(count)
-    match saved._kind and saved._kind.name:
-        case "linear" | "fm":
-            return _of_weights(saved, saved._trained.classes, count)
     return _of_tables(saved, count)
 
 
@@ -37,13 +34,3 @@ def _of_tables(saved: SavedModel, count: int) -> Iterator[Ranking]:
                 for keys, rows in table.scan()
             )
             yield from rankings(saved, lengths, [f"longest rows in {name}"], count)
-
-
-def _of_weights(saved: SavedModel, classes: list[Any] | None, count: int) -> Iterator[Ranking]:
-    """Rank a linear model's weights; with one for each class, those that speak for the class."""
-    weights = saved["weights"]
-    if classes and weights.dim > 1:
-        positive = ((keys, rows.clip(0)) for keys, rows in weights.scan())
-        return rankings(saved, positive, [f"class {label}" for label in classes], count)
-    sign = f" (a positive one speaks for {classes[1]})" if classes else ""
-    return rankings(saved, weights.scan(), [f"strongest weights{sign}"], count)

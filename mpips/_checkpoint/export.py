@@ -23,7 +23,32 @@ from mpips.data._csv_output import write_csv
 from mpips.errors import InputError
 from mpips.keys import Keys
 
-Member = SavedTable | SavedArray
+
+@dataclass(frozen=True)
+class SmallTable:
+    """Rows in memory, which are written as a saved table's are."""
+
+    name: str
+    keys: Keys
+    values: NDArray[Any]
+
+    @property
+    def dim(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def scan(self) -> Iterator[tuple[Keys, NDArray[Any]]]:
+        yield self.keys, self.values
+
+
+Table = SavedTable | SmallTable
+Member = Table | SavedArray
 Dataset = tuple[str, np.dtype[Any], tuple[int, ...], Iterable[NDArray[Any]]]
 
 # Names in HDF5 and npz files are padded to the longest. Past both limits, that is refused.
@@ -38,21 +63,21 @@ class Names:
     saved: SavedNames
     by_table: Mapping[str, Callable[[Keys], Any]]
 
-    def look_up(self, table: SavedTable, keys: Keys) -> tuple[Strings, NDArray[np.bool_]]:
+    def look_up(self, table: Table, keys: Keys) -> tuple[Strings, NDArray[np.bool_]]:
         if table.name in self.by_table:
             return Strings.of(self.by_table[table.name](keys)), np.ones(len(keys), bool)
         return self.saved.look_up(keys)
 
 
 def export(
-    model: SavedModel, chosen: Iterable[str], path: Path, names: Names | None = None
+    model: SavedModel, chosen: Iterable[str | Member], path: Path, names: Names | None = None
 ) -> None:
     """Write some tables and arrays in the format that the suffix names, or else leave no trace."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"{path} names no export format; end it in {', '.join(_WRITERS)}, .vec")
     with output_file(path, model._input_files()) as partial:
-        write([model[name] for name in chosen], names, partial)
+        write([model[each] if isinstance(each, str) else each for each in chosen], names, partial)
 
 
 def _datasets(members: Sequence[Member], names: Names | None, text: str) -> Iterator[Dataset]:
@@ -71,7 +96,7 @@ def _datasets(members: Sequence[Member], names: Names | None, text: str) -> Iter
             yield table_path(name, "names"), padded, (len(member),), chunks
 
 
-def _widest_name(table: SavedTable, names: Names) -> int:
+def _widest_name(table: Table, names: Names) -> int:
     # Packed anew, since the escapes of bytes that are not UTF-8 are longer than they.
     chunks = (Strings.of(names.look_up(table, keys)[0].to_list()) for keys, _ in table.scan())
     width = max((int(np.diff(chunk.offsets).max()) for chunk in chunks), default=1)
@@ -83,7 +108,7 @@ def _widest_name(table: SavedTable, names: Names) -> int:
     return max(width, 1)
 
 
-def _padded_names(table: SavedTable, names: Names, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
+def _padded_names(table: Table, names: Names, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     size = max(1, CHUNK_BYTES // dtype.itemsize)
     for keys, _ in table.scan():
         for start in range(0, len(keys), size):
@@ -143,7 +168,7 @@ def _write_parquet(members: Sequence[Member], names: Names | None, path: Path) -
 
 
 def _dim(member: Member) -> int:
-    return member.dim if isinstance(member, SavedTable) else 1
+    return member.dim if isinstance(member, Table) else 1
 
 
 def _columns(names: Names | None, width: int) -> list[str]:
@@ -168,7 +193,7 @@ def _tables(member: Member, names: Names | None, label: str, width: int) -> Iter
     for keys, values in _rows(member):
         nulls = pa.nulls(len(keys))
         columns = [pa.repeat(label, len(keys)), keys]
-        if names and isinstance(member, SavedTable):
+        if names and isinstance(member, Table):
             strings, named = names.look_up(member, keys)
             columns.append(strings.to_arrow(named))
         elif names:
@@ -179,7 +204,7 @@ def _tables(member: Member, names: Names | None, label: str, width: int) -> Iter
 
 def _rows(member: Member) -> Iterator[tuple[NDArray[np.uint64], NDArray[Any]]]:
     """Yield keys and rows; an array's keys are its flat indices."""
-    if isinstance(member, SavedTable):
+    if isinstance(member, Table):
         yield from member.scan()
         return
     start = 0

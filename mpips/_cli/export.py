@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -29,7 +30,8 @@ def export(folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], n
 
     HDF5 and npz files hold tables/NAME/keys, tables/NAME/values and arrays/NAME/values, and with
     --names also tables/NAME/names. The others have a row for each key, with the columns table,
-    key, name (with --names), value0, value1 and so on. Optimizer state is left out.
+    key, name (with --names), value0, value1 and so on. Optimizer state is left out. The tables
+    scales and classes are added where predictions depend on them.
 
     A .vec file holds the names and vectors of one table, in word2vec's text format. The Parquet
     file of a graph or a factorization has the names even without --names.
@@ -41,12 +43,15 @@ def export(folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], n
 def _export(
     folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], with_names: bool
 ) -> None:
+    from mpips._answers.legends import legends_of
     from mpips._answers.vector_files import write_vec
     from mpips._checkpoint import export
 
     model = open_run(folder, tag)
-    if unknown := [name for name in tables if name not in model]:
-        raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(model)}")
+    legends = legends_of(model)
+    members = {**model, **{name: table for name, (table, _) in legends.items()}}
+    if unknown := [name for name in tables if name not in members]:
+        raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(members)}")
     if file.suffix.lower() == ".vec":
         if len(set(tables)) > 1:
             raise InputError("a .vec file holds one table; export each to a file of its own")
@@ -54,10 +59,12 @@ def _export(
         write_vec(vectors, file, model._input_files())
         tables = (vectors.table.name,)
     else:
-        spelled = {table: model._vectors(table).names_of for table in model._vector_tables}
+        spelled: dict[str, Any] = {t: model._vectors(t).names_of for t in model._vector_tables}
         with_names |= bool(spelled) and file.suffix.lower() == ".parquet"
+        spelled |= {name: names_of for name, (_, names_of) in legends.items()}
         names = export.Names(model._names, spelled) if with_names else None
-        export.export(model, dict.fromkeys(tables or model), file, names)
+        chosen = (members[name] for name in dict.fromkeys(tables or members))
+        export.export(model, chosen, file, names)
         if with_names and model._names.empty and not spelled:
             log.warning("%s has named no keys, so the names are empty", folder)
-    click.echo(f"mpips: wrote {', '.join(tables or model)} to {file}", err=True)
+    click.echo(f"mpips: wrote {', '.join(tables or members)} to {file}", err=True)

@@ -44,6 +44,7 @@ class Declaration:
         skip_bad_lines: bool = False,
         cache: bool = True,
         subset: Subset | None = None,
+        exact: bool = False,
     ) -> None:
         check_batch_size(batch_size)
         data, subset = as_input(paths), as_subset(subset)
@@ -52,7 +53,8 @@ class Declaration:
         refuse_pipes(data.find(ps))
         if isinstance(data, Files):
             data = data._absolute()  # the program may change its folder later
-        self.format, source = open_source(data, format, skip_bad_lines, subset, name_keys, ps)
+        options = format, skip_bad_lines, subset, name_keys
+        self.format, source = open_source(data, *options, ps, exact)
         self.dialect, files = source.dialect, source.files
         self.description = described = {
             "batch_size": operator.index(batch_size),

@@ -152,8 +152,6 @@ def _adapted(home, scorer):
 
 
 _HOMES = {
-    "Linear": ("linear.command:LINEAR", "linear.model:Model"),
-    "FM": ("linear.command:FM", "linear.model:Model"),
     "MF": ("mf.command:MF", "mf.model:open_factors"),
     "Graph": ("graph.command:COMMAND", "graph.model:Model"),
     "LDA": ("lda.command:COMMAND", "lda.model:Model"),

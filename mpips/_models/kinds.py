@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 from mpips.training import Model, OptionError
 
 KINDS = {
-    "linear": "mpips._models._adapter:Linear",
-    "fm": "mpips._models._adapter:FM",
+    "linear": "mpips._models.linear.command:Linear",
+    "fm": "mpips._models.fm.command:FM",
     "mf": "mpips._models.mf.command:MF",
     "graph": "mpips._models.graph.command:Graph",
     "lda": "mpips._models.lda.command:Lda",

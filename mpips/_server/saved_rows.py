@@ -37,9 +37,7 @@ def _chunks(table: StoredTable, horizon: int) -> Iterator[Rows]:
         yield keys, *(records[field] for field in fields)
 
 
-def restore(
-    table: StoredTable, held: KeyRange, quota: int, saved: Snapshot, continues: bool
-) -> None:
+def restore(table: StoredTable, held: KeyRange, quota: int, saved: Snapshot) -> None:
     """Load the saved rows in ``held``. Those saved without an age count as written just now."""
     spec = table.spec
     _, *fields = row_fields(saved.manifest.tables[spec.name])
@@ -56,8 +54,7 @@ def restore(
         for field, column in zip(fields, columns, strict=True):
             if field != "stamps" or spec.aged:
                 records[field] = column
-        if continues:
-            _keep_ftrl_weights(table, saved, records)
+        _keep_ftrl_weights(table, saved, records)
         table.load(keys, rows)
         # The old table may be far larger than the new one has room for.
         if 0 < 2 * quota < len(table.shard):

@@ -81,7 +81,7 @@ class Server:
                 spec.name, self._index, len(order.ranges)
             )
             table.shard.losses = (0, 0, turnover) if continues else (evicted, expired, turnover)
-            restore(table, order.ranges[self._index], quota, order.saved, continues)
+            restore(table, order.ranges[self._index], quota, order.saved)
         table.shard.trim()
         return self._places[index]._replace(queue=self._combine(spec, order) if spec.combine else 0)
 

@@ -158,6 +158,7 @@ class Worker:
         skip_bad_lines: bool = False,
         cache: bool = True,
         subset: tuple[float, float] | None = None,
+        exact: bool = False,
         separator: str | None = None,
         header: bool | None = None,
         encoding: str | None = None,
@@ -177,6 +178,7 @@ class Worker:
             skip_bad_lines=skip_bad_lines,
             cache=cache,
             subset=subset,
+            exact=exact,
         )
         return self._declarations.dataset(name, declared)
 

@@ -24,6 +24,7 @@ def read(
     skip_bad_lines: bool = False,
     subset: Subset | None = None,
     name_keys: NameKeys | None = None,
+    exact: bool = False,
     separator: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
@@ -36,13 +37,16 @@ def read(
     then the iterator has it in its ``counts``.
 
     ``subset=(0, 0.1)`` reads a random tenth of the rows, always the same, and ``(0.1, 1)`` reads
-    the rest. ``name_keys=ps.name_keys`` keeps the names of a table's keys, and of text ids. The
-    last three options are those of ``Files``.
+    the rest. ``name_keys=ps.name_keys`` keeps the names of a table's keys, and of text ids. With
+    ``exact``, a value of 2^24 or more in a LIBSVM file or a matrix, such as a Unix time, is
+    followed by a second entry of its key, with what float32 has rounded away. The last three
+    options are those of ``Files``.
     """
     check_batch_size(batch_size)
     index, count = share(part)
     data = as_input(paths, separator, header, encoding)
-    _, source = open_source(data, format, skip_bad_lines, as_subset(subset), name_keys)
+    options = format, skip_bad_lines, as_subset(subset), name_keys
+    _, source = open_source(data, *options, exact=exact)
     return Reader(source, source.in_order(index, count), batch_size)
 
 

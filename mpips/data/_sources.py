@@ -14,11 +14,12 @@ from mpips.data.files.blocks import END, Block, Bookmark, first_block, read_bloc
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File, refuse_pipes
 from mpips.data.files.together import share_out
+from mpips.data.formats.libsvm import Libsvm
 from mpips.data.formats.registry import as_format, settled
 from mpips.data.tables.delimited import DelimitedPart
 from mpips.data.tables.dialect import Dialect, find_dialect
 from mpips.data.tables.format import Format, LineFormat, Parser, TableFormat
-from mpips.data.tables.inputs import ROW_BYTES, Input
+from mpips.data.tables.inputs import ROW_BYTES, Input, MemoryTable
 from mpips.data.tables.records import Records, Stretch
 from mpips.data.tables.table import Cursor, RowChoice, Table
 from mpips.errors import InputError
@@ -35,6 +36,7 @@ def open_source(
     subset: Subset | None,
     name_keys: NameKeys | None,
     ps: Any = None,
+    exact: bool = False,
 ) -> tuple[Any, "ByteSource | RowSource"]:
     """Return the format as given or detected, and the source. Collective, unless ``ps`` is None."""
     if format is None and data.find()[0].kind != "memory":
@@ -42,6 +44,10 @@ def open_source(
     else:
         format = settled(data, format)
     prepared = as_format(format or "libsvm").prepare(data, ps, skip_bad_lines)
+    if exact and isinstance(data, MemoryTable):
+        data = data.exactly()
+    elif exact and isinstance(prepared, Libsvm):
+        prepared = Libsvm(exact)
     options = data, prepared, skip_bad_lines, subset, name_keys
     if isinstance(prepared, TableFormat):
         table = Table(data, prepared.hints)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from mpips.training._leaders import labels_of as labels_of
     from mpips.training._leaders import printable as printable
     from mpips.training._leaders import rankings as rankings
+    from mpips.training._losses import Loss as Loss
     from mpips.training._model import CONSTANT as CONSTANT
     from mpips.training._model import Metrics as Metrics
     from mpips.training._model import Model as Model
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from mpips.training._shared_options import INIT_VECTORS as INIT_VECTORS
     from mpips.training._source import Source as Source
     from mpips.training._stored import Stored as Stored
+    from mpips.training._supervised import Supervised as Supervised
     from mpips.training._vectors import Vectors as Vectors
     from mpips.training._vectors import as_names as as_names
 
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 _NAMES = {
     "._initial_vectors": ("start_from_vectors", "store_rows"),
     "._leaders": ("Leaders", "Ranking", "labels_of", "printable", "rankings"),
+    "._losses": ("Loss",),
     "._model": ("CONSTANT", "Metrics", "Model", "Predicted"),
     "._negatives": ("Negatives",),
     "._numbering": ("Numbering", "draws", "number_keys"),
@@ -55,6 +58,7 @@ _NAMES = {
     "._shared_options": ("INIT_VECTORS",),
     "._source": ("Source",),
     "._stored": ("Stored",),
+    "._supervised": ("Supervised",),
     "._vectors": ("Vectors", "as_names"),
     "mpips._files": ("RunFiles",),
     "mpips.data.files.together": ("share_out",),

@@ -1,6 +1,5 @@
 """Labels that are words or many classes, and rows with weights."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +9,8 @@ from commands import run_commands, train
 from planted import one_hot, split, summary_of
 
 import mpips
-from mpips._models.linear.classes import loss_for
-from mpips._models.linear.model import LinearSettings
 from mpips.errors import InputError
+from mpips.training._classes import loss_for
 
 
 def softmax(margins):
@@ -83,14 +81,13 @@ def test_a_row_counts_by_its_weight_and_positive_turns_the_probability_round(tmp
         assert saved.names(mpips.data.hash_strings(["colour=red"])) == ["colour=red"]
 
 
-def chosen_loss(labels, **settings):
+def chosen_loss(labels, loss=None, positive=None):
     """Return the loss for a file of these numbers, or a table of these words."""
     words = sorted(labels) if labels and isinstance(labels[0], str) else None
     batch = SimpleNamespace(labels=None if words else np.float32(labels))
     source = SimpleNamespace(format=SimpleNamespace(classes=words), read=lambda part=None: [batch])
     alone = SimpleNamespace(rank=0, size=1, comm=SimpleNamespace(allreduce=lambda seen, op: seen))
-    unasked = LinearSettings("logistic", "ftrl", 0, 0, True, loss_is_given="loss" in settings)
-    return loss_for(alone, source, replace(unasked, **settings))
+    return loss_for(alone, source, loss, positive)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +113,6 @@ def test_the_loss_follows_the_labels(labels, settings, name, classes):
         ([0, 1, 2], {}, "for more classes give --loss softmax; for numeric targets"),
         (["a", "b", "c"], {"loss": "logistic"}, "give --loss softmax$"),
         (["a", "b"], {"loss": "squared"}, "are words"),
-        (["a", "b", "c"], {"solver": "darlin"}, "darlin fits only two classes"),
         (["a", "b", "c"], {"positive": "a"}, "--positive is for two classes"),
         (["spam", "ham"], {"positive": "spma"}, "did you mean 'spam'"),
         ([0, 1], {"positive": "yes"}, "are 0 and 1; name one of them"),
@@ -128,3 +124,8 @@ def test_the_loss_follows_the_labels(labels, settings, name, classes):
 def test_labels_that_do_not_suit_are_refused(labels, settings, message):
     with pytest.raises(InputError, match=message):
         chosen_loss(labels, **settings)
+
+
+def test_darlin_refuses_many_classes():
+    with pytest.raises(InputError, match="darlin fits only two classes"):
+        mpips.train("linear", (np.eye(3), ["a", "b", "c"]), solver="darlin")

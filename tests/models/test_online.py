@@ -1,8 +1,10 @@
 """What default settings reach, on real data and on planted models of other sizes and units."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from commands import real, run_commands, train
+from launcher import run_mpips
 from overlapping_steps import train_overlapping, write_correlated_table
 from planted import draw_classes, logloss, metrics_of, one_hot, split, summary_of
 from references import (
@@ -17,7 +19,6 @@ from references import (
 import mpips
 from mpips.errors import InputError
 from mpips.training._click_log import ClickLog
-from mpips.training._validation import Validation
 
 WORKERS = [1, pytest.param(2, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)]
 
@@ -159,7 +160,7 @@ def test_many_workers_that_step_at_once_stay_near_one(tmp_path, command):
 
 
 @pytest.mark.slow
-def test_unsynchronised_workers_lower_the_rates_and_a_resumed_run_keeps_its_own(tmp_path):
+def test_unsynchronised_workers_lower_the_rates_and_so_do_those_that_resume(tmp_path):
     ClickLog(fields=32).write(log := tmp_path / "log.svm", 1000)
 
     def rates(ranks, epochs, **runs):
@@ -172,80 +173,65 @@ def test_unsynchronised_workers_lower_the_rates_and_a_resumed_run_keeps_its_own(
     [alone] = rates(1, 1, alone=[])
     others = {"bsp": ["--consistency", "bsp"], "given": ["--lr", 0.2, "--factor-lr", 0.3]}
     resumed, two, bsp, given = rates(2, 2, alone=[], two=[], **others)
-    assert resumed == bsp == alone
-    assert two == pytest.approx([0.4 * alone[0], alone[1] / 2], rel=0.01)
+    assert bsp == alone
+    assert resumed == two == pytest.approx([0.4 * alone[0], alone[1] / 2], rel=0.01)
     assert given == [0.2, 0.3]
-    assert rates(1, 3, two=[]) == [two]
+    assert rates(1, 3, two=[]) == [alone]
 
 
-def test_plenty_of_rows_get_patient_steps_and_a_resumed_run_keeps_its_own(tmp_path, monkeypatch):
-    ClickLog(fields=6).write(log := tmp_path / "log.svm", 1000)
+def test_a_continued_run_suits_its_own_day_and_every_choice_is_reported(tmp_path):
+    clicks = ClickLog(fields=6)
+    for day, rows in ("pilot", 300), ("day", 10_240):
+        clicks.write(tmp_path / f"{day}.svm", rows)
+    mpips.train("fm", tmp_path / "pilot.svm", out=tmp_path / "old", epochs=1, beta=2, quiet=True)
+    mpips.train("fm", tmp_path / "day.svm", out=tmp_path / "new", continue_from=tmp_path / "old")
+    old, new = (summary_of(tmp_path / run)["settings"] for run in ("old", "new"))
+    assert (old["batch_size"], new["batch_size"], new["beta"], new["dropout"]) == (8, 40, 2, 0)
+    assert new["factor_decay"] < old["factor_decay"] / 3
+    assert new["lr"] == mpips.load(tmp_path / "new")["weights"]._spec.optimizer.lr
 
-    def beta(out, epochs, plenty):
-        monkeypatch.setattr("mpips._models.linear.online.PLENTY_OF_ROWS", plenty)
-        mpips.train("linear", log, out=tmp_path / out, epochs=epochs, quiet=True)
-        return mpips.load(tmp_path / out)["weights"]._spec.optimizer.beta
 
-    assert [beta("few", 1, 1001), beta("few", 2, 1000)] == [0.3, 0.3]
-    assert [beta("many", 1, 1000), beta("many", 2, 1001)] == [1, 1]
+def test_a_continued_run_starts_from_the_old_bias(tmp_path):
+    (path := tmp_path / "a.svm").write_text("1 1:1\n" * 90 + "0 1:1\n0 2:1\n" * 5)
+    old = mpips.train("linear", path, out=tmp_path / "old", epochs=5, quiet=True)
+    new = mpips.train("linear", path, continue_from=tmp_path / "old", lr=1e-9, epochs=1)
+    assert new.summary["loss"] == pytest.approx(old.evaluate(path)["logloss"], rel=1e-5)
 
 
-@pytest.fixture
-def messages(tmp_path):
+@pytest.mark.parametrize(("kind", "seed"), [("linear", 0), ("linear", 1), ("fm", 2)])
+def test_the_mean_prediction_is_the_training_rate(kind, seed):
+    # More rows than are kept for it, and in order of the site, so that the first ones mislead.
+    random = np.random.default_rng(seed)
+    site = np.sort(random.integers(5, size=60_000))
+    click, weight = random.random(60_000) < 0.01 * (1 + site), random.integers(1, 4, 60_000)
+    rows = pd.DataFrame({"site": site, "click": click * 1, "weight": weight})
+    options = {"label": "click", "categorical": "site", "weight": "weight", "batch_size": 500}
+    model = mpips.train(kind, rows, epochs=1, seed=seed, quiet=True, **options)
+    assert model.predict(rows) @ weight == pytest.approx(click @ weight, rel=0.01)
+
+
+def test_an_fm_waits_for_pairs_that_begin_slowly(tmp_path):
     random = np.random.default_rng(0)
-    classes = random.integers(0, 20, 1000)
-    texts = [f"topic{c} rare{random.integers(10**6)}" for c in classes]
-    rows = "".join(map("class{},{}\n".format, classes, texts))
-    (path := tmp_path / "messages.csv").write_text(f"label,text\n{rows}")
-    return path
+    keys = one_hot(random, 9000, fields=2, values=60)
+    factors = random.normal(0, 1.3, (120, 2))[keys]
+    labels = draw_classes(random, (factors[:, 0] * factors[:, 1]).sum(axis=1))
+    data, test = split(tmp_path, labels, keys, np.ones(keys.shape), 2000)
+    slow = {"factor_lr": 0.01, "factor_init": 0.01, "batch_size": 250, "quiet": True}
+    slow |= {"patience": 1, "epochs": 25}
+    hasty, patient = (mpips.train("fm", data, min_epochs=n, **slow) for n in (1, None))
+    assert hasty.evaluate(test)["auc"] < 0.6 < 0.7 < patient.evaluate(test)["auc"]
 
 
-def test_a_creeping_loss_ends_a_run_on_plenty_of_text(messages, tmp_path, monkeypatch):
-    best = []
-    for plenty in (1000, 1001):
-        monkeypatch.setattr("mpips._models.linear.online.PLENTY_OF_ROWS", plenty)
-        out, columns = tmp_path / str(plenty), {"label": "label", "text": "text"}
-        mpips.train("linear", messages, out=out, patience=1, batch_size=50, quiet=True, **columns)
-        losses = [epoch["valid"]["logloss"] for epoch in metrics_of(out) if "valid" in epoch]
-        best.append(summary_of(out)["best_epoch"])
-        assert losses[-1] < losses[-2] < losses[-1] + 0.002 * np.log(20)
-    assert best[0] < best[1]
+@pytest.mark.slow
+def test_fm_keeps_on_cpusmall_what_its_best_epoch_had(data):
+    training, test = real(data, "cpusmall")
+    assert mpips.train("fm", training, loss="squared", quiet=True).evaluate(test)["rmse"] < 10.367
 
 
-def test_dwindling_gains_spare_epochs_but_not_with_patience(messages, tmp_path, monkeypatch):
-    for module in ("_models.linear.online", "training._validation"):
-        monkeypatch.setattr(f"mpips.{module}.PLENTY_OF_ROWS", 500)
-    monkeypatch.setattr("mpips.training._validation._ENOUGH_ROWS", 200)
-
-    def epochs(out, **options):
-        options |= {"label": "label", "text": "text", "batch_size": 50, "quiet": True}
-        mpips.train("linear", messages, out=tmp_path / out, **options)
-        return summary_of(tmp_path / out)["best_epoch"], summary_of(tmp_path / out)["epochs"]
-
-    best, last = epochs("default")
-    assert last < best + 3
-    assert epochs("default") == (best, last)
-    assert epochs("patient", patience=3) == epochs("default", patience=3) == (best, best + 3)
-
-
-@pytest.mark.parametrize(
-    ("scores", "last"),
-    [
-        ([9, 8.75], 2),
-        ([9, 8.5, 8.4], 3),
-        ([9, 8.5, 8.1, 7.9, 7.8], 5),
-        ([9, 9.5, 9.5, 9.5], 4),
-        ([9, 8.5, None, None], 4),
-    ],
-    ids=["slow", "slowing", "fast-enough", "worse", "not-finite"],
-)
-def test_a_run_that_foresees_stops_only_when_its_pace_is_too_slow(scores, last):
-    validation = Validation(automatic=True, least_gain=1, foresees=True)
-    stalled = []
-    for epoch, score in enumerate(scores, 1):
-        validation.observe(epoch, score)
-        stalled.append(validation.has_stalled(epoch))
-    assert stalled.index(True) + 1 == last
+def test_amounts_past_float16_end_with_a_message(tmp_path):
+    (path := tmp_path / "a.svm").write_text("0 1:1\n900000 2:1\n" * 50)
+    command = ["train", "linear", path, "--loss", "squared", "--storage", "float16"]
+    assert "store float32" in run_mpips(*command, "--out", tmp_path / "run", status=2).stderr
 
 
 def test_an_overflowing_gradient_of_many_classes_names_its_feature(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mpips._kernels.models.sparse_model import SparseRows
-from mpips._models.linear.losses import Logistic, Softmax
-from mpips._models.linear.step_sizes import ScaledFTRL
+from mpips._models.linear.optimizers import ScaledFTRL
+from mpips.training._losses import Logistic, Softmax
 
 
 def random_rows(seed):

@@ -1,18 +1,16 @@
 """Numbers far from zero: the quality reached, and a saved model in the file's own units."""
 
-import json
-import shutil
+import re
 
 import numpy as np
 import pytest
 from commands import real, run_commands, train
-from launcher import FIXTURES
-from planted import draw_classes, metrics_of, split, summary_of
+from planted import draw_classes, split, summary_of
+from scipy import sparse
 
 import mpips
 
 ROWS, TEST_ROWS = 3000, 1000
-RELEASED = FIXTURES / "linear-0.1.0"
 
 
 def awkward_rows(random):
@@ -30,7 +28,8 @@ def exported_margins(run, path):
     """Score a file with NumPy alone."""
     saved = mpips.load(run)
     (batch,) = mpips.data.read(path, batch_size=ROWS)
-    keys, values = batch.keys.reshape(len(batch), -1), batch.values.reshape(len(batch), -1, 1)
+    keys = batch.keys.reshape(len(batch), -1)
+    values = np.float64(re.findall(r":(\S+)", path.read_text())).reshape(len(batch), -1, 1)
     margins = (values * saved["weights"].pull(keys)).sum(axis=(1, 2))
     if "bias" in saved:
         margins += saved["bias"].pull([0])[0, 0]
@@ -109,11 +108,16 @@ def test_streaming_solvers_match_least_squares_on_cpusmall(data, tmp_path):
         assert summary_of(tmp_path / solver)["test"]["rmse"] < 10.367 * 1.02, solver
 
 
-@pytest.mark.parametrize(("model", "solver"), [("fm --min-count 1", "ftrl"), ("linear", "sgd")])
-def test_a_run_of_the_first_release_predicts_and_resumes_as_it_would_have(tmp_path, model, solver):
-    rows, run = RELEASED / "rows.svm", shutil.copytree(RELEASED / solver, tmp_path / "run")
-    expected = json.loads((RELEASED / "predictions.json").read_text())[solver]
-    np.testing.assert_allclose(predictions(run, rows), expected[0], atol=1e-6)
-    run_commands([["train", *model.split(), rows, "--solver", solver, "--epochs", 2, "--out", run]])
-    assert metrics_of(run)[-1]["epoch"] == 2
-    np.testing.assert_allclose(predictions(run, rows), expected[1], atol=1e-4)
+@pytest.mark.parametrize("container", ["file", "matrix", "sparse"])
+def test_unix_times_keep_their_seconds(tmp_path, container):
+    random = np.random.default_rng(0)
+    sent, seconds = 1_700_000_000 + random.integers(3600, size=ROWS), random.integers(20, size=ROWS)
+    data = np.column_stack([sent, sent + seconds]), seconds
+    if container == "sparse":
+        data = sparse.csr_array(data[0]), seconds
+    if container == "file":
+        data = tmp_path / "times.svm"
+        data.write_text("".join(map("{} 0:{} 1:{}\n".format, seconds, sent, sent + seconds)))
+    model = mpips.train("linear", data, loss="squared", epochs=2, quiet=True)
+    assert model.evaluate(data)["rmse"] < 0.1
+    assert model["weights"].pull([0, 1])[:, 0] == pytest.approx([-1, 1], abs=0.02)

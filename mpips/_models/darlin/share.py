@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.columns import Columns
-from mpips._models.linear.losses import total
 from mpips.data import Batch
 
 Doubles = NDArray[np.float64]
@@ -63,7 +62,8 @@ class Share:
             losses = errors * errors / 2
         if self.row_weights is not None:
             terms *= self.row_weights[:, None]
-        return total(losses, self.row_weights), terms
+            losses *= self.row_weights
+        return float(losses.sum()), terms
 
     def _fit_logistic(self, margins: Doubles, terms: Doubles) -> Doubles:
         """Fill in ``terms``, and return each row's loss."""

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._checkpoint import SavedModel
 from mpips._models.darlin.schedules import SCHEDULES, Block
 from mpips._models.darlin.search import Search
 from mpips._models.darlin.share import Doubles, Share
-from mpips._models.linear.losses import Logistic
-from mpips._models.linear.model import LinearApplication, LinearSettings
-from mpips._models.linear.parameters import BIAS_KEY, Parameters
+from mpips._models.linear.model import LinearModel
+from mpips._models.linear.parameters import BIAS_KEY
 from mpips.errors import InputError
-from mpips.training._application import MAY_CHANGE, Metrics
-from mpips.training._job import Job
+from mpips.training import Metrics, Run, Stored
 
+_TOL = 1e-3
 # A weight at zero stays awake while its gradient is at least this share of l1.
 _NEAR_THRESHOLD = 0.9
 _CHECK_PRECISION = 1 / 64  # of l1, summed over the workers
@@ -31,12 +29,6 @@ _SAFE_SHARE = 0.6
 _LEAST_CAUTION = 1 / 256
 _MOST_PASSES_BETWEEN_CHECKS = 16
 _FEWEST_PASSES_JUDGED = 4
-
-
-@dataclass(frozen=True)
-class Settings(LinearSettings):
-    schedule: str = field(default="cyclic", metadata=MAY_CHANGE)
-    kkt_filter: bool = field(default=True, metadata=MAY_CHANGE)
 
 
 @dataclass
@@ -72,62 +64,81 @@ class ProximalStep(mpips.optim.Rule):
         np.copysign(weights, _NEAR_THRESHOLD * self.l1 - strength, out=weights, where=weights == 0)
 
 
-class Darlin(LinearApplication):
+class Darlin(LinearModel):
     """An epoch is one pass over the blocks, on a quadratic model of the loss, and a search."""
 
-    monitor = "objective"
+    unsupported: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(
+            ("lr", "bias_lr", "beta", "dropout", "scale", "batch_size"),
+            "darlin has no learning rate and no batches",
+        ),
+        **dict.fromkeys(
+            ("valid", "valid_share", "patience", "min_gain", "min_epochs", "refit"),
+            "darlin goes on to the optimum and does not stop early, so score with --test",
+        ),
+        **dict.fromkeys(
+            ("continue_from", "max_rows", "expire_after", "admit_after"),
+            "darlin finds the exact optimum of one data set",
+        ),
+    }
     default_epochs = 1000
-    resumes_mid_epoch = False
+    validates = resumes_mid_epoch = False
 
-    def __init__(self, ps: mpips.Worker, job: Job, settings: Settings) -> None:
-        super().__init__(ps, job, settings)
-        options = job.table_options(mpips.BSP())
-        self._lag = options["consistency"].lag
+    def setup(self, run: Run) -> None:
+        super().setup(run)
+        if self.loss.name not in ("logistic", "squared"):
+            raise InputError(
+                f"darlin fits only two classes or squared loss, and this is {self.loss.name}; "
+                "leave out --solver"
+            )
+        run.choose(consistency=mpips.BSP(), tol=_TOL, schedule="cyclic")
+        self.ps = ps = run.ps
+        settings = self.settings
+        self._lag = settings.consistency.lag
         rule = ProximalStep(settings.l1, settings.l2)
-        self.weights = ps.table("weights", dtype="float64", optimizer=rule, **options)
-        self.bias = ps.table("bias", dtype="float64") if settings.bias else None
-        self._owners = ps.table("owners", dtype="int32", filters=job.filters)
-        self.model = Parameters(self.weights, self.bias)
-        self.tables = self.model.tables
+        self.weights = run.table("weights", dtype="float64", optimizer=rule)
+        self.bias = None
+        if settings.bias:
+            self.bias = run.table("bias", dtype="float64", plain=True, consistency=mpips.ASP())
+        self._owners = ps.table("owners", dtype="int32", filters=settings.filter)
 
         self._share = share = Share(
-            job.data.read(part=(ps.rank, ps.size), name_keys=ps.name_keys),
-            lambda batch: self.loss.targets(batch.labels, job.data),
-            isinstance(self.loss, Logistic),
+            run.data.read(part=(ps.rank, ps.size), name_keys=ps.name_keys),
+            lambda batch: self.loss.targets(batch.labels, run.data),
+            logistic=self.loss.name == "logistic",
         )
         self._label_sums = ps.allreduce(self.loss.label_sums(share.targets, share.row_weights))
         self._search = Search(ps, share, settings.l1, settings.l2, settings.bias)
-        self._schedule = SCHEDULES[settings.schedule](ps, share, self._lag, job.seed)
+        self._schedule = SCHEDULES[settings.schedule](ps, share, self._lag, settings.seed)
         self._filters = settings.kkt_filter and settings.l1 > 0
         self._in_flight: deque[tuple[Block, Any, Doubles, Doubles]] = deque()
         self._next_check = 0
-        self._settled = self._has_converged = False
+        self._settled = False
 
-        saved = self.inherited
+        saved = run.earlier.state if run.earlier else {}
         self._objectives: list[float] = list(saved.get("objectives", []))
         self._updates: int = saved.get("coordinate_updates", 0)
         # The share of the worst-case overlap between concurrent steps that is allowed for.
         self._caution: float = saved.get("caution", 1.0)
 
-    def warm_start(self, saved: SavedModel) -> None:
+    def start(self, old: Stored | None) -> None:
         """Copy the weights of the features that occur here; for the others the optimum is zero."""
-        try:
-            weights = saved["weights"]
-        except KeyError:
-            weights = None
-        if weights is None or weights.dim != 1:
-            raise InputError(f"--init-from needs a linear model, which {self.job.init_from} is not")
-        self.check_start(saved)
-        values = weights.pull(self._share.keys)[:, 0]
+        if not old:
+            return
+        if "weights" not in old.tables or old.tables["weights"].dim != 1:
+            raise InputError(f"--init-from needs a linear model, which {old.folder} is not")
+        super().start(old)
+        values = old.tables["weights"].pull(self._share.keys)[:, 0]
         self.weights.put(self._share.keys[values != 0], values[values != 0])
-        if self.bias is not None and saved.states[0]["run"]["settings"].get("bias"):
-            self.bias.put(BIAS_KEY, saved["bias"].pull(BIAS_KEY))
+        if self.bias is not None and "bias" in old.tables:
+            self.bias.put(BIAS_KEY, old.tables["bias"].pull(BIAS_KEY))
 
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
         share, search = self._share, self._search
         if not self._next_check:
             self._load_weights()
         self._checked = epoch >= self._next_check
+        self.tests_epoch = self._checked or epoch + 1 == self.run.epochs
         if self._checked:
             self._check(epoch)
         self._before = share.weights[search.columns]
@@ -142,7 +153,7 @@ class Darlin(LinearApplication):
 
     def _load_weights(self) -> None:
         share = self._share
-        if self.ps.restored or self.job.init_from:
+        if self.ps.restored or self.settings.init_from:
             self.ps.barrier()
             share.weights[:] = self.weights.pull(share.keys)[:, 0]
             if self.bias is not None:
@@ -229,24 +240,20 @@ class Darlin(LinearApplication):
         # Neither measure is a bound, and each has a blind spot, so both must agree with room left.
         slack = total.slack / search.objective if search.objective else 0
         distance = max(2 * slack, 5 * _remaining(self._objectives))
-        settled = self._schedule.is_whole and self.job.tol is not None and distance <= self.job.tol
-        self._has_converged = settled and self._checked
+        settled = self._schedule.is_whole and distance <= self.settings.tol
         self._settled = settled
         if settled:
             self._next_check = epoch + 1
-        metrics = {
+        if self.run.test and self.tests_epoch:
+            self.ps.barrier()  # the scores need the weights that were just published
+        return {
             "objective": search.objective,
             **self.loss_metrics(search.objective - total.penalty, self._label_sums),
             "nonzeros": int(total.nonzeros),
             "updated_features": int(total.updates),
             "coordinate_updates": self._updates,
+            "converged": bool(settled and self._checked),
         }
-        if self.job.test and self.is_tested(epoch):
-            self.ps.barrier()  # the scores need the weights that were just published
-        return metrics
-
-    def is_tested(self, epoch: int) -> bool:
-        return self._checked or epoch + 1 == self.job.epochs
 
     def _publish(self, served: Doubles) -> None:
         """Give the servers the weights that the search has changed from ``served``."""
@@ -258,9 +265,6 @@ class Darlin(LinearApplication):
             self.weights.put(share.keys[changed], share.weights[changed])
         if self.bias is not None and self.ps.rank == 0:
             self.bias.put(BIAS_KEY, [share.bias])
-
-    def converged(self, previous: Metrics | None, current: Metrics, tol: float) -> bool:
-        return self._has_converged
 
     def summary(self) -> Metrics:
         share = self._share

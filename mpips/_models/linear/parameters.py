@@ -1,6 +1,6 @@
 """The tables of a linear model or a factorization machine, and the margins that they give."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,27 +9,13 @@ from numpy.typing import NDArray
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips.data import Batch
 
+Doubles = NDArray[np.float64]
+
 BIAS_KEY = np.zeros(1, np.uint64)
 """The bias is the one row of a table of its own, since every key of ``weights`` is a feature's."""
 
 
-class Fetched(NamedTuple):
-    """A batch's features, and the handles of their pulls. Missing factors are NaN."""
-
-    rows: SparseRows
-    weights: Any
-    bias: Any
-    factors: Any
-
-    def linear_margins(self) -> NDArray[np.float64]:
-        margins = self.rows.margins(self.weights.wait())
-        if self.bias is not None:
-            margins += self.bias.wait()
-        return margins
-
-
-@dataclass
-class Parameters:
+class Parameters(NamedTuple):
     """Live or saved tables. Only a factorization machine has ``factors``."""
 
     weights: Any
@@ -37,25 +23,10 @@ class Parameters:
     factors: Any = None
 
     @classmethod
-    def saved_in(cls, saved: Any, prefix: str = "") -> "Parameters":
-        """Return those of ``mpips.load``'s tables whose names start with ``prefix``."""
-        names = (prefix + name for name in ("weights", "bias", "factors"))
-        return cls(*(saved.get(name) for name in names))
+    def among(cls, tables: Mapping[str, Any], prefix: str = "") -> "Parameters":
+        return cls(*(tables.get(prefix + name) for name in cls._fields))
 
-    @property
-    def tables(self) -> list[Any]:
-        return [table for table in (self.weights, self.bias, self.factors) if table is not None]
-
-    def fetch(self, rows: SparseRows) -> Fetched:
-        """Start to pull what a step on ``rows`` needs, from live tables."""
-        return Fetched(
-            rows,
-            self.weights.pull_async(rows.keys),
-            None if self.bias is None else self.bias.pull_async(BIAS_KEY),
-            None if self.factors is None else self.factors.pull_async(rows.keys, default=np.nan),
-        )
-
-    def margins(self, rows: SparseRows) -> NDArray[np.float64]:
+    def margins(self, rows: SparseRows) -> Doubles:
         margins = rows.margins(self.weights.pull(rows.keys))
         if self.bias is not None:
             margins += self.bias.pull(BIAS_KEY)

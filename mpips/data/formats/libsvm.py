@@ -20,8 +20,15 @@ _PROBLEMS = {
 class Libsvm(LineFormat):
     name = "libsvm"
 
+    def __init__(self, exact: bool = False) -> None:
+        self._exact = exact
+
     def parser(self, head: Block, name_keys: Any) -> tuple[Parser, int]:
-        return _parse, 0
+        def parse(block: Block) -> Batch:
+            parsed = parsers.parse_libsvm(block.text, block.tally.skip_bad_lines, self._exact)
+            return batch_of(block, block.text, parsed, b"")
+
+        return parse, 0
 
 
 def batch_of(block: Block, text: bytes, parsed: "parsers._Parsed", separator: bytes) -> Batch:
@@ -37,8 +44,3 @@ def batch_of(block: Block, text: bytes, parsed: "parsers._Parsed", separator: by
 
     block.tally.reject(skipped or bool(fault), error)
     return Batch(*arrays)
-
-
-def _parse(block: Block) -> Batch:
-    parsed = parsers.parse_libsvm(block.text, block.tally.skip_bad_lines)
-    return batch_of(block, block.text, parsed, b"")

@@ -18,6 +18,7 @@ from mpips.errors import InputError
 MATRIX_LABEL, MATRIX_FEATURES = "y", "X"
 # Where input is shared out by bytes, a typed row stands for so many. Checkpoints depend on it.
 ROW_BYTES = 16
+_LARGEST_EXACT = 2**24  # float32 holds every whole number up to this
 
 
 class MemoryTable:
@@ -29,6 +30,14 @@ class MemoryTable:
         self.table, self._name, self.matrix_width = table, name, matrix_width
         self.label = label  # the column that holds the y of (X, y)
         self.file = File(name, len(self) * ROW_BYTES, "memory")
+        self.exact_rows: Any = None  # of a matrix, if float32 has rounded large values
+
+    def exactly(self) -> "MemoryTable":
+        """Return it with each such value followed by an entry with the remainder."""
+        if self.exact_rows is None:
+            return self
+        table = self.table.set_column(0, MATRIX_FEATURES, self.exact_rows)
+        return MemoryTable(table, self._name, self.matrix_width, self.label)
 
     def __len__(self) -> int:
         return self.table.num_rows
@@ -105,7 +114,9 @@ def _labelled(features: Any, labels: Any) -> MemoryTable:
     if MATRIX_LABEL in found.table.column_names:
         raise InputError("X has a column named y; give one table, and name its label with label=")
     table = found.table.append_column(MATRIX_LABEL, _arrow_column(labels.ravel()))
-    return MemoryTable(table, "(X, y)", found.matrix_width, MATRIX_LABEL)
+    labelled = MemoryTable(table, "(X, y)", found.matrix_width, MATRIX_LABEL)
+    labelled.exact_rows = found.exact_rows
+    return labelled
 
 
 def _from_frame(frame: Any) -> MemoryTable:
@@ -140,20 +151,32 @@ def _from_matrix(matrix: Any) -> MemoryTable:
     try:
         if hasattr(matrix, "tocsr"):
             rows = matrix.tocsr()
-            offsets, indices, values = rows.indptr, rows.indices, rows.data
+            offsets, indices, given = rows.indptr, rows.indices, rows.data
         else:
             dense = np.ma.filled(np.ma.asarray(matrix, np.float32), np.nan).view(np.ndarray)
             stored = dense != 0
-            offsets, values = np.append(0, np.cumsum(stored.sum(axis=1))), dense[stored]
-            indices = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)[
-                stored
-            ]
-        values = values.astype(np.float32, casting="same_kind", copy=False)
+            offsets, given = np.append(0, np.cumsum(stored.sum(axis=1))), dense[stored]
+            places = np.arange(dense.shape[1], dtype=np.int32)
+            indices = np.broadcast_to(places, dense.shape)[stored]
+        values = given.astype(np.float32, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"X must hold numbers ({error}); give words in a data frame") from None
+    table = pa.table([_sparse_rows(offsets, indices, values)], names=[MATRIX_FEATURES])
+    found = MemoryTable(table, "X", matrix.shape[1])
+    large = np.flatnonzero((values >= _LARGEST_EXACT) | (values <= -_LARGEST_EXACT))
+    if len(large := large[np.isfinite(values[large])]):
+        given = given if hasattr(matrix, "tocsr") else np.asarray(matrix)[stored]
+        found.exact_rows = _sparse_rows(
+            offsets + large.searchsorted(offsets),
+            np.insert(indices, large + 1, indices[large]),
+            np.insert(values, large + 1, given[large].astype(np.float64) - values[large]),
+        )
+    return found
+
+
+def _sparse_rows(offsets: Any, indices: Any, values: Any) -> Any:
     entries = pa.StructArray.from_arrays([array_of(indices), array_of(values)], ["index", "value"])
-    column = pa.LargeListArray.from_arrays(array_of(offsets.astype(np.int64)), entries)
-    return MemoryTable(pa.table([column], names=[MATRIX_FEATURES]), "X", matrix.shape[1])
+    return pa.LargeListArray.from_arrays(array_of(offsets.astype(np.int64)), entries)
 
 
 def _contents(column: Any) -> list[Any]:

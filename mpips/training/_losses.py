@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,10 @@ from numpy.typing import NDArray
 from mpips._kernels.models.sparse_model import logistic_loss
 from mpips.errors import InputError
 
-if TYPE_CHECKING:
-    from mpips.training._job import Source
-
 Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 
-_ROUNDING = 1e-12  # of a mean square: a smaller variance comes from summing alone
+_ROUNDING = 1e-12  # of a sum: a smaller remainder comes from summing alone
 
 
 class Loss(ABC):
@@ -27,15 +25,13 @@ class Loss(ABC):
     """The value of ``--loss``."""
     criterion: ClassVar[str]
     """The score that measures it."""
-    curvature: ClassVar[float]
-    """The most that a row's loss has in its margins."""
     outputs = 1
     classes: list[Any] | None = None
     """A classifier's labels as the input writes them; of two, the positive one is last."""
 
-    @abstractmethod
-    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> NDArray[Any]:
-        """Return what a batch's ``labels`` stand for; raise if one is of no known class."""
+    def targets(self, labels: Floats, source: object, held_out: bool = False) -> NDArray[Any]:
+        """Return what a batch's ``labels`` stand for. An error names their ``source``."""
+        return labels
 
     @abstractmethod
     def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
@@ -44,23 +40,32 @@ class Loss(ABC):
     @abstractmethod
     def predictions(self, margins: Doubles) -> Doubles: ...
 
+    def margin_of(self, prediction: float) -> float:
+        """Return the one margin that gives ``prediction``; NaN if there is none."""
+        return math.nan
+
     @abstractmethod
     def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
-        """Return sums over rows for ``constant_loss``. The first is the rows' total weight."""
+        """Return sums over rows, for the next two methods. The first is the rows' total weight."""
+
+    def mean_label(self, sums: Doubles) -> float:
+        """Return the mean that predictions should have."""
+        return float(sums[1] / sums[0])
 
     @abstractmethod
     def constant_loss(self, sums: Doubles) -> float:
         """Return the mean loss of the best constant prediction; 0 if all labels are equal."""
+
+    def score(self, mean_loss: float) -> float:
+        """Return a mean loss as the ``criterion``."""
+        return mean_loss
 
     def state_dict(self) -> dict[str, Any]:
         return {"loss": self.name, "classes": None}
 
 
 class Squared(Loss):
-    name, criterion, curvature = "squared", "rmse", 1
-
-    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> Floats:
-        return labels
+    name, criterion = "squared", "rmse"
 
     def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
         errors = margins - targets[:, None]
@@ -70,6 +75,9 @@ class Squared(Loss):
     def predictions(self, margins: Doubles) -> Doubles:
         return margins[:, 0]
 
+    def margin_of(self, prediction: float) -> float:
+        return prediction
+
     def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
         values = targets.astype(np.float64)
         return np.array([total(power, weights) for power in (values**0, values, values**2)])
@@ -78,6 +86,9 @@ class Squared(Loss):
         _, mean, mean_square = sums / sums[0]
         variance = float(mean_square - mean**2)
         return variance / 2 if variance > _ROUNDING * mean_square else 0
+
+    def score(self, mean_loss: float) -> float:
+        return math.sqrt(2 * mean_loss)
 
 
 class Classifier(Loss):
@@ -90,43 +101,34 @@ class Classifier(Loss):
         self.labels, self.words = labels, words
         self.classes = [words[int(label)] if words else as_number(label) for label in labels]
 
-    @abstractmethod
-    def are_right(self, margins: Doubles, targets: NDArray[Any]) -> NDArray[np.bool_]:
-        """Return for each row whether its likeliest class is the true one."""
-
     def constant_loss(self, sums: Doubles) -> float:
-        counts = sums[1:][sums[1:] > 0]
-        shares = counts / counts.sum()
-        return float(shares @ np.log(1 / shares))
+        shares = sums[1:][sums[1:] > _ROUNDING * sums[0]] / sums[0]
+        return float(shares @ np.log(1 / shares)) if len(shares) > 1 else 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"loss": self.name, "classes": self.labels, "words": self.words}
 
-    def _class_sums(self, classes: NDArray[Any], weights: Floats | None) -> Doubles:
-        counts = np.bincount(classes, weights, len(self.labels))
-        return np.append(float(counts.sum()), counts)
-
-    def _unknown(self, label: float, source: Source, advice: str) -> InputError:
+    def _unknown(self, label: float, source: object, advice: str) -> InputError:
         return InputError(
             f"{source} has the label {as_number(label)}, but the classes in training are "
-            f"{listed(self.classes)}; {advice}"
+            f"{listed(self.classes)}; relabel it, or {advice}"
         )
 
 
 class Logistic(Classifier):
     """Two classes, whose targets are -1 and +1."""
 
-    name, curvature = "logistic", 1 / 4
+    name = "logistic"
 
-    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> Floats:
+    def targets(self, labels: Floats, source: object, held_out: bool = False) -> Floats:
         negative, positive = self.labels
         is_positive = labels == positive
         known = is_positive | (labels == negative)
         if held_out and positive == 1 and negative in (0, -1):
             known |= (labels == 0) | (labels == -1)
         if not known.all():
-            advice = "relabel it, or train with --loss softmax for classes or --loss squared"
-            raise self._unknown(labels[~known][0], source, f"{advice} for numbers")
+            advice = "train with --loss softmax for classes or --loss squared for numbers"
+            raise self._unknown(labels[~known][0], source, advice)
         return is_positive * np.float32(2) - np.float32(1)
 
     def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
@@ -135,27 +137,34 @@ class Logistic(Classifier):
     def predictions(self, margins: Doubles) -> Doubles:
         return np.exp(-np.logaddexp(0, -margins[:, 0]))
 
-    def are_right(self, margins: Doubles, targets: Floats) -> NDArray[np.bool_]:
-        return (margins[:, 0] > 0) == (targets > 0)
+    def margin_of(self, prediction: float) -> float:
+        return math.log(prediction / (1 - prediction)) if 0 < prediction < 1 else math.nan
 
     def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
-        return self._class_sums(targets > 0, weights)
+        rows = len(targets) if weights is None else total(weights, None)
+        positives = (
+            np.count_nonzero(targets > 0) if weights is None else total(targets > 0, weights)
+        )
+        return np.array([rows, rows - positives, positives], np.float64)
+
+    def mean_label(self, sums: Doubles) -> float:
+        return float(sums[2] / sums[0])
 
 
 class Softmax(Classifier):
     """A margin for each class. The ``labels`` ascend, and a target is a position in them."""
 
-    name, curvature = "softmax", 1 / 2
+    name = "softmax"
 
     def __init__(self, labels: list[float], words: list[str] | None) -> None:
         super().__init__(labels, words)
         self.outputs, self._sorted = len(labels), np.array(labels, np.float32)
 
-    def targets(self, labels: Floats, source: Source, held_out: bool = False) -> NDArray[np.intp]:
+    def targets(self, labels: Floats, source: object, held_out: bool = False) -> NDArray[np.intp]:
         positions = self._sorted.searchsorted(labels)
         unknown = self._sorted.take(positions, mode="clip") != labels
         if unknown.any():
-            raise self._unknown(labels[unknown][0], source, "relabel it, or leave those rows out")
+            raise self._unknown(labels[unknown][0], source, "leave those rows out")
         return positions
 
     def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
@@ -167,18 +176,16 @@ class Softmax(Classifier):
     def predictions(self, margins: Doubles) -> Doubles:
         return _probabilities(margins)[0]
 
-    def are_right(self, margins: Doubles, targets: NDArray[Any]) -> NDArray[np.bool_]:
-        return margins.argmax(axis=1) == targets
-
     def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
-        return self._class_sums(targets, weights)
+        counts = np.bincount(targets, weights, self.outputs)
+        return np.append(float(counts.sum()), counts)
 
 
 def saved_loss(state: dict[str, Any]) -> Loss:
-    """Return the loss whose ``state_dict()`` is in ``state``. Older runs saved only classes."""
+    """Return the loss whose ``state_dict()`` is in ``state``."""
     if state["classes"] is None:
         return Squared()
-    kind = Softmax if state.get("loss") == Softmax.name else Logistic
+    kind = Softmax if state["loss"] == Softmax.name else Logistic
     return kind(state["classes"], state.get("words"))
 
 

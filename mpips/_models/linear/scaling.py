@@ -1,32 +1,68 @@
-"""Training on centred and scaled columns, for a model that is saved in the input's own units.
+"""Learning each feature in its own units, for a model that is saved in the input's.
 
-A column of years is nearly a multiple of the bias, so small steps on the two take for ever to tell
-them apart. The streaming solvers therefore train a second set of tables on standardised columns,
-and convert it after each epoch.
+The servers can measure a feature's size as they step. But a column of years is nearly a multiple of
+the bias, and small steps would take for ever to tell the two apart. Such columns are standardised
+for a second set of tables, which is converted after each epoch. A table's reader does that itself.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
 from mpips._kernels.models.sparse_model import SparseRows
-from mpips._models.linear.losses import Doubles
-from mpips._models.linear.parameters import BIAS_KEY, Parameters, rows_of
-
-if TYPE_CHECKING:
-    import mpips
-    from mpips._models.linear.sample import FirstRows
-    from mpips.training._job import Source
+from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters, rows_of
+from mpips.data import Batch
+from mpips.keys import Keys
+from mpips.training import Run
 
 PREFIX = "standard_"
 """Of the names of the tables that are in standard units."""
 
+_DWARFED = 5  # times smaller than the typical value
+_FAR_FROM_ZERO = 2  # standard deviations
+_NOTABLE_SHARE = 0.02  # of the rows or the values
+_DENSE_SHARE = 0.1  # of the rows: a column that is in so many is worth storing in all
+_NARROW = 0.05  # the deviation of a column's non-zero values, as a share of their size
+_FEWEST_VALUES = 20  # that show a column to be narrow
 _MOST_DECORRELATED = 256  # columns; a row costs the square of their number
 _LEAST_RIDGE = 1e-9
+
+
+class Scaling(NamedTuple):
+    units: StandardUnits | None = None
+    per_feature: bool | None = None
+    """Whether the servers step in each feature's own units; None until that is decided."""
+    is_precise: bool = True
+    """Whether values are standardised before they are rounded to float32."""
+
+    @classmethod
+    def saved_as(cls, state: dict[str, Any]) -> Scaling:
+        units = state.get("units")
+        return cls(**state)._replace(units=StandardUnits(**units) if units else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"units": self.units and vars(self.units)}
+
+    @property
+    def reader_options(self) -> dict[str, Any]:
+        return {"exact": True} if self.units and self.is_precise else {}
+
+    def features(self, batch: Batch) -> SparseRows:
+        """Return the rows as the solver sees them."""
+        return self.units.apply(batch) if self.units else rows_of(batch)
+
+
+def is_uneven(moments: Doubles) -> bool:
+    """Say whether features differ so much in size that no one learning rate suits them."""
+    counts, _, squares = moments
+    nonzeros = max(counts.sum(), 1)
+    dwarfed = counts[squares * _DWARFED**2 < counts * squares.sum() / nonzeros].sum()
+    return bool(dwarfed > _NOTABLE_SHARE * nonzeros)
 
 
 @dataclass(frozen=True)
@@ -36,29 +72,21 @@ class StandardUnits:
     ``scales`` is a matrix, or a vector if each column is only multiplied by a number.
     """
 
-    keys: NDArray[np.uint64]
+    keys: Keys
     """In ascending order."""
     centers: Doubles
     scales: Doubles
 
     @classmethod
-    def of(
-        cls,
-        ps: mpips.Worker,
-        source: Source,
-        first: FirstRows,
-        *,
-        has_bias: bool,
-        has_penalty: bool,
-        has_factors: bool,
-    ) -> StandardUnits | None:
+    def of(cls, run: Run, first: Batch, has_factors: bool) -> StandardUnits | None:
         """Return the units to train in, unless the input's own will do. Collective."""
-        keys = first.awkward_columns()
+        keys = _awkward_columns(first)
+        has_bias, has_penalty = run.given.bias, bool(run.given.l1 or run.given.l2)
         # Penalties and factors belong to single columns, which must then stay apart.
         mixes = not (has_penalty or has_factors) and len(keys) <= _MOST_DECORRELATED
         if not len(keys) or not (has_bias or mixes):
             return None
-        rows, means, covariances = _moments(ps, source, keys, rows_of(first.batch[:1]), mixes)
+        rows, means, covariances = _moments(run, keys, _columns(first[:1], keys)[2][0], mixes)
         variances = covariances.diagonal() if mixes else covariances
         constant = variances <= 0
         if constant.all():
@@ -80,11 +108,9 @@ class StandardUnits:
             whitening[constant, constant] = 1
         return cls(keys, means, whitening / spreads[:, None])
 
-    def apply(self, rows: SparseRows) -> SparseRows:
-        """Return ``rows`` in these units."""
-        places = _places(rows.keys, self.keys)
-        values = rows.dense(places, len(self.keys)) - self.centers
-        return rows.with_dense(places, self.keys, self._scaled(values))
+    def apply(self, batch: Batch) -> SparseRows:
+        rows, places, values = _columns(batch, self.keys)
+        return rows.with_dense(places, self.keys, self._scaled(values - self.centers))
 
     def inverse(self) -> StandardUnits:
         """Return the change that leads from these units back to the input's."""
@@ -123,9 +149,6 @@ class StandardUnits:
                 target.factors.put(self.keys, factors)
         ps.barrier()
 
-    def state_dict(self) -> dict[str, Any]:
-        return vars(self).copy()
-
     def _scaled(self, values: Doubles) -> Doubles:
         return values @ self.scales if self.scales.ndim == 2 else values * self.scales
 
@@ -136,20 +159,44 @@ class StandardUnits:
         return self.scales[:, None] * parameters
 
 
-def _moments(
-    ps: mpips.Worker, source: Source, keys: NDArray[np.uint64], first: SparseRows, mixes: bool
-) -> tuple[float, Doubles, Doubles]:
+def _awkward_columns(first: Batch) -> Keys:
+    """Return the columns of numbers in order, if any is far from zero or of another scale."""
+    rows, count = rows_of(first), len(first)
+    counts, sums, squares = moments = rows.moments()
+    means, mean_squares = sums / count, squares / count
+    one_value = sums**2 >= (1 - 1e-9) * counts * squares
+    # A column that only says whether a row has a feature holds one small value.
+    indicators = one_value & (squares <= counts)
+    numbers = ~indicators & (counts >= _DENSE_SHARE * count)
+    far = means**2 > _FAR_FROM_ZERO**2 * (mean_squares - means**2)
+    awkward = far | (is_uneven(moments) & (2 * counts >= count))
+    # A year that only some rows have is nearly a multiple of the indicator of those rows.
+    narrow = ~indicators & (sums**2 > (1 - _NARROW**2) * counts * squares)
+    partial = narrow & (counts >= max(_NOTABLE_SHARE * count, _FEWEST_VALUES))
+    if partial.any():
+        partial &= np.isin(counts, counts[indicators])
+    if not (numbers & awkward | partial).any():
+        return rows.keys[:0]
+    return np.sort(rows.keys[numbers | np.isin(counts, [count, *counts[partial]])])
+
+
+def _columns(batch: Batch, keys: Keys) -> tuple[SparseRows, NDArray[np.int64], Doubles]:
+    """Return the rows, the place of each of their keys among ``keys``, and those columns."""
+    rows = rows_of(batch)
+    places = _places(rows.keys, keys)
+    return rows, places, rows.dense(places, len(keys))
+
+
+def _moments(run: Run, keys: Keys, origin: Doubles, mixes: bool) -> tuple[float, Doubles, Doubles]:
     """Return the count of rows, and the columns' means and covariances, or only variances.
 
     All rows are read, since the first ones of a log that is sorted by time say little. Collective.
     """
-    # Squares of values far from zero would drown the variance in rounding errors.
-    origin = first.dense(_places(first.keys, keys), len(keys))[0]
-    count, sums = 0, np.zeros(len(keys))
+    ps, count, sums = run.ps, 0, np.zeros(len(keys))
     products = np.zeros((len(keys),) * (1 + mixes))
-    for batch in source.read(part=(ps.rank, ps.size)):
-        rows = rows_of(batch)
-        values = rows.dense(_places(rows.keys, keys), len(keys)) - origin
+    for batch in run.data.read(part=(ps.rank, ps.size), exact=True):
+        # Squares of values far from zero would drown the variance in rounding errors.
+        values = _columns(batch, keys)[2] - origin
         count += len(values)
         sums += values.sum(axis=0)
         products += values.T @ values if mixes else np.square(values).sum(axis=0)
@@ -171,7 +218,7 @@ def _whitening(matrix: Doubles, ridge: float) -> Doubles:
     return vectors * gains @ vectors.T
 
 
-def _places(keys: NDArray[np.uint64], columns: NDArray[np.uint64]) -> NDArray[np.int64]:
+def _places(keys: Keys, columns: Keys) -> NDArray[np.int64]:
     """Return where each of ``keys`` is among the ascending ``columns``, or -1."""
     places = columns.searchsorted(keys)
     return np.where(columns.take(places, mode="clip") == keys, places, -1)
@@ -179,6 +226,5 @@ def _places(keys: NDArray[np.uint64], columns: NDArray[np.uint64]) -> NDArray[np
 
 def _dots(factors: NDArray[Any], others: Doubles, outputs: int) -> Doubles:
     """Return the dot products of rows of factors, one for each output."""
-    return (
-        (factors * others).reshape(len(factors), outputs, factors.shape[1] // outputs).sum(axis=2)
-    )
+    shape = len(factors), outputs, factors.shape[1] // outputs
+    return (factors * others).reshape(shape).sum(axis=2)

@@ -1,0 +1,146 @@
+"""Every setting that linear models and factorization machines choose, as one pure function."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpips._models.linear.statistics import Statistics
+from mpips.training import Settings
+
+FIRST_STEP = 0.8, 1
+"""How far a row's first steps move its margin, and the beta that damps them, in first errors."""
+
+_STEPS_PER_EPOCH = 256
+_BATCH_SIZES = 8, 4096
+_CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
+_MOST_DROPOUT = 0.15
+_LONG_EPOCH = 2e9  # products of a value and a weight
+_GAIN_OF_LONG_EPOCH = 1e-3  # that makes it worth its time, as a share of the untrained score
+_MOST_CHANCE_GAIN = 0.0015  # of log loss; any more would stop a model that is still learning
+_SETTLING_RATE = 4  # a pass of sgd then shrinks a typical weight's error by up to e to this power
+_FIRST_FACTOR_STEP = 0.4
+_FACTOR_DAMPING = 0.2  # the factors' beta, and their first size as a share of a first step
+_NOISE_THRESHOLD = 1.1  # of the penalty under which factors that only fit noise just fail to grow
+_NOISY_ROWS = 2.5  # times the root of all rows; in so few, noise outweighs the common error
+_TOLERATED_VALUES = 1 << 15  # by the factors, in one other worker's batch
+
+
+class Job(NamedTuple):
+    """What the defaults depend on, besides the data and the options."""
+
+    workers: int = 1
+    is_synchronous: bool = False
+    held_out_rows: float = 0
+    outputs: int = 1
+    is_standardised: bool = False
+    per_feature: bool = False
+    """Whether each feature takes its steps in its own units."""
+
+
+class _Sharing(NamedTuple):
+    batch_size: int
+    rows_at_once: int
+    weight_rate: float
+    """The share of a lone worker's rate that suits weights."""
+    factor_rate: float
+
+
+def choose(
+    data: Statistics, job: Job, given: Settings, first_step: Any = FIRST_STEP
+) -> dict[str, Any]:
+    """Return a value for each option that depends on the data. Some follow those ``given``."""
+    error = first_error(data, given)
+    sharing = _among_workers(data, job, given.batch_size)
+    unit = 1 if job.per_feature else data.scale
+    if given.solver == "sgd":
+        chosen = _constant_rates(data, job, given, sharing.rows_at_once)
+    else:
+        # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
+        # first steps, each of size lr, add up like a random walk.
+        margin_step = max(first_step[0], math.log(job.outputs)) * error
+        rate = sharing.weight_rate * margin_step / math.sqrt(data.entries)
+        chosen = {
+            "lr": rate / unit,
+            "bias_lr": given.lr * unit if given.lr else rate,
+            "beta": first_step[1] * error * data.weight * unit,
+        }
+    # Many classes would learn rare words by heart, and new rows have others.
+    memorises = job.outputs > 1 and not (job.is_standardised or job.per_feature)
+    chosen["dropout"] = min(data.unseen, _MOST_DROPOUT) if memorises else 0
+    if hasattr(given, "rank"):
+        chosen |= _factor_settings(data, job, error, sharing.factor_rate)
+    if job.held_out_rows:
+        chosen |= _stopping(data, job, given.loss, error)
+    return {"batch_size": sharing.batch_size, **chosen}
+
+
+def first_error(data: Statistics, given: Settings) -> float:
+    """Return the size of an untrained model's errors, in margins."""
+    if given.loss != "squared":
+        return 1
+    return math.hypot(data.label_std, 0 if given.bias else data.label_mean) or 1
+
+
+def _among_workers(data: Statistics, job: Job, batch_size: int | None) -> _Sharing:
+    """Workers that miss each other's steps all correct the same error, and together overshoot."""
+    smallest, largest = _BATCH_SIZES
+    # Small data needs many steps to learn at all; large data, large batches to be fast.
+    cached = _CACHED_NUMBERS / (data.entries * max(job.outputs, 2))
+    largest = int(np.clip(cached, smallest if job.outputs > 1 else largest // 4, largest))
+    alone = batch_size or int(np.clip(data.rows / _STEPS_PER_EPOCH, smallest, largest))
+    others = job.workers - 1
+    tolerated = max(data.rows / _STEPS_PER_EPOCH, _NOISY_ROWS * math.sqrt(data.rows))
+    size = batch_size or min(alone, max(int(tolerated / max(others, 1)), smallest))
+    # Adaptive rates fall by the squares of each worker's gradient, and not by their sum's.
+    missed = 0 if job.is_synchronous else others * others * size
+    return _Sharing(
+        batch_size=size,
+        rows_at_once=max(alone, others * size),
+        weight_rate=max(missed / tolerated, 1) ** -0.25,
+        factor_rate=(1 + missed * data.entries / _TOLERATED_VALUES) ** -0.5,
+    )
+
+
+def _constant_rates(data: Statistics, job: Job, given: Settings, rows: int) -> dict[str, Any]:
+    """Half the step that the curvature of the summed loss of so many ``rows`` allows."""
+    curvature = {"logistic": 1 / 4, "softmax": 1 / 2}.get(given.loss, 1) * data.weight
+
+    def rate(length: float, shared: float, per_pass: float) -> float:
+        # In standard units no direction is flat, so a lower rate suffices and leaves less noise.
+        settling = _SETTLING_RATE / per_pass if job.is_standardised else math.inf
+        return min(0.5 / (length + rows * shared), settling) / curvature
+
+    unit, shared = (
+        (1, data.shared_in_own_units) if job.per_feature else (data.scale**2, data.shared)
+    )
+    return {
+        "lr": rate(data.entries * unit, shared, data.occurrences * unit),
+        "bias_lr": given.lr or rate(3, 3, data.rows),
+    }
+
+
+def _factor_settings(data: Statistics, job: Job, error: float, share: float) -> dict[str, Any]:
+    step = _FIRST_FACTOR_STEP * math.sqrt(error / data.entries)
+    # In its own units a feature of small values starts with tiny gradients, and must still move.
+    unit, beta_unit = (1, 1e-6) if job.per_feature else (data.scale, data.scale)
+    return {
+        "factor_lr": share * step / unit,
+        "factor_beta": _FACTOR_DAMPING * error**1.5 * data.weight * beta_unit,
+        "factor_init": _FACTOR_DAMPING * step / data.scale,
+        "factor_decay": _NOISE_THRESHOLD * math.sqrt((data.entries - 1) / data.occurrences),
+    }
+
+
+def _stopping(data: Statistics, job: Job, loss: str, error: float) -> dict[str, Any]:
+    """The longer an epoch takes, the more it must gain, and the fewer are spent on waiting."""
+    length = min(data.rows * data.entries * job.outputs / _LONG_EPOCH, 1)
+    share = length * _GAIN_OF_LONG_EPOCH
+    if loss == "squared":
+        gain = share * error
+    else:
+        # Few rows hide the start of overfitting. If two epochs explain them alike, to within a
+        # factor of e in likelihood, the earlier one is safer.
+        chance = min(1 / job.held_out_rows, _MOST_CHANCE_GAIN)
+        gain = max(share * math.log(max(job.outputs, 2)), chance)
+    return {"min_gain": gain, "patience": round(3 - 2 * length)}

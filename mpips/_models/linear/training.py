@@ -1,0 +1,302 @@
+"""Linear models trained batch by batch: FTRL, Adagrad and SGD."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import mpips
+from mpips._kernels.models.sparse_model import SparseRows
+from mpips._models.linear import defaults
+from mpips._models.linear.model import LinearModel
+from mpips._models.linear.optimizers import ScaledFTRL, optimizer
+from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters
+from mpips._models.linear.scaling import PREFIX, Scaling, StandardUnits, is_uneven
+from mpips._models.linear.seen_rows import SeenRows
+from mpips._models.linear.statistics import SAMPLED_ENTRIES, SAMPLED_ROWS, Statistics, first_rows
+from mpips.data import Batch
+from mpips.errors import InputError
+from mpips.optim import Optimizer
+from mpips.training import Metrics, Run, Stored
+
+log = logging.getLogger("mpips")
+
+_LARGEST_SQUARABLE, _LARGEST_FLOAT = 1e17, 1e36  # the servers sum squared gradients in float32
+_DIVERGED_LOSS_RATIO = 100
+
+
+class OnlineLinear(LinearModel):
+    """Steps are taken on the ``trained`` tables, which are in standard units if there are any."""
+
+    has_factors = False
+
+    def setup(self, run: Run) -> None:
+        super().setup(run)
+        ps, settings, earlier = run.ps, self.settings, run.earlier
+        saved = earlier.state if earlier else {}
+        resumed = saved if ps.restored else {}
+        self._measure(saved, resumed.get("sample"))
+        units, outputs = self.scaling.units, self.loss.outputs
+        self.is_converted = saved.get("converted", not units)
+        self.released_step = resumed.get("first_step")
+        """Set if the run is one of an earlier release, and goes on as that would have."""
+        job = defaults.Job(
+            workers=ps.size,
+            is_synchronous=isinstance(settings.consistency, mpips.BSP),
+            held_out_rows=run.valid_rows,
+            outputs=outputs,
+            is_standardised=bool(units),
+            per_feature=bool(self.scaling.per_feature),
+        )
+        first_step = self.released_step or defaults.FIRST_STEP
+        chosen = defaults.choose(self.data, job, settings, first_step)
+        run.choose(**chosen, scale=job.is_standardised or job.per_feature)
+        if units and settings.dropout:
+            raise InputError(
+                f"--dropout would set numbers of {run.data} to zero that are far from it; "
+                "leave it out, or give --no-scale"
+            )
+        self.first_error = defaults.first_error(self.data, settings)
+
+        self._earlier_passes = saved.get("earlier_passes", 0)
+        if earlier and ps.continued:
+            self._earlier_passes = max(self._earlier_passes, earlier.epochs)
+            self._check_penalties(earlier)
+        self.declare(PREFIX if units else "")
+        self.trained = Parameters.among(self.tables, PREFIX if units else "")
+        if units:
+            self._declare_converted()
+
+        calibrates = settings.bias and outputs == 1 and not self.released_step
+        kept = min(SAMPLED_ROWS, SAMPLED_ENTRIES / self.data.entries) / 2 if calibrates else 0
+        self._kept_share = min(kept / self.data.rows, 1)
+        self.epoch = resumed.get("epoch", -1)
+        states = (state["seen"] for state in run.own_states()) if "seen" in resumed else ()
+        self.seen = SeenRows(self.loss, self._kept_share, states)
+
+    def _measure(self, saved: dict[str, Any], statistics: dict[str, Any] | None) -> None:
+        """Set ``scaling``, which the tables' numbers depend on, and the present ``data``."""
+        run = self.run
+        self.scaling = Scaling.saved_as(saved.get("scaling", {}))
+        if statistics:
+            self.data = Statistics(*(statistics[field.name] for field in fields(Statistics)))
+            if self.scaling.per_feature is not None:
+                return
+        if run.ps.continued:
+            self.scaling = self.scaling._replace(is_precise=True)
+        first = first_rows(run.data)
+        # The values of a table's columns have been scaled by its reader.
+        scales = not run.given.label if run.given.scale is None else run.given.scale
+        if scales and not saved and not run.given.label:
+            self.scaling = Scaling(StandardUnits.of(run, first, self.has_factors))
+        if self.reader_options:
+            first = first_rows(run.data, **self.reader_options)
+        features = self.scaling.features(first)
+        if self.scaling.per_feature is None:
+            per_feature = scales and (run.given.scale or is_uneven(features.moments()))
+            self.scaling = self.scaling._replace(per_feature=per_feature)
+        self.data = Statistics.of(first, features, run.rows)
+
+    def _optimizer(self, l1: float, l2: float) -> Optimizer:
+        settings, per_feature = self.settings, bool(self.scaling.per_feature)
+        steps = settings.solver, self.loss.outputs, settings.lr, settings.beta
+        return optimizer(*steps, (l1, l2), per_feature)
+
+    def _check_penalties(self, old: Stored) -> None:
+        """Refuse penalties that the old run's optimizer state, or its units, cannot serve."""
+        before, now = (old.given["l1"], old.given["l2"]), (self.settings.l1, self.settings.l2)
+        other_kind = type(self._optimizer(*before)) is not type(self._optimizer(*now))
+        if other_kind or (self.scaling.units and any(now) and not any(before)):
+            raise InputError(
+                f"{old.folder} was trained with {'a' if any(before) else 'no'} penalty, and its "
+                "optimizer state suits no other way; leave out --l1 and --l2, or start from that "
+                "model with --init-from"
+            )
+
+    def declare(self, prefix: str) -> None:
+        """Declare the tables to train, whose names start with ``prefix``."""
+        settings, dim = self.settings, self.loss.outputs
+        self.run.table(f"{prefix}weights", dim, optimizer=self._optimizer(settings.l1, settings.l2))
+        if settings.bias:
+            beta = (settings.beta or 0) / (1 if self.scaling.per_feature else self.data.scale)
+            steps = optimizer(settings.solver, dim, settings.bias_lr, beta)
+            self.run.table(f"{prefix}bias", dim, optimizer=steps, plain=True)
+
+    def _declare_converted(self) -> None:
+        """Declare the tables in the input's units, where large terms must cancel precisely."""
+        start, end = self.settings.key_start, self.settings.key_end
+        for name, table in self.trained._asdict().items():
+            keys = None if start is None or name == "bias" else mpips.KeyRange(start, end)
+            if table is not None:
+                options = {"key_range": keys, "consistency": mpips.ASP()}
+                self.run.table(name, table.dim, "float64", plain=True, **options)
+
+    def start(self, old: Stored | None) -> None:
+        super().start(old)
+        run, units = self.run, self.scaling.units
+        if run.ps.continued:
+            return
+        self.is_converted = bool(old) or not units
+        if old:
+            run.copy_tables(old, [name for name in Parameters._fields if name in self.tables])
+            if units:
+                run.ps.barrier()
+                units.inverse().convert(run.ps, Parameters.among(self.tables), self.trained)
+        elif self.settings.bias and run.ps.rank == 0:
+            # Small steps would take long to reach the mean, and rare features would take it up.
+            mean = self.loss.margin_of(self._mean_label())
+            if math.isfinite(mean):
+                self.trained.bias.put(BIAS_KEY, [mean])
+
+    def _mean_label(self) -> float:
+        if not self.classes:
+            return self.data.label_mean
+        if self.released_step or self.loss.outputs > 1:
+            return math.nan
+        negative, positive = self.loss.state_dict()["classes"]
+        return (self.data.label_mean - negative) / (positive - negative)
+
+    def reset(self) -> None:
+        super().reset()
+        self.epoch = -1
+        self._weigh_penalties(passes=1)
+
+    def _weigh_penalties(self, passes: int) -> None:
+        """FTRL weighs its penalty against the losses of all passes so far. Collective."""
+        l1, l2 = self.settings.l1 * passes, self.settings.l2 * passes
+        if l1 or l2:
+            self.run.ps.retune(self.trained.weights, self._optimizer(l1, l2))
+
+    def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
+        run = self.run
+        if epoch != self.epoch:
+            self.epoch, self.seen = epoch, SeenRows(self.loss, self._kept_share)
+        if (passes := max(epoch + 1, self._earlier_passes)) > 1:
+            self._weigh_penalties(passes)
+        # Factors multiply each other, and a constant rate does not fall when the model swings.
+        stale = run.is_async and not self.has_factors and self.settings.solver != "sgd"
+        batches = run.batches(epoch, **self.reader_options)
+        for batch, fetched in run.fetch_ahead(
+            batches, self._fetch, stale=stale, prepare=self._rows
+        ):
+            with run.ps.grouped():
+                loss = self.learn(batch, *fetched)
+            yield len(batch), loss
+
+    def _rows(self, batch: Batch) -> SparseRows:
+        if dropout := self.settings.dropout:
+            # Seeded by the batch, so that a resumed run draws what an unbroken one does.
+            random = np.random.default_rng([self.settings.seed, self.epoch, int(batch.keys.sum())])
+            kept = random.random(len(batch.values), np.float32) >= dropout
+            batch = replace(batch, values=batch.values * kept / np.float32(1 - dropout))
+        return self.scaling.features(batch)
+
+    def _fetch(self, rows: SparseRows) -> tuple[SparseRows, Parameters]:
+        """Start the pulls of a step. Missing factors are NaN."""
+        weights, bias, factors = self.trained
+        return rows, Parameters(
+            weights.exchange(rows.keys),
+            bias and bias.exchange(BIAS_KEY),
+            factors and factors.exchange(rows.keys, default=np.nan),
+        )
+
+    def learn(self, batch: Batch, rows: SparseRows, pulled: Parameters) -> float:
+        """Take a step on a batch, and return its summed loss from before the step."""
+        return self.step_weights(batch, rows, pulled, 0)[0]
+
+    def step_weights(
+        self, batch: Batch, rows: SparseRows, pulled: Parameters, pairs: Doubles | float
+    ) -> tuple[float, NDArray[np.float32]]:
+        """Step the weights and the bias; return the summed loss and each row's slopes."""
+        margins = rows.margins(pulled.weights.wait())
+        margins += pairs if pulled.bias is None else pairs + pulled.bias.wait()
+        targets = self.loss.targets(batch.labels, self.run.data)
+        losses, slopes = self.loss.losses_and_slopes(margins, targets)
+        if batch.weights is not None:
+            slopes *= batch.weights[:, None]
+            losses *= batch.weights
+        loss, bias_gradient = float(losses.sum()), slopes.sum(0, np.float64, keepdims=True)
+        has_classes = self.loss.outputs > 1
+        error = float(np.abs(bias_gradient).max()) if has_classes else bias_gradient.item()
+        if not abs(error) < _LARGEST_SQUARABLE:
+            raise self._diverged(f"a batch's loss is {loss:.3g}")
+        # With many classes, a bound costs far less than a look at the whole gradient.
+        bound = float(np.abs(slopes).max()) * rows.absolute_sum() if has_classes else math.inf
+        pulled.weights.push(self.pushed(rows, rows.gradient(slopes), bound))
+        if pulled.bias is not None:
+            pulled.bias.push(bias_gradient.astype(np.float32))
+        self.seen.add(batch, targets, slopes, error)
+        return loss, slopes
+
+    def pushed(self, rows: SparseRows, gradient: NDArray[Any], bound: float = math.inf) -> Any:
+        """Return what to push for ``gradient``, in which no number is larger than ``bound``."""
+        limit = _LARGEST_SQUARABLE
+        if self.scaling.per_feature:
+            gradient, limit, bound = ScaledFTRL.pushed(gradient, rows), _LARGEST_FLOAT, math.inf
+        if bound < limit or -limit < gradient.min(initial=0) <= gradient.max(initial=0) < limit:
+            return gradient
+        worst = np.unravel_index(np.abs(gradient).argmax(), gradient.shape)
+        raise self._diverged(f"the gradient of feature {rows.keys[worst[0]]} overflows")
+
+    def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        ps, seen, settings = self.run.ps, self.seen, self.settings
+        count, *sums = ps.allreduce(np.append(seen.rows, seen.labels))
+        metrics = self.loss_metrics(loss / rows * count, np.array(sums)) if count else {}
+        self._check_loss(metrics.setdefault("loss", loss / rows))
+        if self._kept_share:
+            shift = seen.bias_shift(ps, self.margins, self.first_error)
+            if shift and ps.rank == 0:
+                self.trained.bias.put(BIAS_KEY, self.trained.bias.pull(BIAS_KEY) + shift)
+            ps.barrier()
+        if units := self.scaling.units:
+            converted = Parameters.among(self.tables)
+            if settings.max_rows or settings.expire_after:
+                self.is_converted = False
+                for table in filter(None, converted):
+                    ps.clear(table)
+            units.convert(ps, self.trained, converted)
+            self.is_converted = True
+        return metrics
+
+    def _check_loss(self, mean: float) -> None:
+        untrained = math.log(len(self.classes)) if self.classes else self.first_error**2 / 2
+        if mean > _DIVERGED_LOSS_RATIO * untrained:
+            sign = f"the mean loss is {mean:.3g}, against {untrained:.3g} before training"
+            if self.run.given.lr or self.settings.solver == "sgd":
+                raise self._diverged(sign)
+            # The chosen steps are bounded, so the cause lies in rows unlike the first ones.
+            if self.run.ps.rank == 0:
+                log.warning("%s; look for outliers in %s", sign, self.run.data)
+
+    def _diverged(self, sign: str) -> InputError:
+        return InputError(
+            f"training diverged: {sign}. The learning rate is too high or the values are too "
+            f"large: try a new --out with --lr well below {self.settings.lr:.3g}, "
+            "or rescale the data"
+        )
+
+    def knows(self, keys: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        return self.tables["weights"].contains(keys)
+
+    def summary(self) -> Metrics:
+        ps = self.run.ps
+        shares = self.tables["weights"].scan(part=(ps.rank, ps.size))
+        nonzeros = sum(int(np.count_nonzero(values != 0)) for _, values in shares)
+        return {"nonzeros": int(ps.allreduce(nonzeros))}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "scaling": self.scaling.state_dict(),
+            "converted": self.is_converted,
+            "sample": asdict(self.data),
+            "first_step": self.released_step,
+            "epoch": self.epoch,
+            "seen": self.seen.state_dict(),
+            "earlier_passes": self._earlier_passes,
+        }

@@ -1,0 +1,144 @@
+"""What models share that predict a class or an amount from a row's features."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from mpips.errors import InputError
+from mpips.training import values
+from mpips.training._model import CONSTANT, Metrics, Model, Predicted
+from mpips.training._option import Option, OptionError, Settings
+
+if TYPE_CHECKING:
+    from mpips import Worker
+    from mpips.data import Batch
+    from mpips.training._losses import Doubles, Loss
+    from mpips.training._run import Run
+    from mpips.training._source import Source
+    from mpips.training._stored import Stored
+
+log = logging.getLogger("mpips")
+
+_LABEL_KINDS = {"logistic": "classes", "softmax": "classes", "squared": "numbers"}
+_ROWS_AT_ONCE, _MARGINS_AT_ONCE = 2048, 1 << 15  # the weights of many classes must stay small
+
+
+class Supervised(Model):
+    """A model that gives ``margins``, and trains by its ``loss``. It gets predictions and scores.
+
+    A subclass extends ``options``, and calls ``super()`` in ``setup``, ``open`` and ``state_dict``.
+    """
+
+    options: ClassVar[tuple[Option, ...]] = (
+        Option(
+            "loss",
+            values.choice(*_LABEL_KINDS),
+            "logistic for two classes, softmax for more, squared for numbers.  "
+            "[default: logistic, or softmax if the labels are more than two words]",
+        ),
+        Option(
+            "positive",
+            values.from_text("LABEL", str),
+            "Of two labels, the one whose probability is predicted.  [default: the last in order]",
+        ),
+    )
+
+    loss: Loss
+
+    def margins(self, batch: Batch) -> Doubles:
+        """Return a float64 row of ``loss.outputs`` margins for each row of ``batch``."""
+        raise NotImplementedError
+
+    @property
+    def reader_options(self) -> dict[str, Any]:
+        """Further arguments of ``mpips.data.read``, for the rows that it predicts and scores."""
+        return {}
+
+    @classmethod
+    def label_kind(cls, settings: Settings) -> str | None:
+        return _LABEL_KINDS.get(settings.loss)
+
+    @classmethod
+    def variant(cls, settings: Settings) -> type[Model]:
+        if settings.positive is not None and settings.loss not in (None, "logistic"):
+            raise OptionError(
+                f"--positive is for two classes under logistic loss, not --loss {settings.loss}"
+            )
+        return cls
+
+    def setup(self, run: Run) -> None:
+        from mpips.training._classes import loss_for, word_labels
+        from mpips.training._losses import listed, saved_loss
+
+        if run.earlier:
+            self._use(saved_loss(run.earlier.state))
+            now, before = (
+                f"words, such as {listed(words)}" if words else "numbers"
+                for words in (word_labels(run.data), run.earlier.state.get("words"))
+            )
+            if (now == "numbers") != (before == "numbers"):
+                raise InputError(
+                    f"the labels of {run.data} are {now}, and those of {run.earlier.folder} "
+                    f"were {before}; give the new rows the same labels"
+                )
+        else:
+            self._use(loss_for(run.ps, run.data, self.settings.loss, self.settings.positive))
+        run.choose(loss=self.loss.name)
+        for source in filter(None, (run.test, run.valid)):
+            for batch in source.read():  # a wrong file should not cost an epoch
+                self.loss.targets(batch.labels, source, held_out=True)
+                break
+        if run.ps.rank == 0 and self.classes:
+            if self.loss.outputs == 1:
+                log.info("label %r is negative and %r positive", *self.classes)
+            else:
+                log.info("softmax over %d classes: %s", self.loss.outputs, listed(self.classes))
+
+    def open(self, stored: Stored) -> None:
+        from mpips.training._losses import saved_loss
+
+        self._use(saved_loss(stored.state))
+
+    def require_same_classes(self, old: Stored) -> None:
+        """Raise if the margins of the --init-from run are for other classes."""
+        from mpips.training._losses import saved_loss
+
+        # Two numbers may be spelled another way, as -1 and 1 for 0 and 1.
+        by_name = old.state.get("words") or old.state.get("loss") == "softmax"
+        if by_name and saved_loss(old.state).classes != self.classes:
+            raise InputError(
+                f"the classes of {old.folder}, or its positive one, are not those of this run; "
+                "--init-from needs the same labels and the same --positive"
+            )
+
+    def loss_metrics(self, summed_loss: float, label_sums: Doubles) -> Metrics:
+        """Return an epoch's mean loss, beside that of a constant. See ``Loss.label_sums``."""
+        if not label_sums[0]:
+            raise InputError(f"all rows of {self.run.data} have a weight of 0")
+        return {"loss": summed_loss / label_sums[0], CONSTANT: self.loss.constant_loss(label_sums)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loss.state_dict()
+
+    def predict(self, batch: Batch) -> Doubles:
+        return self.loss.predictions(self.margins(batch))
+
+    def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
+        return (Predicted(self.predict(batch), batch.kept) for batch in self._read(source, part))
+
+    def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
+        from mpips.training._scores import Scores
+
+        scores = Scores(self.loss, source)
+        for batch in self._read(source, (ps.rank, ps.size) if ps else None):
+            scores.add(batch, self.margins(batch))
+        return scores.result(ps)
+
+    def _use(self, loss: Loss) -> None:
+        self.loss, self.criterion, self.classes = loss, loss.criterion, loss.classes
+
+    def _read(self, source: Source, part: tuple[int, int] | None) -> Iterator[Batch]:
+        rows = min(_ROWS_AT_ONCE, max(_MARGINS_AT_ONCE // self.loss.outputs, 16))
+        return source.read(rows, part, **self.reader_options)

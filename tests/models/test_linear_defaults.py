@@ -1,0 +1,55 @@
+"""The function from a data set's statistics and a job's size to settings."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mpips._models.fm.command import FM
+from mpips._models.linear.defaults import Job, choose
+from mpips._models.linear.statistics import Statistics
+from mpips.training import Settings
+from mpips.training._command import options_of
+
+TEXT = Statistics(
+    rows=15_000,
+    entries=20,
+    scale=0.7,
+    occurrences=100,
+    unseen=0.08,
+    shared=0.5,
+    shared_in_own_units=1,
+    label_mean=0.3,
+    label_std=0.5,
+    weight=1,
+)
+
+
+def given(**options):
+    defaults = {name: option.parse(None) for name, option in options_of(FM).items()}
+    return Settings(**defaults | {"loss": "logistic"} | options)
+
+
+@pytest.mark.parametrize("solver", ["ftrl", "sgd"])
+@pytest.mark.parametrize("workers", [1, 32])
+def test_every_choice_has_a_flag_and_none_jumps_with_the_rows(solver, workers):
+    job, settings = Job(workers, held_out_rows=10_000, outputs=10), given(solver=solver)
+    chosen = [
+        choose(replace(TEXT, rows=rows), job, settings) for rows in np.geomspace(1e3, 1e9, 300)
+    ]
+    assert chosen[0].keys() <= vars(settings).keys()
+    for name in chosen[0].keys() - {"patience"}:
+        assert np.abs(np.diff(np.log([each[name] for each in chosen]))).max() < 0.15, name
+
+
+def test_a_long_epoch_must_gain_more_and_is_not_waited_out():
+    job = Job(held_out_rows=10_000, outputs=100)
+    short, long = (choose(replace(TEXT, rows=n), job, given(loss="softmax")) for n in (1e4, 1e7))
+    assert (short["patience"], long["patience"]) == (3, 1)
+    assert short["min_gain"] == pytest.approx(1e-4)
+    assert long["min_gain"] == pytest.approx(0.001 * np.log(100))
+
+
+def test_only_many_classes_of_plain_features_get_dropout():
+    jobs = Job(outputs=3), Job(), Job(outputs=3, is_standardised=True)
+    assert [choose(TEXT, job, given())["dropout"] for job in jobs] == [0.08, 0, 0]
