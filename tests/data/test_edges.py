@@ -133,12 +133,11 @@ def test_files_of_two_widths_are_refused(tmp_path):
         edges_in(files)
 
 
-def test_a_subset_never_parts_the_edges_between_two_entities(tmp_path):
+@pytest.mark.parametrize(("back", "by_pair"), [("p", False), ("q", True)])
+def test_a_subset_never_parts_an_edge_from_its_copy_or_its_reverse(tmp_path, back, by_pair):
     pairs = np.random.default_rng(0).integers(200, size=(1000, 2))
-    rows = [
-        (a, kind, b) for x, y in pairs for a, kind, b in [(x, "p", y), (y, "q", x), (x, "p", y)]
-    ]
-    path = written(tmp_path / "edges", rows)
-    aside, rest = (edges_in(path, subset=subset) for subset in [(0, 0.2), (0.2, 1)])
+    rows = [edge for a, b in pairs for edge in [(a, "p", b), (b, back, a), (a, "p", b)]]
+    path, format = written(tmp_path / "edges", rows), Edges(by_pair=by_pair)
+    aside, rest = (edges_in(path, format=format, subset=it) for it in [(0, 0.2), (0.2, 1)])
     assert len(aside) + len(rest) == 3000 and 500 < len(aside) < 700
     assert not {frozenset(e[::2]) for e in aside} & {frozenset(e[::2]) for e in rest}

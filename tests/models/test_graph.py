@@ -170,6 +170,19 @@ def test_a_plain_graph_keeps_the_users_files_and_is_exported(tmp_path):
     assert summary_of(tmp_path)["valid"]["mrr"] < 0.15
 
 
+def test_no_inverse_relation_gives_a_held_out_edge_away(tmp_path):
+    pairs, commands = np.random.default_rng(0).integers(60, size=(300, 2)), []
+    for name, back in {"edge": "knows", "pair": "known_by"}.items():
+        edges = [edge for a, b in pairs for edge in [(f"n{a}", "knows", b), (b, back, f"n{a}")]]
+        write(tmp_path / f"{name}.tsv", edges)
+        flags = "--dim", 32, "--valid-share", 0.2, "--out", tmp_path / name
+        commands.append(["train", "graph", tmp_path / f"{name}.tsv", *flags])
+    run_commands(commands, ranks=2)
+    for name in "edge", "pair":
+        summary = summary_of(tmp_path / name)
+        assert summary["settings"]["split_by"] == name and summary["valid"]["mrr"] < 0.15
+
+
 def test_released_runs_answer_as_they_did_and_resume(tmp_path):
     old = shutil.copytree(FIXTURES / "graph-0.2.0", tmp_path / "old", symlinks=True)
     model, printed = mpips.load(old / "finished"), np.loadtxt(old / "predictions.txt")
@@ -197,7 +210,9 @@ def test_many_edges_are_sampled(folder, monkeypatch):
 
 
 def test_many_workers_take_smaller_steps():
-    sizes = [defaults(51_200, 100, workers, True)["batch_size"] for workers in (1, 2, 8, 1000)]
+    sizes = [
+        defaults(51_200, 100, None, workers, True)["batch_size"] for workers in (1, 2, 8, 1000)
+    ]
     assert sizes == [400, 400, 100, 32]
 
 

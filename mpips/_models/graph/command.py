@@ -62,6 +62,13 @@ class Graph(Model):
             "Fetch rows from other nodes a step ahead.  [default: from a million edges]",
             role=Role.STEERS,
         ),
+        Option(
+            "split_by",
+            values.choice("edge", "pair"),
+            "What is set aside together: an edge in both directions, or all edges between two "
+            "entities.  [default: pair, if relations have inverses]",
+            role=Role.TUNES,
+        ),
         INIT_VECTORS,
     )
 

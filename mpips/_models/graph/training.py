@@ -29,6 +29,7 @@ from mpips._models.graph.edges import (
 )
 from mpips._models.graph.embeddings import table_names
 from mpips._models.graph.held_out import HeldOut
+from mpips._models.graph.inverses import share_with_inverse
 from mpips._models.graph.model import GraphModel
 from mpips.data import Batch, Edges
 from mpips.errors import InputError
@@ -119,9 +120,15 @@ class GraphTraining(GraphModel):
         self.true_edges[role] = [self.run.ps.comm.bcast(file)]
 
     def _choose(self) -> None:
-        counts, ps = self._counts(), self.run.ps
-        entities = int(ps.allreduce(counts["entities"], "max"))
-        self.run.choose(**defaults(counts["edges"], entities, ps.size, self.run.is_async))
+        run, ps, counts = self.run, self.run.ps, self._counts()
+        entities, with_inverse = int(ps.allreduce(counts["entities"], "max")), None
+        if self._width == 3 and self.format.by_identity and run.valid_rows:
+            own = read_files(self.folder, self.true_edges["train"], (ps.rank, ps.size))
+            with_inverse = share_with_inverse(ps, own, counts["edges"])
+        run.choose(**defaults(counts["edges"], entities, with_inverse, ps.size, run.is_async))
+        by_pair = self.settings.split_by == "pair"
+        self.format = replace(self.format, by_pair=by_pair)
+        run.training.format = replace(run.training.format, by_pair=by_pair)
 
     def start(self, old: Stored | None) -> None:
         if old:

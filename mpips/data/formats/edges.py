@@ -32,7 +32,9 @@ class Edges(TableFormat):
     version: int = 2
     """Of the spelling of ids. In 1, which the name ``"edges"`` stands for, 7.0 is not 7."""
     by_identity: bool = True
-    """Whether a ``subset`` keeps all edges between two entities together."""
+    """Whether a ``subset`` keeps an edge together with its copies, in both directions."""
+    by_pair: bool = False
+    """Whether it then keeps all edges between two entities together, whatever their relation."""
     keeps_names: bool = True
 
     name, labelled, cut_at_lines = "edges", False, True
@@ -42,8 +44,10 @@ class Edges(TableFormat):
         return _Encoder(self, table)
 
     def identities(self, batch: Batch) -> NDArray[np.uint64]:
-        """All edges between two entities are one, whatever their direction and their relation."""
-        return mix(batch.keys[batch.offsets[:-1]]) + mix(batch.keys[batch.offsets[1:] - 1])
+        heads, tails = batch.offsets[:-1], batch.offsets[1:] - 1
+        pairs = mix(batch.keys[heads]) + mix(batch.keys[tails])
+        is_plain = len(batch.keys) == 2 * len(batch)
+        return pairs if is_plain or self.by_pair else mix(pairs) + batch.keys[heads + 1]
 
     def keys_of(self, names: Any) -> NDArray[np.uint64]:
         return self._ids(names).keys
