@@ -19,7 +19,7 @@ from mpips._checkpoint.snapshot import CHUNK_BYTES
 from mpips._checkpoint.strings import Strings
 from mpips._files import output_file
 from mpips._units import format_bytes
-from mpips.data._csv_output import write_csv
+from mpips.data.tables.writing import write_csv
 from mpips.errors import InputError
 from mpips.keys import Keys
 

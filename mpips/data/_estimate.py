@@ -3,9 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from mpips._kernels.readers.text import line_starts
 from mpips.data.files.blocks import Block, read_blocks
 from mpips.data.files.file import File, refuse_pipes
 from mpips.data.files.streams import TextStream
@@ -60,7 +57,7 @@ def _count_start(file: File, hints: Hints | None, limit: int) -> tuple[int, int]
 
     if hints:
         return DelimitedPart(file, hints).rows_in(read()), size
-    return sum(np.count_nonzero(np.diff(line_starts(it.text)) > 1) for it in read()), size
+    return sum(int(block.filled().sum()) for block in read()), size
 
 
 def _text_size(file: File, limit: int) -> float:

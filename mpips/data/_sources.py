@@ -155,14 +155,10 @@ class ByteSource(Source):
         self._is_small = sum(file.size for file in self.files) < SMALL_INPUT_BYTES
         # For each text file: its parser, the lines above its rows, and where its first block ends.
         self._parsers: dict[File, tuple[Parser, int, int]] = {}
-        for file in self.files if self.table is None else ():
-            if not file.is_text:
+        for file in self.files:
+            if not file.is_text and self.table is None:
                 kind = "a Parquet table" if file.kind == "parquet" else "a table"
                 raise InputError(f"{file.path} is {kind}, not {self.format.name} text")
-
-    def size(self, file: File) -> int:
-        """Return where the ranges of ``file`` end."""
-        return text_size(file) if file.is_text else self._typed_part(file).rows * ROW_BYTES
 
     def blocks(
         self, file: File, begin: int = 0, end: int = END, lane: Lane | None = None
@@ -198,12 +194,9 @@ class ByteSource(Source):
             if begin <= 0 and end >= file.size:
                 yield file, 0, END
             elif begin < file.size and end > 0:
-                size = self.size(file)
-                yield (
-                    file,
-                    max(begin, 0) * size // file.size,
-                    min(end, file.size) * size // file.size,
-                )
+                size = text_size(file) if file.is_text else self._typed_part(file).rows * ROW_BYTES
+                low, high = max(begin, 0), min(end, file.size)
+                yield file, low * size // file.size, high * size // file.size
             begin, end = begin - file.size, end - file.size
 
     def _subset_blocks(
@@ -216,17 +209,14 @@ class ByteSource(Source):
         by_offset = file.seekable and not self._is_small
         start, rows = (lane.end, lane.rows) if lane.leads_to(file, begin) else (0, 0)
         above = () if by_offset or start == begin else self._text_blocks(file, start, begin, lane)
-        for block in above:
-            rows += np.count_nonzero(np.diff(line_starts(block.text)) > 1)
+        rows += sum(int(block.filled().sum()) for block in above)
         for block in self._text_blocks(file, begin, end, lane):
-            starts = line_starts(block.text)
             if by_offset:
-                in_file = starts if block.text is block.raw else line_starts(block.raw)
-                numbers = block.begin + in_file[-len(starts) : -1]
+                numbers = block.begin + line_starts(block.raw)[-block.count() - 1 : -1]
             else:
-                is_row = np.diff(starts) > 1
+                is_row = block.filled()
                 numbers = rows + np.cumsum(is_row) - is_row
-                rows += np.count_nonzero(is_row)
+                rows += int(is_row.sum())
             if len(chosen := np.flatnonzero(in_subset(subset, numbers, self._places[file]))):
                 yield block.take(chosen)
         lane.rows = rows

@@ -263,7 +263,7 @@ CATEGORIES = ["68fd1e64", "00001234", "", "1234e567", "68fd1e64", *[""] * 21]
 CRITEO_NAMES = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 
 
-@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("separator", "\t,;|")
 @pytest.mark.parametrize("header", [False, True])
 def test_criteo_has_one_hashed_feature_for_each_filled_field(tmp_path, separator, header):
     def binned(text):
@@ -275,9 +275,12 @@ def test_criteo_has_one_hashed_feature_for_each_filled_field(tmp_path, separator
     lines = [["Clicks"], *[CRITEO_NAMES] * header, ["1", *COUNTS, *CATEGORIES], [""] * 40]
     lines.append(["0", *[""] * 39])
     path = saved(tmp_path, "\r\n".join(map(separator.join, lines)).encode(), "day_0")
+    format = "criteo" if separator == "|" else None
     expected = [(1, hash_strings(features).tolist(), [1] * len(features)), (0, [], [])]
     for n in (1, 40):
-        assert [row for i in range(n) for row in rows_of(path, part=(i, n))] == expected
+        assert [
+            row for i in range(n) for row in rows_of(path, format=format, part=(i, n))
+        ] == expected
 
 
 @pytest.mark.parametrize(

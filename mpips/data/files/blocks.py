@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.text import count_newlines, is_plain, take_lines, with_line_feeds
+from mpips._kernels.readers.text import (
+    count_newlines,
+    is_plain,
+    line_starts,
+    take_lines,
+    with_line_feeds,
+)
 from mpips._units import format_bytes
 from mpips.data.files.compression import compression_of
 from mpips.data.files.counts import Tally
@@ -54,6 +60,10 @@ class Block:
 
     def count(self) -> int:
         return count_newlines(self.text)
+
+    def filled(self) -> NDArray[np.bool_]:
+        """Say which lines are not empty."""
+        return np.diff(line_starts(self.text)) > 1
 
     def take(self, lines: NDArray[np.int64]) -> "Block":
         """Return the lines with these rising indices."""

@@ -26,13 +26,15 @@ class Criteo(LineFormat):
             problem = "the columns must be in the order label, I1-I13, C1-C26"
             raise head.error(dialect.lines_above - 1, problem)
         mark, header = dialect.mark.encode(), (dialect.header or "").encode()
+        known = mark if mark in b",;" else b"\t"  # to the kernel
 
         def parse(block: Block) -> Batch:
             text = dialect.normalised(block.text)
             if header and (repeats := text.count(header + b"\n")):
                 text = text.replace(header + b"\n", b"\n")
                 block.tally.passed_over += repeats
-            parsed = parsers.parse_criteo(text, mark[0], block.tally.skip_bad_lines)
-            return batch_of(block, text, parsed, mark)
+            text = text if mark == known else text.replace(mark, known)
+            parsed = parsers.parse_criteo(text, known[0], block.tally.skip_bad_lines)
+            return batch_of(block, text, parsed, known)
 
         return parse, dialect.lines_above

@@ -138,8 +138,9 @@ class DelimitedPart(Part):
         def problem(row: int) -> str:
             if faults[row] == _BAD_QUOTE:
                 return "a quote is not closed at the end of its cell"
-            width = f"there are {faults[row]} cells, and the table has {len(self.dialect.names)}"
-            return NOT_UTF8 if faults[row] == _BAD_TEXT else f"{width} columns"
+            cells = "there is 1 cell" if faults[row] == 1 else f"there are {faults[row]} cells"
+            width = f"{cells}, and the table has {len(self.dialect.names)} columns"
+            return NOT_UTF8 if faults[row] == _BAD_TEXT else width
 
         rows = found.rows if len(chosen) == len(found.rows) else found.rows[chosen]
         stored = self._stored(places)

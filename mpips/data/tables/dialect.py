@@ -21,7 +21,7 @@ BLANKS = " \t"  # as a separator, any run of spaces and tabs
 _NO_SEPARATOR = "\x1f"  # of a table with one column, whose cells may then hold any other
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ", BLANKS)  # the likeliest first
 _SHOWN = {"\t": "tabs", " ": "spaces", BLANKS: "white space", _NO_SEPARATOR: "nothing"}
-_SAMPLED_LINES, _MOST_LINES_ABOVE = 200, 50
+_SAMPLED_LINES, _MOST_LINES_ABOVE, _FEW_ROWS = 200, 50, 10
 _LONGEST_SAMPLED_CELL = 1 << 16  # Python's csv refuses cells of twice this length
 _MOST_WORDS_IN_A_NAME = 5
 _COMMENT = re.compile(r"%%|[#%]+( |$)")
@@ -115,8 +115,8 @@ def find_dialect(head: Block, hints: Hints) -> Dialect:
 def looks_like_table(head: Block) -> bool:
     """Say whether the file has cells, where it might have been sentences with commas in them."""
     dialect = _find_dialect(head.text, Hints(), head.file.options)
-    lines = head.text.split(b"\n", 3)[:3]
-    is_prose = all(it.count(b", ") + it.count(b"; ") >= len(dialect.names) - 1 for it in lines)
+    mark = dialect.separator.encode()
+    is_prose = mark in b",;" and head.text.count(mark + b" ") >= 0.9 * head.text.count(mark)
     is_terse = dialect.has_names and not any(" " in name for name in dialect.names)
     return dialect.is_regular and bool(dialect.first_row) and (is_terse or not is_prose)
 
@@ -155,6 +155,13 @@ def _find_dialect(head: bytes, hints: Hints, options: TextOptions) -> Dialect:
         names, lines_above = _names(rows[0].cells, body, separator), rows[0].end_line
     else:
         names, lines_above = _numbered(body, is_list), rows[0].first_line
+    if (
+        has_header
+        and is_list
+        and len(body) > _FEW_ROWS
+        and _is_above_numbers(body, everywhere=True)
+    ):
+        body, lines_above = body[1:], rows[1].end_line  # units, or a second row of names
     is_spaced = hints.label is not None and folded(hints.label) in map(folded, names)
     longer = (row for row in rows if row.end_line > row.first_line + 1)
     return Dialect(
@@ -308,10 +315,10 @@ def _merit(reading: _Reading, takes_spaces: bool, is_list: bool) -> tuple[float,
     return named, round(regular, 1) * splits + 0.01, width > 1, are_numbers
 
 
-def _is_above_numbers(rows: list[list[str]]) -> bool:
+def _is_above_numbers(rows: list[list[str]], everywhere: bool = False) -> bool:
     """Say whether the first row is words above a column of numbers, or pandas's ``,0,1,2``."""
     top, *body = rows
-    if top == ["", *map(str, range(len(top) - 1))]:
+    if not everywhere and top == ["", *map(str, range(len(top) - 1))]:
         return True
     body = [row for row in body if len(row) == len(top)]
     if not body or any(map(is_number, top)):
@@ -322,7 +329,7 @@ def _is_above_numbers(rows: list[list[str]]) -> bool:
         and all(map(is_number, filter(None, cells)))
         for name, cells in zip(top, zip(*body, strict=True), strict=True)
     ]
-    return any(numeric) and (len(body) > 1 or len(top) > 2 or all(numeric))
+    return all(numeric) or (not everywhere and any(numeric) and (len(body) > 1 or len(top) > 2))
 
 
 def _names(header: list[str], body: list[list[str]], separator: str) -> list[str]:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.cells import Cells
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File
-from mpips.data.tables.arrow import array_of
-from mpips.data.tables.arrow import cells_from as cells_from
+from mpips.data.tables.arrow import array_of, cells_from
 from mpips.data.tables.names import folded
 from mpips.errors import InputError
 

@@ -73,6 +73,7 @@ def test_cells_are_those_of_pythons_csv(tmp_path, seed):
         ("a,b\nc,3\ne,f\n", LIST, {}, [("a", "b"), ("c", "3"), ("e", "f")]),
         ("1,2\nfrom,to\n", LIST, {}, [("1", "2"), ("from", "to")]),
         ("von,nach\n1,2\n", LIST, {}, [("1", "2")]),
+        ("from,to\n(id),(id)\n" + "1,2\n" * 20, LIST, {}, [("1", "2")] * 20),
         (",0,1\n0,5,6\n", LIST, {}, [("0", "5", "6")]),
         ("# A graph\n# from to\n#tag x\n% no\n", LIST, {}, [("#tag", "x")]),
         ("g::1\tg::2\ng::3\tg::4\n", LIST, {}, [("g::1", "g::2"), ("g::3", "g::4")]),
