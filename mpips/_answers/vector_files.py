@@ -1,7 +1,5 @@
 """Writes names and vectors in word2vec's text format."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import Any

@@ -4,9 +4,7 @@ from typing import Any
 
 from mpips.data import Pairs
 from mpips.keys import Keys
-from mpips.training import Vectors, as_names
-
-__all__ = ["AnyVectors", "Vectors", "as_names"]
+from mpips.training import Vectors
 
 
 class AnyVectors(Vectors):

@@ -75,8 +75,8 @@ def similar(directory: Path, names: tuple[str, ...], table: str | None, top: int
     ranks share the work.
     """
     from mpips._answers.model import load
-    from mpips._answers.vectors import as_names
     from mpips.data.tables.writing import write_csv
+    from mpips.training import as_names
 
     launch.share_work()
     vectors = ranks.on_all(lambda: load(directory)._vectors(table))

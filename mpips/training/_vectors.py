@@ -1,25 +1,18 @@
 """A saved table's rows as vectors with names, and their nearest neighbours."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._checkpoint.strings import Strings
-from mpips._kernels.models.grouping import Numbering
 from mpips.data import hash_strings
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import _ranks as ranks
+from mpips.training._numbering import number_keys
 from mpips.training._ranking import Best, Candidates, Floats, KeyLists
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
-    from mpips._checkpoint import SavedModel
 
 _NAMES_SHOWN = 5
 
@@ -30,9 +23,11 @@ class Vectors:
     Names come and go as Arrow arrays of text.
     """
 
-    def __init__(self, saved: SavedModel, table: str, first_column: int = 0) -> None:
+    def __init__(
+        self, saved: Any, table: str, first_column: int = 0, keys_of: Any = hash_strings
+    ) -> None:
         self._saved, self.table, self._first = saved, saved[table], first_column
-        self.dim = self.table.dim - first_column
+        self.dim, self._keys_of = self.table.dim - first_column, keys_of
 
     @property
     def has_names(self) -> bool:
@@ -41,7 +36,7 @@ class Vectors:
 
     def keys_of(self, names: Any) -> Keys:
         """Return the key that each name would have."""
-        return hash_strings(names)
+        return self._keys_of(names)
 
     def names_of(self, keys: Keys) -> Any:
         """Return each key's name, or else its number."""
@@ -55,9 +50,8 @@ class Vectors:
         """Return the names of keys that repeat, as a dictionary array."""
         import pyarrow as pa
 
-        numbering = Numbering()
-        numbers = self.as_arrow(numbering.add(keys))
-        return pa.DictionaryArray.from_arrays(numbers, self.names_of(numbering.keys()))
+        distinct, numbers = number_keys(keys)
+        return pa.DictionaryArray.from_arrays(self.as_arrow(numbers), self.names_of(distinct))
 
     def is_stored(self, keys: Keys) -> NDArray[np.bool_]:
         stored = np.zeros(len(keys), bool)
@@ -92,7 +86,7 @@ class Vectors:
     def pull(self, names: Any) -> NDArray[Any]:
         return np.ascontiguousarray(self.of(self.table.pull(self.find(names))))
 
-    def similar(self, names: Any, top: int, comm: MPI.Intracomm | None = None) -> Any:
+    def similar(self, names: Any, top: int, comm: Any = None) -> Any:
         """Return a table of each name's nearest others. With ``comm``, ranks share the rows."""
         import pyarrow as pa
 
@@ -123,11 +117,8 @@ class Vectors:
     def as_arrow(values: NDArray[Any]) -> Any:
         from mpips.data.tables.arrow import array_of
 
-        return (
-            array_of(values.view(np.uint8)).cast("bool")
-            if values.dtype == bool
-            else array_of(values)
-        )
+        is_mask = values.dtype == bool
+        return array_of(values.view(np.uint8)).cast("bool") if is_mask else array_of(values)
 
     @classmethod
     def numerals(cls, keys: Keys) -> Any:

@@ -1,7 +1,5 @@
 """Edges as arrays of keys, and the files in which a run keeps those that it knows to be true."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -90,7 +88,3 @@ def read_files(
     first, step = part or (0, 1)
     for file in files[first::step]:
         yield from file.read(run)
-
-
-def files_in(state: dict[str, list[list]]) -> dict[str, list[EdgeFile]]:
-    return {role: [EdgeFile(*fields) for fields in files] for role, files in state.items()}

@@ -1,23 +1,19 @@
 """Predicting and ranking edges, with live or saved tables."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import mpips
 from mpips._models.graph.command import Graph
-from mpips._models.graph.edges import EdgeFile, files_in, read_files, triples_of
+from mpips._models.graph.edges import EdgeFile, read_files, triples_of
 from mpips._models.graph.embeddings import Embeddings, table_names
 from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
 from mpips.data import Edges
 from mpips.errors import InputError
-from mpips.keys import Keys
 from mpips.training import Metrics, Predicted, Source, Stored, Vectors
 
 log = logging.getLogger("mpips")
@@ -35,7 +31,11 @@ class GraphModel(Graph):
 
     def open(self, stored: Stored) -> None:
         self.format, self.folder = Edges(**stored.state["format"]), stored.folder
-        self.true_edges = files_in(stored.state["true_edges"])
+        self.true_edges = self._files_in(stored)
+
+    def _files_in(self, stored: Stored) -> dict[str, list[EdgeFile]]:
+        lists = stored.state["true_edges"].items()
+        return {role: [EdgeFile(*fields) for fields in files] for role, files in lists}
 
     @property
     def embeddings(self) -> Embeddings:
@@ -47,7 +47,7 @@ class GraphModel(Graph):
         return table_names(self.settings.model)[:2]
 
     def vectors(self, table: str) -> Vectors:
-        return _Entities(self.tables, table, self.format)
+        return Vectors(self.tables, table, keys_of=self.format.keys_of)
 
     def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
         """An edge with an unknown name gets NaN, since any number could pass for a score."""
@@ -98,14 +98,3 @@ class GraphModel(Graph):
 
     def _edges_in(self, source: Source, keeps_names: bool = False) -> Source:
         return source.read_as(replace(self.format, keeps_names=keeps_names))
-
-
-class _Entities(Vectors):
-    """Or relations. Their names are spelled as in an edge list."""
-
-    def __init__(self, saved: Any, table: str, format: Edges) -> None:
-        super().__init__(saved, table)
-        self._format = format
-
-    def keys_of(self, names: Any) -> Keys:
-        return self._format.keys_of(names)

@@ -4,8 +4,6 @@ The softmax over all entities is estimated from negatives that the edges of a ba
 of a step is three matrix products.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Iterator
@@ -21,7 +19,6 @@ from mpips._models.graph.command import LARGEST_STEP
 from mpips._models.graph.defaults import defaults
 from mpips._models.graph.edges import (
     Triples,
-    files_in,
     read_files,
     read_triples,
     triples_of,
@@ -78,7 +75,7 @@ class GraphTraining(GraphModel):
         self._degrees = ps.table("degrees")
         self._held_out: dict[bool, HeldOut] = {}
 
-        self.true_edges = files_in(run.earlier.state["true_edges"]) if run.earlier else {}
+        self.true_edges = self._files_in(run.earlier) if run.earlier else {}
         if run.earlier and not ps.restored:
             self._take_over_edges(run.earlier)
         # Rows that are set aside are among the training edges.
@@ -125,6 +122,13 @@ class GraphTraining(GraphModel):
         if self._width == 3 and self.format.by_identity and run.valid_rows:
             own = read_files(self.folder, self.true_edges["train"], (ps.rank, ps.size))
             with_inverse = share_with_inverse(ps, own, counts["edges"])
+        if ps.rank == 0:
+            log.info("the graph has %s", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
+            if counts.get("relations", 0) > max(entities / 2, 100):
+                log.warning(
+                    "there are hardly fewer relations than entities; if the second column is not "
+                    "the relation, add a header that names the head, the tail and any relation"
+                )
         run.choose(**defaults(counts["edges"], entities, with_inverse, ps.size, run.is_async))
         by_pair = self.settings.split_by == "pair"
         self.format = replace(self.format, by_pair=by_pair)
@@ -163,7 +167,6 @@ class GraphTraining(GraphModel):
             files = yield from take_census(run, data, tables, self._degrees)
             self._start_from_vectors()
             self.true_edges["train"] = files
-            self._describe_graph()
             self._choose()
         for table in tables:
             table.set_lr(settings.lr / (1 + _LR_DECAY * epoch))
@@ -200,17 +203,6 @@ class GraphTraining(GraphModel):
             for exchange, gradient in zip(step.exchanges[1:], gradients[1:], strict=True):
                 exchange.push(gradient)
         return loss
-
-    def _describe_graph(self) -> None:
-        if self.run.ps.rank:
-            return
-        counts = self._counts()
-        log.info("the graph has %s", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
-        if counts.get("relations", 0) > max(counts["entities"] / 2, 100):
-            log.warning(
-                "there are hardly fewer relations than entities; if the second column is not the "
-                "relation, add a header that names the head, the tail and any relation"
-            )
 
     def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
         if ps is None:

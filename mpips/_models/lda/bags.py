@@ -1,7 +1,5 @@
 """Documents as entries of words and counts: a worker's own for training, or any in their order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -30,19 +28,44 @@ class Bags(NamedTuple):
     words: NDArray[np.uint64]  # the file's own ids, or the hashes of a text's words
     counts: NDArray[np.int64]
 
-    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> Bags:
+    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> "Bags":
         return Bags(self.documents[which], self.words[which], self.counts[which])
 
     @staticmethod
-    def join(parts: list[Any]) -> Bags:
+    def join(parts: list[Any]) -> "Bags":
         empty = Bags(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.int64))
         return Bags(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     @staticmethod
-    def of(batch: Batch, documents: NDArray[Any]) -> Bags:
+    def of(batch: Batch, documents: NDArray[Any]) -> "Bags":
         """Take the document of each row."""
         numbers = np.repeat(documents.astype(np.int64), np.diff(batch.offsets))
         return Bags(numbers, batch.keys, batch.values.astype(np.int64))
+
+
+class TokenOrder:
+    """Tokens by group of documents, then by word: runs of one word, which share one pulled row."""
+
+    def __init__(self, bags: Bags, document_groups: int) -> None:
+        groups = bags.documents % document_groups
+        if document_groups > 1:
+            order = np.argsort(groups, kind="stable")
+            bags, groups = bags.take(order), groups[order]
+        is_first = np.ones(len(groups), bool)
+        is_first[1:] = (bags.words[1:] != bags.words[:-1]) | (groups[1:] != groups[:-1])
+        ends = np.cumsum(bags.counts)
+        self.documents = np.repeat(bags.documents.astype(np.uint32), bags.counts)
+        self.words = bags.words[is_first]
+        self.starts = np.append((ends - bags.counts)[is_first], len(self.documents))
+
+    def slices(self, count: int) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:
+        """Yield the words and token bounds of ``count`` slices with equally many tokens."""
+        tokens = len(self.documents)
+        for index in range(count):
+            begin, end = tokens * index // count, tokens * (index + 1) // count
+            first = int(np.searchsorted(self.starts, begin, "right")) - 1
+            last = int(np.searchsorted(self.starts, end)) if end > begin else first
+            yield self.words[first:last], self.starts[first : last + 1].clip(begin, end)
 
 
 def own_documents(

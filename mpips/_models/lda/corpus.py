@@ -1,7 +1,5 @@
 """One worker's share of the documents."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterator

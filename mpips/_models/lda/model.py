@@ -1,7 +1,5 @@
 """Topic mixtures of new documents, from live or saved tables."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The Gibbs sweeps, and the likelihood and top words of their result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,11 +10,9 @@ from numpy.typing import NDArray
 import mpips
 from mpips._kernels.models import gibbs
 from mpips._models.lda import defaults
-from mpips._models.lda.bags import FIRST_WORD_ID
+from mpips._models.lda.bags import FIRST_WORD_ID, TokenOrder
 from mpips._models.lda.corpus import Corpus
 from mpips._models.lda.model import TOTALS, WORD_TOPIC, LdaModel
-from mpips._models.lda.token_order import TokenOrder
-from mpips.consistency import Consistency
 from mpips.data import Documents, hash_strings
 from mpips.errors import InputError
 from mpips.keys import Keys
@@ -65,13 +61,15 @@ class LdaTraining(LdaModel):
         self._counts = run.table(WORD_TOPIC, settings.topics, "int32", cache_rows=self.cache_rows)
         self._totals = run.table(TOTALS, settings.topics, "int64", plain=True)
 
-        order, delay = TokenOrder(corpus.bags, self.document_groups), _delay(settings.consistency)
+        order, bound = TokenOrder(corpus.bags, self.document_groups), settings.consistency
+        is_bsp = isinstance(bound, mpips.BSP)
+        delay = bound.lag if is_bsp else bound.s if isinstance(bound, mpips.SSP) else _ASYNC_DELAY
         row_bytes = int(ps.allreduce(len(order.words), "max")) * settings.topics * 4
         run.choose(clocks=defaults.clocks(corpus.all_tokens, row_bytes, ps.size, delay))
         self._slices = list(order.slices(settings.clocks))
         longest = max(len(words) for words, _ in self._slices)
         self._buffers = list(np.empty((2, longest, settings.topics), np.int32))
-        self._allows_stale = bool(delay) and not isinstance(settings.consistency, mpips.BSP)
+        self._allows_stale = bool(delay) and not is_bsp
         self._pushed, self._steps_done = np.zeros(settings.topics, np.int64), 0
         if run.earlier:
             topics = corpus.restore_topics(run.earlier)
@@ -191,10 +189,3 @@ class LdaTraining(LdaModel):
         if self.run.ps.rank:
             state.pop("word_hashes", None)
         return state
-
-
-def _delay(consistency: Consistency) -> int:
-    """Return by how many clocks a read may trail."""
-    if isinstance(consistency, mpips.BSP):
-        return consistency.lag
-    return consistency.s if isinstance(consistency, mpips.SSP) else _ASYNC_DELAY
