@@ -89,23 +89,24 @@ def expand(
     const uint32_t[::1] order not None,
     const uint8_t[::1] kinds not None,
     const uint16_t[::1] code_fields not None,
+    const float[::1] code_values not None,
     const uint64_t[::1] value_keys not None,
     const uint64_t[:, ::1] bin_keys not None,
     const int64_t[::1] gaps not None,
 ):
     """Return the offsets, keys, values and fields of the rows ``order`` of ``codes``.
 
-    Each of a row's codes has its kind, field and value key. A KEY stands for itself. A BIN is a
-    row of ``bin_keys``, which holds three keys and how many of them count. So is the low half of a
-    VALUED_BIN, whose high half is a float: the value of its value key. Each row ends with room for
-    ``gaps[row]`` more entries.
+    Each of a row's codes has its kind, field, value and value key. A KEY stands for itself. A BIN
+    is a row of ``bin_keys``, which holds three keys and how many of them count. So is the low half
+    of a VALUED_BIN, whose high half is a float: the value of its value key. Each row ends with room
+    for ``gaps[row]`` more entries.
     """
     cdef Py_ssize_t rows = order.shape[0], width = codes.shape[1], row, place, i, n = 0
     cdef Py_ssize_t mixed = 0, widest = 0
     if gaps.shape[0] != rows or bin_keys.shape[1] != LEVELS + 1:
         raise ValueError("there must be a gap for each row, and three keys and a count for a bin")
-    if not kinds.shape[0] == code_fields.shape[0] == value_keys.shape[0] == width:
-        raise ValueError("each code of a row needs a kind, a field and a value key")
+    if {kinds.shape[0], code_fields.shape[0], code_values.shape[0], value_keys.shape[0]} != {width}:
+        raise ValueError("each code of a row needs a kind, a field, a value and a value key")
     for place in range(width):
         widest += 1 if kinds[place] == IS_KEY else LEVELS + (kinds[place] != IS_BIN)
         if kinds[place] != IS_KEY:
@@ -129,8 +130,6 @@ def expand(
     cdef uint32_t bits
     cdef bint outside = False
     with nogil:
-        for i in range(most):
-            value[i] = 1
         for row in range(rows):
             if width:
                 code = &codes[order[min(row + ROWS_AHEAD, rows - 1)], 0]
@@ -139,7 +138,7 @@ def expand(
                 code = &codes[order[row], 0]
             for place in range(mixed):
                 if kinds[place] == IS_KEY:
-                    key[n], field[n] = code[place], code_fields[place]
+                    key[n], field[n], value[n] = code[place], code_fields[place], code_values[place]
                     n += 1
                     continue
                 bits = <uint32_t>code[place]
@@ -149,7 +148,7 @@ def expand(
                 found = &bin_keys[bits, 0]
                 memcpy(key + n, found, 8 * LEVELS)
                 for i in range(LEVELS):
-                    field[n + i] = code_fields[place]
+                    field[n + i], value[n + i] = code_fields[place], code_values[place]
                 n += min(found[LEVELS], <uint64_t>LEVELS)
                 if kinds[place] != IS_BIN:
                     bits = code[place] >> 32
@@ -158,6 +157,7 @@ def expand(
                     n += 1
             if mixed < width:
                 memcpy(key + n, code + mixed, 8 * (width - mixed))
+                memcpy(value + n, &code_values[mixed], 4 * (width - mixed))
                 memcpy(field + n, &code_fields[mixed], 2 * (width - mixed))
             n += width - mixed + gaps[row]
             offset[row + 1] = n

@@ -14,6 +14,7 @@ def expand(
     order: NDArray[np.uint32],
     kinds: NDArray[np.uint8],
     code_fields: NDArray[np.uint16],
+    code_values: NDArray[np.float32],
     value_keys: NDArray[np.uint64],
     bin_keys: NDArray[np.uint64],
     gaps: NDArray[np.int64],

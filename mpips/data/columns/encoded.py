@@ -60,19 +60,21 @@ class Codebook:
         self.first_bin: dict[tuple[str, str], int] = {}
         """For a column and "bin" or one of its cycles, the code of the first bin."""
         all_bins: list[Sequence[str]] = []
-        codes = []  # the kind and the field of each
+        codes = []  # the kind, the field and the value of each
         for field, feature in enumerate(self.binned):
-            codes += [(KEY, field)] * bool(feature.spelling)
+            own_value, bin_value = feature.key_values
+            codes += [(KEY, field, own_value)] * bool(feature.spelling)
             for part, names in bins_of(feature).items():
                 self.first_bin[feature.name, part] = len(all_bins)
                 all_bins += names
-                codes.append((VALUED_BIN if part == "bin" and feature.scale else BIN, field))
+                kind = VALUED_BIN if part == "bin" and feature.scale else BIN
+                codes.append((kind, field, bin_value))
         counts = [1] * len(self.categories) + list(map(cross_keys, self.crosses))
         for field, count in enumerate(counts, len(self.binned)):
-            codes += [(KEY, field)] * count
-        kinds, fields = np.array(codes, np.int64).reshape(-1, 2).T
-        self.kinds, self.fields = kinds.astype(np.uint8), fields.astype(np.uint16)
-        self.value_keys = hash_strings(self.columns)[fields]
+            codes += [(KEY, field, 1.0)] * count
+        kinds, fields, values = np.array(codes, np.float32).reshape(-1, 3).T.copy()
+        fields = fields.astype(np.uint16)
+        self.codes = kinds.astype(np.uint8), fields, values, hash_strings(self.columns)[fields]
 
         self.names = [*chain.from_iterable(all_bins), *(it.name for it in self.binned if it.scale)]
         """Of the keys that bins stand for, and of those that have a number as their value."""
@@ -113,7 +115,7 @@ class EncodedRows:
         self, book: Codebook, capacity: int, encode: Callable[[Records], Encoded | None]
     ) -> None:
         self._book, self._encode, self._rows = book, encode, 0
-        self._codes = np.empty((capacity, len(book.kinds)), np.uint64)
+        self._codes = np.empty((capacity, len(book.codes[0])), np.uint64)
         self._labels = np.empty(capacity, np.float32)
         self._weights: NDArray[np.float32] | None = None
         self._bags = [PackedRows() for _ in book.bags]
@@ -159,15 +161,8 @@ class EncodedRows:
         book = self._book
         bags = [packed.take(order)[1:] for packed in self._bags]
         gaps = sum((np.diff(offsets) for offsets, _, _ in bags), np.zeros(len(order), np.int64))
-        offsets, keys, values, fields = expand(
-            self._codes[: self._rows],
-            order,
-            book.kinds,
-            book.fields,
-            book.value_keys,
-            book.bin_keys,
-            gaps,
-        )
+        codes = self._codes[: self._rows]
+        offsets, keys, values, fields = expand(codes, order, *book.codes, book.bin_keys, gaps)
         free = offsets[1:] - gaps
         for field, (own_offsets, own_keys, own_values) in enumerate(bags, book.first_bag):
             counts = np.diff(own_offsets)

@@ -50,6 +50,7 @@ class Fitting:
                 f"{sampler.table} has {len(self._names)} columns to learn from; give 1 to 65,000"
             )
         self._report = Report(self._ids | self._numeric)
+        self._labels: dict[str | None, Labels] = {}  # of the rows from which each column is judged
 
     def schema(self, labels_are: str | None) -> Schema:
         sampler, label = self._sampler, self._options.label
@@ -69,8 +70,11 @@ class Fitting:
             entries = sampler.table.data.nbytes // 8 // sampler.rows + 1  # type: ignore[union-attr]
         else:
             columns = {name: column for sample in samples[::-1] for name, column in sample.items()}
+            for sample in samples[::-1] if label else ():
+                known = Labels(labels.label_codes(sample[label], classes is not None))
+                self._labels |= dict.fromkeys(sample, known)
             features = self._features(columns, task)
-            self._describe(features, samples, classes is not None)
+            self._describe(features, columns)
             entries = sum(_entries(it, columns[it.name]) for it in features) + len(self._crosses)
         # The order of the columns in a file then makes no difference, even to the rounding of sums.
         features.sort(key=lambda feature: (feature.name.casefold(), feature.name))
@@ -153,20 +157,16 @@ class Fitting:
         if kind is None and not is_numeric:
             return Feature(name, "category", key_name=key_name)
         span = self._old[name].span if name in self._old else ()
-        return kinds.binned_feature(name, kind or "number", column, task, is_numeric, span)
+        feature = kinds.binned_feature(name, kind or "number", column, task, is_numeric, span)
+        if feature.spelling and feature.levels and name in self._labels:
+            return kinds.weighed(feature, column, self._labels[name].targets)
+        return feature
 
-    def _describe(
-        self, features: list[Feature], samples: list[dict[str, SampledColumn]], has_classes: bool
-    ) -> None:
+    def _describe(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
         report, options = self._report, self._options
-        known = [
-            Labels(labels.label_codes(it[options.label], has_classes)) if options.label else None
-            for it in samples
-        ]
         for feature in features:
-            place = next(place for place, sample in enumerate(samples) if feature.name in sample)
             if feature.used:
-                report.describe(feature, samples[place][feature.name], known[place])
+                report.describe(feature, columns[feature.name], self._labels.get(feature.name))
             if feature.optional and feature.name not in self._old:
                 report.note(feature.name, "new; it counts as empty in the data that lacks it")
         if options.weight:

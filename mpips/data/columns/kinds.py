@@ -20,6 +20,8 @@ from mpips.errors import InputError
 _NUMBER_SHARE = 0.9
 _TEXT_SPELLING = Spelling(TRIM | MISSING)
 _TEXTS_JUDGED = 4096
+_FEWEST_VALUES_COMPARED = 16
+_DAMPED = 0.25
 _ROWS_IN_A_BIN = 16  # at least, of those that tell most
 
 
@@ -96,6 +98,30 @@ def binned_feature(
     return replace(feature, levels=levels, scale=find_scale(distinct, counts) if has_scale else ())
 
 
+def weighed(feature: Feature, column: SampledColumn, labels: NDArray[np.float64]) -> Feature:
+    """Damp the bins of whole numbers that behave as ids, and the own keys of amounts.
+
+    Rows with the same id have like labels, and those with the next id do not. Amounts show no such
+    difference. A damped key is still learned, from more rows, so a mistake here costs little.
+    """
+    values = column.read("number")[0]
+    known = np.isfinite(values + labels)
+    _, groups, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+    if np.count_nonzero(recur := counts > 1) < _FEWEST_VALUES_COMPARED:
+        return feature
+    centred = labels[known] - labels[known].mean()
+    sums, squares = np.bincount(groups, centred), np.bincount(groups, centred**2)
+    pairs = (counts * (counts - 1))[recur]
+    same, same_error = _mean((sums**2 - squares)[recur] / pairs, counts[recur] - 1)
+    means = sums / counts
+    near, near_error = _mean(means[1:] * means[:-1], np.minimum(counts[1:], counts[:-1]))
+    if near > 3 * near_error and same - near < 2 * same_error:
+        return replace(feature, key_values=(_DAMPED, 1.0))
+    if near < 3 * near_error < same - same_error and same > 2 * same_error:
+        return replace(feature, key_values=(1.0, _DAMPED), scale=())
+    return feature
+
+
 def id_features(features: Sequence[Feature], columns: Sequence[SampledColumn]) -> list[Feature]:
     """Complete the features of categories and lists that share their ids."""
     columns = [
@@ -135,6 +161,13 @@ def _may_be_ids(column: SampledColumn, distinct: NDArray[np.float64]) -> bool:
     if (distinct != np.rint(distinct)).any():
         return False
     return not has_rounded_numbers(column) or bool(np.median(np.abs(distinct)) >= 2**53)
+
+
+def _mean(terms: NDArray[np.float64], rows: NDArray[np.int64]) -> tuple[float, float]:
+    """Return a mean and its standard error. A term counts by its rows, up to a few."""
+    weights = np.minimum(rows, 8) / np.minimum(rows, 8).sum()
+    mean = (weights * terms).sum()
+    return mean, np.sqrt(np.square(weights * (terms - mean)).sum())
 
 
 def _has_fractions(column: SampledColumn) -> bool:

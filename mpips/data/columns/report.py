@@ -68,6 +68,8 @@ class Report:
         bins = ", ".join(str(len(edges) + 1) for edges in reversed(feature.levels))
         gives = [f"in {bins} bins"] * feature.has_edges + [f"by its {it}" for it in feature.cycles]
         gives += ["with a key for each value"] * bool(feature.spelling)
+        if feature.key_values != (1, 1):
+            gives.append("mainly as " + ("ids" if feature.key_values[0] == 1 else "amounts"))
         gives += ["standardised"] * bool(feature.scale)
         kind = "Unix time" if feature.span and feature.kind == "number" else feature.kind
         self.note(name, ", ".join([kind, *(gives or ["in one bin"])]) + _gaps(filled, values))
@@ -136,6 +138,7 @@ class Labels:
         self._numbers = labels if labels.dtype.kind == "f" else None
         _, self._codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         self._guessing = len(labels) - counts.max()  # the mistakes of always naming the commonest
+        self.targets = 1.0 * (self._codes == counts.argmax()) if self._numbers is None else labels
 
     def correlate_with(self, values: NDArray[np.float64]) -> bool:
         if self._numbers is None:

@@ -22,6 +22,7 @@ class Feature:
     key_name: str = ""  # what its keys are named after, if it shares another column's ids
     levels: Levels = ()  # none if it has no bins; those of times are in seconds
     scale: tuple[float, ...] = ()  # if its value is a feature: the mean, deviation and limits
+    key_values: tuple[float, ...] = (1.0, 1.0)  # of its own key, and of its bins
     cycles: tuple[str, ...] = ()  # "hour" and "weekday", as far as it gives them
     span: tuple[float, ...] = ()  # the first and last time seen, of a time or a Unix time
     date_order: str = "?"

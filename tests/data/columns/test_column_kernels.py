@@ -109,11 +109,14 @@ def test_codes_become_sparse_rows():
     bin_keys = np.array([[1, 2, 3, 3], [4, 4, 4, 1]], np.uint64)
     codes = codes[:, [1, 0, 0, 1]].copy()
     codes[:, 2] |= np.uint64(int(np.float32(2.5).view(np.uint32)) << 32)
-    layout = np.uint8([KEY, BIN, VALUED_BIN, KEY]), np.uint16([0, 0, 1, 2]), np.uint64([0, 0, 9, 0])
-    _, *found = expand(codes, order, *layout, bin_keys, np.zeros(150, np.int64))
+    kinds, fields = np.uint8([KEY, BIN, VALUED_BIN, KEY]), np.uint16([0, 0, 1, 2])
+    values, value_keys = np.float32([3, 1, 4, 5]), np.uint64([0, 0, 9, 0])
+    _, *found = expand(
+        codes, order, kinds, fields, values, value_keys, bin_keys, np.zeros(150, np.int64)
+    )
     expected = []
     for key, bin, _, _ in codes[order].tolist():
         own = [[1, 2, 3], [4]][bin]
-        expected += [(it, 1, 0) for it in [key, *own]] + [(it, 1, 1) for it in own]
-        expected += [(9, 2.5, 1), (key, 1, 2)]
+        expected += [(key, 3, 0), *((it, 1, 0) for it in own), *((it, 4, 1) for it in own)]
+        expected += [(9, 2.5, 1), (key, 5, 2)]
     assert list(zip(*(part.tolist() for part in found), strict=True)) == expected

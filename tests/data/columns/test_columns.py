@@ -109,6 +109,16 @@ def test_whole_numbers_give_their_own_key_and_bins_whatever_their_name(frame):
     assert keys.tolist() == hash_strings(f"user_id={age}" for age in frame.age).tolist()
 
 
+def test_the_labels_show_whether_whole_numbers_are_mainly_ids_or_amounts():
+    rng = np.random.default_rng(0)
+    shop, age, other = rng.integers(0, 200, (3, 8000))
+    label = rng.normal(size=200)[shop] + age / 60 + rng.normal(size=8000)
+    table = pd.DataFrame({"y": label, "shop": shop, "age": age, "other": other})
+    (row,) = named(table[:1], Columns(label="y").fit(table))
+    damped = {name.split("=")[0] + " bin" * (", " in name) for name in row if row[name] == 0.25}
+    assert damped == {"shop bin", "age"}
+
+
 def test_numbers_come_raw_as_a_matrix(frame):
     columns = Columns(ignore="share", raw_numbers=True)
     batch = whole(frame, columns)
