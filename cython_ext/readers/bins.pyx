@@ -1,13 +1,9 @@
-"""Cutting sorted numbers into nested bins, and finding the bins of others."""
+"""Cutting sorted numbers into nested bins."""
 
-from libc.math cimport INFINITY, fabs, floor, log10, pow
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.math cimport fabs, floor, log10, pow
+from libc.stdint cimport int64_t, uint8_t
 
 import numpy as np
-
-cdef enum:
-    MOST_EDGES = 255
 
 cdef double SPIKE_SHARE = 0.25
 # The edge between zero and all that is above it. It is not zero as a 32-bit float either.
@@ -74,52 +70,3 @@ def find_edges(
                 level_of[found] = min(level, finest)
                 found += 1
     return edges[:found], levels[:found]
-
-
-def find_bins(
-    const double[::1] values not None,
-    const double[::1] edges not None,
-    uint64_t first=0,
-    tuple scale=(),
-):
-    """Return ``first`` plus how many sorted ``edges`` are at most each value; NaN comes after all.
-
-    Given a ``scale`` of mean, deviation and limits, the high half of each result is the value as a
-    float: limited, standardised, and 0 for NaN.
-    """
-    cdef Py_ssize_t n = values.shape[0], count = edges.shape[0], i, j, run, step, first_step = 1
-    if count > MOST_EDGES:
-        raise ValueError(f"there are {count} edges, and the limit is {MOST_EDGES}")
-    cdef double padded[MOST_EDGES + 1]
-    cdef Py_ssize_t below[8]
-    cdef double value[8]
-    bins = np.empty(n, np.uint64)
-    cdef uint64_t[::1] out = bins
-    cdef double mean, deviation, low, high
-    cdef float standard
-    cdef uint32_t bits
-    cdef Py_ssize_t scaled = n if scale else 0
-    mean, deviation, low, high = scale or (0, 1, 0, 0)
-    with nogil:
-        for i in range(MOST_EDGES + 1):
-            padded[i] = edges[i] if i < count else INFINITY
-        while 2 * first_step <= count:
-            first_step *= 2
-        # Eight searches in step and with no branch, since each alone waits on its loads.
-        for i in range(0, n, 8):
-            run = min(n - i, 8)
-            for j in range(8):
-                below[j], value[j] = 0, values[i + min(j, run - 1)]
-            step = first_step
-            while step:
-                for j in range(8):
-                    below[j] += step & -<Py_ssize_t>(padded[below[j] + step - 1] <= value[j])
-                step >>= 1
-            for j in range(run):
-                out[i + j] = first + min(below[j], count) + (count + 1) * (value[j] != value[j])
-        for i in range(scaled):
-            if values[i] == values[i]:
-                standard = <float>((min(max(values[i], low), high) - mean) / deviation)
-                memcpy(&bits, &standard, 4)
-                out[i] |= <uint64_t>bits << 32
-    return bins

@@ -1,17 +1,17 @@
 """A column of text, in the reader's or Arrow's own buffers, read as keys, numbers or times."""
 
-from libc.math cimport NAN, fabs, llround
+from libc.math cimport fabs, llround
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdio cimport snprintf
 from libc.string cimport memcmp, memcpy
 
-from scan cimport SCAN_HASH_START, mix_key, scan_hash
+from scan cimport SCAN_HASH_START, scan_hash
 from spelling cimport (
-    CELL_AMBIGUOUS, CELL_EMPTY, CELL_GOOD, CELL_INVALID, FOLD_AMOUNT, FOLD_MISSING, FOLD_POINT_ZERO,
-    FOLD_TRIM, FOLD_TRUTH, FOLD_VERSION_1, IS_MISSING, IS_NUMERAL, IS_PADDED, IS_ROUNDED,
-    IS_TRAILING, IS_TRUTH, LONGEST_PART, ROOM, Cell, Rules, cell_date, cell_drop_clock,
-    cell_drop_digits, cell_drop_start, cell_is_among, cell_number, cell_trimmed, read_number,
-    FOLD_OWN_KEY, is_own_key, shape_of, spelled, written,
+    CELL_AMBIGUOUS, CELL_EMPTY, CELL_GOOD, CELL_INVALID, FOLD_AMOUNT, FOLD_MISSING, FOLD_OWN_KEY,
+    FOLD_POINT_ZERO, FOLD_TRIM, FOLD_TRUTH, FOLD_VERSION_1, IS_MISSING, IS_NUMERAL, IS_PADDED,
+    IS_ROUNDED, IS_TRAILING, IS_TRUTH, MARK_BLANK, MARK_HASHED, MARK_LOST, MARK_UNREAD, MARK_WIDE,
+    ROOM, Cell, Rules, cell_trimmed, hashed, is_own_key, read_value, rules_of, shape_of, spelled,
+    written,
 )
 
 import numpy as np
@@ -22,55 +22,12 @@ AMOUNT, VERSION_1, OWN_KEY = FOLD_AMOUNT, FOLD_VERSION_1, FOLD_OWN_KEY
 NUMERAL, PADDED, TRAILING_ZERO, ROUNDED = IS_NUMERAL, IS_PADDED, IS_TRAILING, IS_ROUNDED
 NO_VALUE, TRUTH_WORD = IS_MISSING, IS_TRUTH
 
-cdef enum:
-    MARK_BLANK = 1
-    MARK_LOST = 2
-    MARK_HASHED = 4
-    MARK_WIDE = 128
-
 BLANK, LOST, HASHED, WIDE = MARK_BLANK, MARK_LOST, MARK_HASHED, MARK_WIDE
-
-cdef enum Reading:
-    NUMBER, DATE, DURATION
+UNREAD = MARK_UNREAD
 
 ctypedef fused integer:
     int64_t
     uint64_t
-
-_NAMED = {"exact": (0, 0, 0, ""), "label": (3, 0, 0, ""), "category": (32, 0, 0, "")}
-
-
-cdef Rules rules_of(spelling) except *:
-    folds, digits, decimals, thousands = _NAMED.get(spelling) or spelling or (0, 0, 0, "")
-    if not (0 <= digits <= LONGEST_PART and 0 <= decimals <= LONGEST_PART):
-        raise ValueError(f"numbers cannot be padded to {digits} digits and {decimals} decimals")
-    return Rules(folds, digits, decimals, ord(thousands or "\0"))
-
-
-cdef int read_duration(Cell cell, double* out) noexcept nogil:
-    """Read 8:30, 8:30 PM, -26:00:00.5, 2 days or -1 days +23:00:00, as seconds."""
-    cdef int days = 0, hours = 0
-    cdef double rest = 0
-    cell = cell_trimmed(cell)
-    cdef Cell given = cell, after_days
-    cdef int sign = -1 if cell_drop_start(&cell, b"-") else 1
-    after_days = cell
-    if cell_drop_digits(&after_days, 9, &days) and cell_drop_start(&after_days, b" day"):
-        cell_drop_start(&after_days, b"s")
-        cell_drop_start(&after_days, b",")
-        cell, days, sign = cell_trimmed(after_days), sign * days, 1
-        cell_drop_start(&cell, b"+")
-        if not cell.size:
-            out[0] = 86400.0 * days
-            return CELL_GOOD
-    else:
-        days = 0
-    if not cell_drop_clock(&cell, 9, &hours, &rest):
-        return CELL_EMPTY if cell_number(given, 0, out) == CELL_EMPTY else CELL_INVALID
-    if cell_is_among(cell, b"am pm "):
-        hours, cell.size = hours % 12 + 12 * cell_is_among(cell, b"pm "), 0
-    out[0] = 86400.0 * days + sign * (3600.0 * hours + rest)
-    return CELL_INVALID if cell.size else CELL_GOOD
 
 
 cdef inline bint is_quote(uint8_t byte) noexcept nogil:
@@ -159,27 +116,20 @@ cdef class Cells:
         keys, marks = np.empty(self.count, np.uint64), np.empty(self.count, np.uint8)
         cdef uint64_t[::1] key = keys
         cdef uint8_t[::1] mark = marks
-        cdef uint64_t state = scan_hash(SCAN_HASH_START, prefix, len(prefix)), hashed
+        cdef uint64_t state = scan_hash(SCAN_HASH_START, prefix, len(prefix))
         cdef Rules rules = rules_of(spelling)
         cdef uint8_t room[ROOM]
-        cdef uint8_t bits, found = 0
-        cdef Py_ssize_t i, place
+        cdef uint8_t found = 0
+        cdef Py_ssize_t i
         cdef Cell cell
         with nogil:
             for i in range(self.count):
                 cell = spelled(self.at(i), &rules, room)
                 if rules.folds & FOLD_OWN_KEY and is_own_key(cell, &key[i]):
                     mark[i] = 0
-                    continue
-                hashed, bits = state, 0
-                for place in range(cell.size):
-                    hashed = scan_hash(hashed, cell.text + place, 1)
-                    bits |= cell.text[place]
-                bits = bits & MARK_WIDE | MARK_HASHED
-                if not cell.size:
-                    bits = MARK_BLANK if cell.text else MARK_LOST
-                key[i], mark[i] = mix_key(hashed), bits
-                found |= bits
+                else:
+                    mark[i] = hashed(state, cell, &key[i])
+                found |= mark[i]
         return keys, marks, found
 
     def joined(self, bytes prefix=b"", spelling=None, Cells before=None):
@@ -242,31 +192,17 @@ cdef class Cells:
         return offsets, Cells(bounds[0, :count], bounds[1, :count], self.text)
 
     def numbers(self, str thousands):
-        return self.read(NUMBER, ord(thousands or "\0"))
+        return self.read("number", thousands)
 
-    def dates(self, str order):
-        return self.read(DATE, ord(order))
-
-    def durations(self):
-        return self.read(DURATION, 0)
-
-    cdef read(self, Reading reading, int notation):
+    def read(self, str kind, str notation):
+        cdef int reading = ord(kind[0]), mark = ord(notation or "\0")
         values, states = np.empty(self.count), np.empty(self.count, np.uint8)
         cdef double[::1] value = values
         cdef uint8_t[::1] state = states
         cdef Py_ssize_t i
-        cdef int found
         with nogil:
             for i in range(self.count):
-                if reading == NUMBER:
-                    found = read_number(self.at(i), notation, &value[i])
-                elif reading == DATE:
-                    found = cell_date(self.at(i), notation, &value[i])
-                else:
-                    found = read_duration(self.at(i), &value[i])
-                state[i] = found
-                if found != CELL_GOOD:
-                    value[i] = NAN
+                state[i] = read_value(self.at(i), reading, mark, &value[i])
         return values, states
 
 

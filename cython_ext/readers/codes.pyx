@@ -1,6 +1,6 @@
 """Turning rows of codes, a few for each column, into sparse rows."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from scan cimport mix_key, prefetch
@@ -10,12 +10,11 @@ import numpy as np
 cdef enum:
     LEVELS = 3
     ROWS_AHEAD = 4
-    TILE = 64
 
 cdef enum:
-    IS_KEY, IS_BIN, IS_VALUED_BIN
+    IS_KEY, IS_BIN, IS_VALUED_BIN, IS_UNUSED
 
-KEY, BIN, VALUED_BIN = IS_KEY, IS_BIN, IS_VALUED_BIN
+KEY, BIN, VALUED_BIN, UNUSED = IS_KEY, IS_BIN, IS_VALUED_BIN, IS_UNUSED
 
 
 def first_in_row(const int64_t[::1] rows not None, const uint64_t[::1] keys not None):
@@ -42,46 +41,6 @@ def first_in_row(const int64_t[::1] rows not None, const uint64_t[::1] keys not 
                 first[i], slots[slot] = slots[slot] <= start, i + 1
             start = end
     return firsts
-
-
-def interleave(list columns not None, uint64_t[:, ::1] rows not None):
-    """Fill each column of ``rows`` from a pair: codes, and indices into them or None."""
-    cdef Py_ssize_t n = rows.shape[0], width = rows.shape[1], column, i, first = 0, count
-    if len(columns) != width:
-        raise ValueError(f"there are {len(columns)} columns for rows of {width}")
-    if n == 0:
-        return
-    cdef size_t[:, ::1] starts = np.zeros((width, 2), np.uintp)
-    cdef const uint64_t[::1] codes
-    cdef const int32_t[::1] indices
-    cdef uint32_t highest
-    for column in range(width):
-        codes, indices = columns[column]
-        count = codes.shape[0] if indices is None else indices.shape[0]
-        if count != n:
-            raise ValueError(f"column {column} has {count} rows, not {n}")
-        if indices is not None:
-            highest = 0
-            for i in range(n):
-                highest = max(highest, <uint32_t>indices[i])
-            if highest >= codes.shape[0]:
-                raise IndexError(f"column {column} has no code {highest}")
-            starts[column, 1] = <size_t>&indices[0]
-        starts[column, 0] = <size_t>&codes[0]
-    cdef const uint64_t* code
-    cdef const int32_t* index
-    with nogil:
-        # A tile of rows stays in the nearest cache while all its columns are written.
-        while first < n:
-            for column in range(width):
-                code, index = <const uint64_t*>starts[column, 0], <const int32_t*>starts[column, 1]
-                if index:
-                    for i in range(first, min(first + TILE, n)):
-                        rows[i, column] = code[index[i]]
-                else:
-                    for i in range(first, min(first + TILE, n)):
-                        rows[i, column] = code[i]
-            first += TILE
 
 
 def expand(
@@ -140,6 +99,8 @@ def expand(
                 if kinds[place] == IS_KEY:
                     key[n], field[n], value[n] = code[place], code_fields[place], code_values[place]
                     n += 1
+                    continue
+                if kinds[place] == IS_UNUSED:
                     continue
                 bits = <uint32_t>code[place]
                 if bits >= bin_keys.shape[0]:

@@ -1,10 +1,10 @@
 """Giving one spelling to the cells that stand for one value. Saved models depend on these rules."""
 
-from libc.math cimport fabs, trunc
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from scan cimport scan_is_digit
+from scan cimport mix_key, scan_hash, scan_is_digit
 
 
 cdef extern from "cell_text.h" nogil:
@@ -44,6 +44,13 @@ cdef enum:  # a cell's shape: the digits before and after its point, a byte each
     IS_MISSING = 1 << 20
     IS_TRUTH = 1 << 21
 
+cdef enum:  # what is noticed while cells become keys and values
+    MARK_BLANK = 1
+    MARK_LOST = 2
+    MARK_HASHED = 4
+    MARK_UNREAD = 8
+    MARK_WIDE = 128
+
 cdef enum:
     LONGEST_PART = 63  # of a numeral, before or after its point; longer ones are just text
     ROOM = 2 * LONGEST_PART + 4
@@ -59,6 +66,13 @@ ctypedef struct Numeral:
     Cell whole
     Cell fraction
     int exponent  # -1 if it has none
+
+
+cdef inline Rules rules_of(spelling) except *:
+    folds, digits, decimals, thousands = spelling or (0, 0, 0, "")
+    if not (0 <= digits <= LONGEST_PART and 0 <= decimals <= LONGEST_PART):
+        raise ValueError(f"numbers cannot be padded to {digits} digits and {decimals} decimals")
+    return Rules(folds, digits, decimals, ord(thousands or "\0"))
 
 
 cdef inline Cell leading_digits(Cell* cell) noexcept nogil:
@@ -122,6 +136,44 @@ cdef inline int read_number(Cell cell, int thousands, double* out) noexcept nogi
     return state
 
 
+cdef inline int read_duration(Cell cell, double* out) noexcept nogil:
+    """Read 8:30, 8:30 PM, -26:00:00.5, 2 days or -1 days +23:00:00, as seconds."""
+    cdef int days = 0, hours = 0
+    cdef double rest = 0
+    cell = cell_trimmed(cell)
+    cdef Cell given = cell, after_days
+    cdef int sign = -1 if cell_drop_start(&cell, b"-") else 1
+    after_days = cell
+    if cell_drop_digits(&after_days, 9, &days) and cell_drop_start(&after_days, b" day"):
+        cell_drop_start(&after_days, b"s")
+        cell_drop_start(&after_days, b",")
+        cell, days, sign = cell_trimmed(after_days), sign * days, 1
+        cell_drop_start(&cell, b"+")
+        if not cell.size:
+            out[0] = 86400.0 * days
+            return CELL_GOOD
+    else:
+        days = 0
+    if not cell_drop_clock(&cell, 9, &hours, &rest):
+        return CELL_EMPTY if cell_number(given, 0, out) == CELL_EMPTY else CELL_INVALID
+    if cell_is_among(cell, b"am pm "):
+        hours, cell.size = hours % 12 + 12 * cell_is_among(cell, b"pm "), 0
+    out[0] = 86400.0 * days + sign * (3600.0 * hours + rest)
+    return CELL_INVALID if cell.size else CELL_GOOD
+
+
+cdef inline int read_value(Cell cell, int reading, int notation, double* out) noexcept nogil:
+    """Read a number, a time or a duration, as the first letter of that says; or else give NaN."""
+    cdef int state
+    if reading == c"n":
+        state = read_number(cell, notation, out)
+    else:
+        state = cell_date(cell, notation, out) if reading == c"t" else read_duration(cell, out)
+    if state != CELL_GOOD:
+        out[0] = NAN
+    return state
+
+
 cdef inline uint32_t shape_of(Cell cell, uint8_t point) noexcept nogil:
     cdef Numeral numeral
     cell = cell_trimmed(cell)
@@ -152,15 +204,20 @@ cdef inline Cell written(uint64_t size, bint negative, int digits, uint8_t* room
     return Cell(first, room + ROOM - first)
 
 
+cdef inline Cell whole_part(
+    double value, double exact_below, const Rules* rules, uint8_t* room
+) noexcept nogil:
+    """Spell a float by its whole part. A null text stands for an id that has lost digits."""
+    if fabs(value) < exact_below:
+        return written(<uint64_t><int64_t>fabs(value), value < 0, max(rules.digits, 1), room)
+    return Cell(NULL, 0) if fabs(value) <= 2.0 ** 64 else Cell(room, 0)
+
+
 cdef inline Cell by_value(Cell cell, const Rules* rules, uint8_t* room) noexcept nogil:
-    """Spell any number by its whole part. A null text stands for one that has lost digits."""
     cdef double value
-    cdef int state = read_number(cell, rules.thousands, &value)
-    if state != CELL_GOOD:
-        return Cell(cell.text, cell.size * (state != CELL_EMPTY))
-    if fabs(value) < 2.0 ** 53:
-        return written(<uint64_t>fabs(trunc(value)), value < 0, max(rules.digits, 1), room)
-    return Cell(NULL, 0) if fabs(value) <= 2.0 ** 64 else Cell(cell.text, 0)
+    if read_value(cell, c"n", rules.thousands, &value) > CELL_EMPTY:
+        return cell
+    return whole_part(value, 2.0 ** 53, rules, room)
 
 
 cdef inline Cell padded(Numeral* numeral, const Rules* rules, uint8_t* room) noexcept nogil:
@@ -231,3 +288,16 @@ cdef inline Cell spelled(Cell cell, const Rules* rules, uint8_t* room) noexcept 
     if folds & FOLD_POINT_ZERO and not without_last_zeros(numeral.fraction).size:
         cell.size = numeral.negative + numeral.whole.size
     return cell
+
+
+cdef inline uint8_t hashed(uint64_t state, Cell name, uint64_t* key) noexcept nogil:
+    """Find the key of a spelled cell, given the ``state`` after its prefix; return its marks."""
+    cdef uint8_t bits = 0
+    cdef Py_ssize_t place
+    for place in range(name.size):
+        state = scan_hash(state, name.text + place, 1)
+        bits |= name.text[place]
+    key[0] = mix_key(state)
+    if name.size:
+        return bits & MARK_WIDE | MARK_HASHED
+    return MARK_BLANK if name.text else MARK_LOST

@@ -4,6 +4,7 @@ import numpy as np
 
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import GOOD, LOST, Cells
+from mpips._kernels.readers.coder import Coded, Coder
 
 
 def check_cells(data):
@@ -20,12 +21,20 @@ def check_cells(data):
     assert (names.ends - names.starts)[marks == LOST].tolist() == [2] * int((marks == LOST).sum())
     cells.keys(b"", (kernel.TRIM | kernel.OWN_KEY, 0, 0, ""))
     assert len(cells.shapes(thousands)) == len(cells)
-    for values, states in (cells.numbers(thousands), cells.dates("?"), cells.durations()):
+    for values, states in (
+        cells.numbers(thousands),
+        cells.read("time", "?"),
+        cells.read("duration", ""),
+    ):
         assert np.array_equal(np.isnan(values), states != GOOD)
-    seconds = cells.durations()[0]
-    again = kernel.duration_cells(seconds).durations()[0]
+    seconds = cells.read("duration", "")[0]
+    again = kernel.duration_cells(seconds).read("duration", "")[0]
     small = np.abs(seconds) < 1e9
     assert np.allclose(again[small], seconds[small], rtol=0, atol=1e-5)
+    coder, codes = Coder(3), np.empty((len(cells), 9), np.uint64)
+    for kind in ("number", "time", "duration"):
+        coder.add(b"x=", spelling, kind, "?", True, 0, (0.0, 1.0), (0, 1, -1, 1), [(0, 3600, 24)])
+    assert np.array_equal(Coded(coder, [cells] * 3, thousands, codes).row_names(2).hash(), keys)
     offsets, items = cells.split(data[4:6] or b"|")
     assert offsets[-1] == len(items)
     assert (items.ends > items.starts).all()

@@ -6,9 +6,3 @@ ABOVE_ZERO: float
 def find_edges(
     values: NDArray[np.float64], counts: NDArray[np.int64], resolutions: NDArray[np.int64]
 ) -> tuple[NDArray[np.float64], NDArray[np.uint8]]: ...
-def find_bins(
-    values: NDArray[np.float64],
-    edges: NDArray[np.float64],
-    first: int = ...,
-    scale: tuple[float, ...] = ...,
-) -> NDArray[np.uint64]: ...

@@ -23,6 +23,7 @@ BLANK: int  # the cell is spelled as an empty one
 LOST: int  # it is a number that has been rounded
 HASHED: int  # it is neither, nor its own key
 WIDE: int  # it is not ASCII
+UNREAD: int  # it should be a number or a time, and is INVALID or AMBIGUOUS
 
 # A cell's shape has the digits before its point in one byte, those after it in the next, and these.
 NUMERAL: int
@@ -34,7 +35,7 @@ TRUTH_WORD: int
 
 # Folds; the digits and the decimals to which numerals are padded, or 0 digits to leave their zeros
 # as they are; and the mark between thousands.
-_Spelling: TypeAlias = tuple[int, int, int, str] | str | None
+_Spelling: TypeAlias = tuple[int, int, int, str] | None
 _Read: TypeAlias = tuple[NDArray[np.float64], NDArray[np.uint8]]
 
 class Cells:
@@ -68,10 +69,8 @@ class Cells:
         """
     def numbers(self, thousands: str) -> _Read:
         """Return each cell's number, or NaN, and its state; see ``cell_number``."""
-    def dates(self, order: str) -> _Read:
-        """Return each cell's seconds since 1970, or NaN, and its state; see ``cell_date``."""
-    def durations(self) -> _Read:
-        """Return each cell's seconds, or NaN, and its state. A time of day counts from midnight."""
+    def read(self, kind: str, notation: str) -> _Read:
+        """As ``numbers`` for a "number"; a "time" or a "duration" is in seconds. See ``cell_date``."""
 
 class Writer: ...
 

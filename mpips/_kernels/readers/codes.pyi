@@ -4,11 +4,9 @@ from numpy.typing import NDArray
 KEY: int
 BIN: int
 VALUED_BIN: int
+UNUSED: int
 
 def first_in_row(rows: NDArray[np.int64], keys: NDArray[np.uint64]) -> NDArray[np.bool_]: ...
-def interleave(
-    columns: list[tuple[NDArray[np.uint64], NDArray[np.int32] | None]], rows: NDArray[np.uint64]
-) -> None: ...
 def expand(
     codes: NDArray[np.uint64],
     order: NDArray[np.uint32],

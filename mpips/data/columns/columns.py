@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from mpips.data.columns import legacy
 from mpips.data.columns.drift import DriftWatch
 from mpips.data.columns.options import Options, as_named_in, named_columns
-from mpips.data.columns.schema import BINNED, VERSION, Schema
+from mpips.data.columns.schema import BINNED, VERSION, Schema, schema_from
 from mpips.data.tables.dialect import Hints
-from mpips.data.tables.names import places_in, split_names
+from mpips.data.tables.names import places_in
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
 
@@ -103,14 +103,10 @@ class Columns(Options):
         """Return a copy for data that needs no label or weight. Its labels are all 0."""
         return replace(self, keep=keep, _predicting=True)
 
-    def kept_names(self, data: Any) -> list[str]:
-        """Return the names of the columns of ``batch.kept``."""
-        return split_names(self.keep, Table(data, self._hints()).first_part.names)
-
     def to_json(self) -> dict[str, Any]:
         """Return plain values, which ``ps.state`` can keep and ``from_json`` takes."""
         options = {option.name: getattr(self, option.name) for option in fields(Options)}
-        schema = self._schema and self._schema.to_json()
+        schema = self._schema and self._schema.text
         saved = {"version": VERSION, **options, "fit": schema, "predicting": self._predicting}
         return json.loads(json.dumps(saved))
 
@@ -122,7 +118,7 @@ class Columns(Options):
             raise InputError("these columns were saved by a later release; upgrade mpips")
         if fit and version == 1:
             fit = legacy.upgraded(fit, options["ignore"])
-        return cls(_schema=fit and Schema.from_json(fit), _predicting=predicting, **options)
+        return cls(_schema=fit and schema_from(fit), _predicting=predicting, **options)
 
     @property
     def _decided(self) -> Schema:
@@ -161,7 +157,7 @@ class Columns(Options):
     def _digest(self) -> str:
         """Return a checksum of all that decides the labels, weights and keys."""
         schema = self._decided
-        features = schema.to_json()["features"]
+        features = json.loads(schema.text)["features"]
         decisions = json.dumps((self.label, self.weight, schema.classes, schema.crosses, features))
         return legacy.digest(self, schema) or hashlib.sha256(decisions.encode()).hexdigest()[:12]
 

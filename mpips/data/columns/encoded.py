@@ -4,15 +4,15 @@ A row is a few codes for each column. A code is a key, or a bin, which stands fo
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, interleave
+from mpips._kernels.readers.coder import Coder
+from mpips._kernels.readers.codes import BIN, KEY, UNUSED, VALUED_BIN, expand
 from mpips._kernels.readers.shuffle import PackedRows
 from mpips.data.columns import bins
 from mpips.data.columns.bags import Bag
@@ -22,17 +22,12 @@ from mpips.data.columns.schema import BAGS, BINNED, Feature, Schema
 from mpips.data.columns.times import CYCLES
 from mpips.data.tables.records import Records
 
-# A column's codes, and which of them each row has, unless it has its own.
-Codes: TypeAlias = tuple[NDArray[np.uint64], NDArray[np.int32] | None]
 
-
-@dataclass(frozen=True)
-class Encoded:
-    """Some rows, column by column."""
+class Encoded(NamedTuple):
+    """All of some rows but their codes."""
 
     labels: NDArray[Any]
     weights: NDArray[Any] | None
-    codes: list[Codes]
     bags: list[Bag]
     numbers: NDArray[np.float64] | None
     kept: Any
@@ -46,37 +41,45 @@ class Codebook:
     """
 
     def __init__(self, schema: Schema) -> None:
-        self.binned, self.categories, self.bags = (
-            [feature for feature in schema.features if feature.used and feature.kind in kinds]
+        binned, categories, self.bags = (
+            [feature for feature in schema.features if feature.kind in kinds]
             for kinds in (BINNED, ("category",), BAGS)
         )
-        features = {feature.name: feature for feature in schema.features}
-        self.crosses = [[features[name] for name in cross] for cross in schema.crosses]
-        self.columns = [feature.name for feature in self.binned + self.categories]
-        self.columns += map(":".join, schema.crosses)
-        self.first_bag = len(self.columns)
-        self.columns += [feature.name for feature in self.bags]
-
-        self.first_bin: dict[tuple[str, str], int] = {}
-        """For a column and "bin" or one of its cycles, the code of the first bin."""
+        self.coded = binned + categories
+        self.places = {feature.name: place for place, feature in enumerate(self.coded)}
+        self.crosses = [[self.coded[self.places[it]] for it in cross] for cross in schema.crosses]
+        self.numbers = [place for place, feature in enumerate(binned) if feature.used]
+        self.coder = Coder(len(self.coded))
+        self.bins: dict[tuple[str, str], tuple[int, int]] = {}
+        """For a column and "bin" or one of its cycles, the place of its code and its first bin."""
+        self.columns: list[str] = []
         all_bins: list[Sequence[str]] = []
-        codes = []  # the kind, the field and the value of each
-        for field, feature in enumerate(self.binned):
-            own_value, bin_value = feature.key_values
-            codes += [(KEY, field, own_value)] * bool(feature.spelling)
+        codes: list[tuple[int, int, float]] = []  # the kind, the field and the value of each
+        for feature in self.coded:
+            (own_value, bin_value), field = feature.key_values, len(self.columns)
+            self.columns += [feature.name] * feature.used
+            unused = (UNUSED, 0, 0.0) * (not feature.used)
+            codes += [unused or (KEY, field, own_value)] * bool(feature.spelling)
+            firsts = {}
             for part, names in bins_of(feature).items():
-                self.first_bin[feature.name, part] = len(all_bins)
+                firsts[part], self.bins[feature.name, part] = (
+                    len(all_bins),
+                    (len(codes), len(all_bins)),
+                )
                 all_bins += names
                 kind = VALUED_BIN if part == "bin" and feature.scale else BIN
-                codes.append((kind, field, bin_value))
-        counts = [1] * len(self.categories) + list(map(cross_keys, self.crosses))
-        for field, count in enumerate(counts, len(self.binned)):
-            codes += [(KEY, field, 1.0)] * count
+                codes.append(unused or (kind, field, bin_value))
+            _add_to(self.coder, feature, firsts)
+        for cross in self.crosses:
+            codes += [(KEY, len(self.columns), 1.0)] * cross_keys(cross)
+            self.columns.append(":".join(feature.name for feature in cross))
+        self.first_bag = len(self.columns)
+        self.columns += [feature.name for feature in self.bags]
         kinds, fields, values = np.array(codes, np.float32).reshape(-1, 3).T.copy()
         fields = fields.astype(np.uint16)
         self.codes = kinds.astype(np.uint8), fields, values, hash_strings(self.columns)[fields]
 
-        self.names = [*chain.from_iterable(all_bins), *(it.name for it in self.binned if it.scale)]
+        self.names = [*chain.from_iterable(all_bins), *(it.name for it in binned if it.scale)]
         """Of the keys that bins stand for, and of those that have a number as their value."""
         self.keys = hash_strings(self.names)
         sizes = np.array(list(map(len, all_bins)), np.int64)
@@ -103,16 +106,30 @@ def bins_of(feature: Feature, first_level: int = 0) -> dict[str, list[Sequence[s
     return found
 
 
+def _add_to(coder: Coder, feature: Feature, first_bins: dict[str, int]) -> None:
+    coder.add(
+        feature.prefix.encode(),
+        feature.spelling and feature.spelling.rules(),
+        feature.kind if feature.kind in BINNED else "",
+        feature.date_order,
+        feature.kind == "number" and bool(feature.span),
+        first_bins.get("bin", -1),
+        feature.levels[0] if feature.levels else (),
+        feature.scale,
+        [(first_bins[it], CYCLES[it].step, len(CYCLES[it].names)) for it in feature.cycles],
+    )
+
+
 def cross_keys(features: Sequence[Feature]) -> int:
     """A cross has a second key if one of its numbers may count by its value and by its bin."""
     return 1 + any(feature.spelling and feature.has_edges for feature in features)
 
 
 class EncodedRows:
-    """Room for ``capacity`` rows."""
+    """Room for ``capacity`` rows. ``encode`` writes the codes of some to the start of an array."""
 
     def __init__(
-        self, book: Codebook, capacity: int, encode: Callable[[Records], Encoded | None]
+        self, book: Codebook, capacity: int, encode: Callable[[Records, Any], Encoded | None]
     ) -> None:
         self._book, self._encode, self._rows = book, encode, 0
         self._codes = np.empty((capacity, len(book.codes[0])), np.uint64)
@@ -140,7 +157,7 @@ class EncodedRows:
             packed.trim()
 
     def add(self, records: Records) -> None:
-        if (encoded := self._encode(records)) is None:
+        if (encoded := self._encode(records, self._codes[self._rows :])) is None:
             return
         rows = slice(self._rows, self._rows + len(encoded.labels))
         self._rows = rows.stop
@@ -149,7 +166,6 @@ class EncodedRows:
             if self._weights is None:
                 self._weights = np.ones_like(self._labels)
             self._weights[rows] = encoded.weights
-        interleave(encoded.codes, self._codes[rows])
         for packed, bag in zip(self._bags, encoded.bags, strict=True):
             packed.append(self._labels[rows], *bag)
         if encoded.numbers is not None:

@@ -1,6 +1,7 @@
 """Turning the cells of a table into labels, weights and keys, as a schema says.
 
-Every key is the hash of its name. Saved models depend on those names.
+Every key is the hash of its name. Saved models depend on those names. One kernel codes all the
+columns. It takes plain text as it is; this module prepares the rest, and says what is wrong.
 """
 
 from collections.abc import Callable
@@ -9,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.bins import find_bins
-from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, Cells
-from mpips.data.columns import bags, legacy, times, values
-from mpips.data.columns.encoded import Codebook, Codes, bins_of, cross_keys
+from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, LOST, UNREAD, WIDE, Cells
+from mpips._kernels.readers.coder import Coded
+from mpips.data.columns import bags, legacy, values
+from mpips.data.columns.encoded import Codebook, bins_of, cross_keys
 from mpips.data.columns.hashing import NameKeys
 from mpips.data.columns.ids import ROUNDED, Ids, Spelling
 from mpips.data.columns.labels import UNSURE, Classes
-from mpips.data.columns.schema import Feature
-from mpips.data.columns.unicode import plain
+from mpips.data.columns.schema import BINNED, Feature
+from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.columns.values import shown, stored_kind, why_not
 from mpips.data.tables.arrow import cells_from
 from mpips.data.tables.records import Records
@@ -40,7 +41,6 @@ class Encoding:
         self._date_order = date_order
         self.bad, self.problem = np.zeros(len(records), np.bool_), ""
         self._first_bad = len(records)
-        self._numbers: dict[str, NDArray[np.float64]] = {}
 
     def labels(self, name: str | None, classes: Classes | None) -> NDArray[Any]:
         if name is None:
@@ -67,47 +67,44 @@ class Encoding:
         self._note(weights < 0, lambda row: f"the weight {shown(column, row)} is negative")
         return weights
 
-    def binned(self, feature: Feature) -> list[Codes]:
-        """Return a column's codes, in the order of the codebook."""
-        numbers, first_bin = self._measures(feature), self._book.first_bin
-        codes = [self.category(feature)] if feature.spelling else []
-        if (first := first_bin.get((feature.name, "bin"))) is not None:
-            codes.append((find_bins(numbers, self._edges(feature), first, feature.scale), None))
-        for cycle in feature.cycles:
-            first = first_bin[feature.name, cycle]
-            codes.append((times.parts_of(cycle, numbers) + np.uint64(first), None))
-        return codes
+    def write_codes(
+        self, codes: NDArray[np.uint64], numbers: Any, marks: NDArray[np.uint8]
+    ) -> None:
+        """Fill ``codes`` and any ``numbers``, and add to what the kernel has marked in each column.
 
-    def category(self, feature: Feature) -> Codes:
-        ids = self._ids(feature, self._column(feature))
-        ids.name(self._name_keys)
-        return ids.codes, ids.indices
-
-    def cross(self, features: list[Feature]) -> list[Codes]:
-        """The first key takes whole numbers by their value, and any second one by their bin."""
-        codes: list[Codes] = []
-        for by_bins in range(cross_keys(features)):
+        A column that it has marked, in these rows or in earlier ones, is prepared for it.
+        """
+        book, thousands = self._book, self._records.part.thousands
+        while True:
+            columns = list(map(self._prepared, book.coded, marks.tolist()))
+            coded = Coded(book.coder, columns, thousands, codes, numbers)
+            if not (new := coded.marks & (WIDE | LOST | UNREAD) & ~marks).any():
+                break
+            marks |= new
+        if self._name_keys and len(coded.keys):
+            self._name_keys(coded.names, keys=coded.keys)
+        crosses = [(it, by_bins) for it in book.crosses for by_bins in range(cross_keys(it))]
+        for place, (cross, by_bins) in enumerate(crosses, book.coder.width):
             joined = None
-            for feature in features:
+            for feature in cross:
                 if feature.spelling and not (by_bins and feature.has_edges):
-                    cells = self._ids(feature, self._column(feature)).cells
+                    cells = coded.row_names(book.places[feature.name])
                 else:
-                    cells = self._middle_bins(feature)
+                    cells = self._middle_bins(feature, codes)
                 joined = cells if joined is None else cells.joined(b" & ", before=joined)
             ids = Ids(joined, Spelling(folds=0))
             ids.name(self._name_keys)
-            codes.append((ids.codes, None))
-        return codes
+            codes[:, place] = ids.codes
 
     def bag(self, feature: Feature) -> bags.Bag:
         column = self._column(feature)
         if feature.kind == "text":
             assert feature.spelling
-            texts = values.cells_of(column).joined(b"", (feature.spelling.folds, 0, 0, ""))
+            texts = values.cells_of(column).joined(b"", feature.spelling.rules())
             return bags.terms_of(texts, feature.prefix, self._name_keys)
         if feature.kind == "list":
             offsets, items = values.items_of(column, feature.separator)
-            ids = self._ids(feature, items, offsets)
+            ids = self._checked_ids(feature, items, offsets)
             ids.name(self._name_keys)
             return bags.items_as_bag(offsets, ids, feature.prefix, self._name_keys)
         entries = bags.matrix_entries(column)
@@ -117,10 +114,28 @@ class Encoding:
         )
         return entries
 
-    def numbers(self) -> NDArray[np.float64]:
-        """Return the values of the columns that have been ``binned``, as a matrix."""
-        columns = [self._numbers[feature.name] for feature in self._book.binned]
-        return np.column_stack([np.empty((len(self._records), 0)), *columns])
+    def _prepared(self, feature: Feature, marks: int) -> Any:
+        """Return a column in the form that ``Coded`` takes."""
+        column, spelling = self._column(feature), feature.spelling
+        is_plain = not (marks or feature.version == 1 or (spelling and spelling.clock))
+        if is_plain and isinstance(column, Cells):
+            return column
+        stored = stored_kind(column)
+        numbers = self._numbers(feature, column) if feature.kind in BINNED else None
+        is_float32 = stored == "number" and column.type == "float32"
+        if not spelling:
+            return None, None, numbers, is_float32
+        # Short whole numbers need no text to give their own keys, and the kernel checks those.
+        is_short = numbers is not None and not np.fmax.reduce(np.abs(numbers)) >= 2**53
+        if marks & LOST or (stored == "number" and (spelling.needs_text or not is_short)):
+            self._checked_ids(feature, column)
+        if stored == "number" and is_short:
+            return None, None, numbers, is_float32
+        if stored == "time" and numbers is not None:  # it cannot say what unit its own key had
+            column = values.empty_cells(len(column))
+        cells, indices = values.coded_cells(_in_one_notation(feature, column))
+        is_wide = marks & WIDE and spelling.folds
+        return rewritten(cells, plain) if is_wide else cells, indices, numbers, is_float32
 
     def _column(self, feature: Feature) -> Any:
         column = self._records.columns.get(feature.name)
@@ -134,34 +149,27 @@ class Encoding:
             return legacy.spelled(feature, column)
         return column
 
-    def _ids(self, feature: Feature, column: Any, offsets: Any = None) -> Ids:
+    def _checked_ids(self, feature: Feature, column: Any, offsets: Any = None) -> Ids:
         """Spell a column, or the items that ``offsets`` divide among the rows."""
-        spelling, name = feature.spelling, feature.name
+        spelling, name, thousands = feature.spelling, feature.name, self._records.part.thousands
         assert spelling
-        given = column
-        if spelling.clock:
-            column = values.clock_cells(spelling.clock, column, feature.date_order)
-        elif feature.span and stored_kind(column) == "time":
-            column = values.empty_cells(len(column))  # of which unit the id was, it cannot say
-        ids = Ids(column, spelling, feature.prefix, self._records.part.thousands, plain)
+        ids = Ids(_in_one_notation(feature, column), spelling, feature.prefix, thousands, plain)
 
         def refuse(marked: NDArray[np.bool_], why: str) -> None:
             self._note(
                 marked if offsets is None else bags.rows_with(marked, offsets),
-                lambda row: f"{shown(given, int(marked.argmax()))} in column {name!r} {why}",
+                lambda row: f"{shown(column, int(marked.argmax()))} in column {name!r} {why}",
             )
 
-        if spelling.folds and ids.any_rounded:
-            advice = f"; if they are amounts, train with --numeric {name}"
-            refuse(ids.rounded, ROUNDED + advice * (feature.kind == "number"))
+        advice = f"; if they are amounts, train with --numeric {name}"
+        refuse(ids.rounded, ROUNDED + advice * (feature.kind == "number"))
         if spelling.needs_text and stored_kind(column) == "number":
             why = "is stored as a number, but in training its zeros told the ids apart"
             refuse(~ids.missing, f"{why}; {_AS_TEXT}")
         return ids
 
-    def _measures(self, feature: Feature) -> NDArray[np.float64]:
-        """Return the numbers to put in bins, and keep them as they were given."""
-        name, kind, column = feature.name, feature.kind, self._column(feature)
+    def _numbers(self, feature: Feature, column: Any) -> NDArray[np.float64]:
+        name, kind = feature.name, feature.kind
         read = legacy.values_as if feature.version == 1 else values.values_as
         if feature.span and stored_kind(column) == "time":
             kind = "time"
@@ -177,27 +185,15 @@ class Encoding:
                     f"column holds names or codes, train with --categorical {name})"
                 ),
             )
-        self._numbers[name] = numbers
-        return times.unix_seconds(numbers) if feature.span and kind == "number" else numbers
+        return numbers
 
-    def _edges(self, feature: Feature) -> NDArray[np.float64]:
-        """A 32-bit float that stands for an edge must fall on that edge."""
-        edges = np.array(feature.levels[0] if feature.levels else (), np.float64)
-        column = self._records.columns.get(feature.name)
-        if isinstance(column, Cells | None) or column.type != "float32":
-            return edges
-        with np.errstate(over="ignore"):
-            return edges.astype(np.float32).astype(np.float64)
-
-    def _middle_bins(self, feature: Feature) -> Cells:
+    def _middle_bins(self, feature: Feature, codes: NDArray[np.uint64]) -> Cells:
         """Pairs of the finest bins would each have few rows."""
-        numbers = self._measures(feature)
         part = feature.cycles[0] if feature.cycles and not feature.has_edges else "bin"
         names = bins_of(feature, min(1, len(feature.levels) - 1))[part]
+        place, first = self._book.bins[feature.name, part]
         cells = cells_from([*(name[0] for name in names[:-1]), feature.prefix])
-        if part == "bin":
-            return cells.take(find_bins(numbers, self._edges(feature)))
-        return cells.take(times.parts_of(part, numbers))
+        return cells.take(codes[:, place].astype(np.uint32) - first)
 
     def _finite_numbers(self, name: str, role: str) -> NDArray[Any]:
         column = self._records.columns[name]
@@ -218,3 +214,8 @@ class Encoding:
             self.bad |= bad
             if (row := int(bad.argmax())) < self._first_bad:
                 self._first_bad, self.problem = row, problem(row)
+
+
+def _in_one_notation(feature: Feature, column: Any) -> Any:
+    clock = feature.spelling and feature.spelling.clock
+    return values.clock_cells(clock, column, feature.date_order) if clock else column

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mpips._kernels.readers.cells import Cells
 from mpips.data.columns.columns import Columns
 from mpips.data.columns.encoded import Encoded, EncodedRows, codebook_of
@@ -66,6 +69,7 @@ class FeatureEncoder(Encoder):
         self._date_orders: dict[tuple[str, str], str] = {}
         self._check_matrix()
         self._book = codebook_of(schema)
+        self._marks = np.zeros(len(self._book.coded), np.uint8)
         if name_keys:
             name_keys(self._book.names, keys=self._book.keys)
 
@@ -86,19 +90,18 @@ class FeatureEncoder(Encoder):
         rows.add(records)
         return rows
 
-    def _encoded(self, records: Records) -> Encoded | None:
+    def _encoded(self, records: Records, room: NDArray[np.uint64]) -> Encoded | None:
         if not len(records):
             return None
         book, work = self._book, Encoding(records, self._book, self._name_keys, self._date_order)
         labels, weights = work.labels(self._label, self._classes), work.weights(self._weight)
-        codes = [codes for feature in book.binned for codes in work.binned(feature)]
-        codes += map(work.category, book.categories)
-        codes += [codes for cross in book.crosses for codes in work.cross(cross)]
+        numbers = np.empty((len(records), len(book.coded))) if self._raw_numbers else None
+        work.write_codes(room[: len(records)], numbers, self._marks)
         bags = list(map(work.bag, book.bags))
         if work.problem:
-            return self._encoded(records.reject(work.bad, lambda row: work.problem))
-        numbers = work.numbers() if self._raw_numbers else None
-        return Encoded(labels, weights, codes, bags, numbers, _kept(records, self._keep))
+            return self._encoded(records.reject(work.bad, lambda row: work.problem), room)
+        numbers = None if numbers is None else numbers[:, book.numbers]
+        return Encoded(labels, weights, bags, numbers, _kept(records, self._keep))
 
     def _date_order(self, records: Records, name: str) -> str:
         """Return the order of day and month that any date in the records' file shows."""

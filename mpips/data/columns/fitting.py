@@ -97,7 +97,7 @@ class Fitting:
         # Only numbers need rows from all over, which in Parquet means decoding their columns.
         first_rows = min(_FIRST_ROWS, sum(stop - start for start, stop in runs) // 8)
         first = sampler.sample(names + label, [(0, first_rows)])
-        words = {it for it in names if it in self._text or kinds.is_surely_words(first[it])}
+        words = {it for it in names if it in self._text or not any(map(first[it].may_be, BINNED))}
         unsure = [name for name in names if name not in words] + label
         samples = [sampler.sample(unsure, runs) if unsure else {}, first]
         # What is empty or constant so far may vary in a small file that no run has met.

@@ -17,7 +17,6 @@ from mpips.data.columns.values import (
     as_strings,
     coded_cells,
     rounded_floats,
-    stored_kind,
 )
 
 ROUNDED = (
@@ -38,6 +37,9 @@ class Spelling:
     clock: str = ""
     """Is "time" or "duration" if the ids are such, so that their notation does not matter."""
 
+    def rules(self, thousands: str = "") -> tuple[int, int, int, str]:
+        return self.folds, self.digits, self.decimals, thousands
+
 
 class Ids:
     """A column's ids. Row ``i`` has ``codes[indices[i]]``, or with no indices ``codes[i]``."""
@@ -51,9 +53,8 @@ class Ids:
         rewrite: Callable[[str], str] = composed,
     ) -> None:
         self._column, self._prefix = column, prefix.encode()
-        self._cells, self.indices = coded_cells(column, bool(spelling.folds & kernel.AMOUNT))
-        mark = thousands if stored_kind(column) == "text" else ""
-        self._rules = spelling.folds, spelling.digits, spelling.decimals, mark
+        self._cells, self.indices = coded_cells(column)
+        self._rules = spelling.rules(thousands)
         self.codes, self._marks, self._found = self._cells.keys(self._prefix, self._rules)
         if self._found & kernel.WIDE and spelling.folds & kernel.TRIM:
             self._cells = rewritten(self._cells, rewrite)
@@ -71,11 +72,6 @@ class Ids:
     def rounded(self) -> NDArray[np.bool_]:
         """Marks the ids that cannot be known, since a float has rounded them."""
         return self._by_row(self._marks == kernel.LOST) | rounded_floats(self._column)
-
-    @property
-    def any_rounded(self) -> bool:
-        is_possible = self._found & kernel.LOST or stored_kind(self._column) == "number"
-        return bool(is_possible and self.rounded.any())
 
     @property
     def cells(self) -> Cells:

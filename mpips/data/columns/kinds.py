@@ -46,18 +46,9 @@ def is_mostly_read(states: NDArray[np.uint8], share: float = _NUMBER_SHARE) -> b
     return bool(filled and np.count_nonzero(states == INVALID) <= (1 - share) * filled + 1e-9)
 
 
-def is_surely_words(column: SampledColumn) -> bool:
-    is_word = np.ones(len(column.cells), np.bool_)
-    for kind in BINNED:
-        is_word &= column.read(kind)[1] == INVALID
-        if 2 * np.count_nonzero(is_word) <= len(is_word):
-            return False
-    return True
-
-
 def binned_kind(column: SampledColumn) -> str | None:
     """Return whether a column holds numbers, times or durations, if it holds any of them."""
-    for kind in BINNED:
+    for kind in filter(column.may_be, BINNED):
         states = column.read(kind)[1]
         if is_mostly_read(states):
             # Codes such as 1a2b3c may be all digits in a value that fills most rows.

@@ -19,7 +19,7 @@ from mpips.data.columns.unicode import plain, rewritten
 _KINDS = {"date": "time"}
 
 
-def upgraded(fit: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
+def upgraded(fit: dict[str, Any], ignored: list[str]) -> str:
     """Return what version 1 saved as its "fit", as today's ``Schema`` is saved."""
     blank = {line.rpartition(": categorical, 0 values")[0] for line in fit["lines"]}
     features = []
@@ -29,7 +29,7 @@ def upgraded(fit: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
             # How many unknown values to expect was not saved.
             feature |= {"spelling": {"folds": 0}, "unknown": 0.5}
         features.append({**feature, "blank": f"column {old['name']!r}" in blank})
-    return {**fit, "features": features, "unused": ignored}
+    return json.dumps({**fit, "features": features, "unused": ignored})
 
 
 def digest(options: Options, schema: Schema) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.cells import Cells, concatenate
+from mpips._kernels.readers.cells import EMPTY, INVALID, Cells, concatenate
 from mpips.data.columns.values import (
     Read,
     cells_of,
@@ -33,6 +33,7 @@ from mpips.errors import InputError
 RUNS = 64
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 1 << 15, 1 << 10, 1 << 22
 _FEWEST_ROWS_OF_A_FILE = 16
+_PROBED = 32
 _READERS = 8  # at most: every worker gets all that each has read
 
 
@@ -74,6 +75,15 @@ class SampledColumn:
         """The shapes of the cells that were stored as text; None if there are no such cells."""
         written = [piece for piece in self.pieces if piece.stored == "text"]
         return set().union(*map(shapes_in, written)) if written else None
+
+    def may_be(self, kind: str) -> bool:
+        """Rule out from a few cells what would be slow to try on all: words are slow as dates."""
+        states = self._probe.read(kind, "?")[1].tobytes()
+        return states.count(INVALID) <= max(len(states) - states.count(EMPTY), _PROBED // 4) // 2
+
+    @cached_property
+    def _probe(self) -> Cells:
+        return self.cells.take(np.arange(0, len(self.cells), len(self.cells) // _PROBED + 1))
 
     def read(self, kind: str) -> Read:
         """Return the cells as ``values_as`` reads them."""

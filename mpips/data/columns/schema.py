@@ -1,6 +1,8 @@
 """What each column of a table is, as decided from the training data and saved with the model."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
 from typing import Any
 
 from mpips.data.columns.bins import Levels
@@ -55,18 +57,22 @@ class Schema:
     lines: tuple[str, ...] = field(compare=False)
     warnings: tuple[str, ...] = field(compare=False)
 
-    def to_json(self) -> dict[str, Any]:
-        """Return values that ``json`` can write. Defaults are left out, for wide tables' sake."""
-        return {**vars(self), "features": list(map(_changed_fields, self.features))}
+    @cached_property
+    def text(self) -> str:
+        """Its JSON. A run's record is often copied, which for one string costs nothing."""
+        saved = {part.name: getattr(self, part.name) for part in fields(self)}
+        return json.dumps({**saved, "features": list(map(_changed_fields, self.features))})
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Schema":
-        values = {name: _tuples(value) for name, value in saved.items()}
-        values["features"] = tuple(map(_feature, values["features"]))
-        return cls(**values)
+
+@lru_cache(maxsize=2)
+def schema_from(text: str) -> Schema:
+    values = {name: _tuples(value) for name, value in json.loads(text).items()}
+    values["features"] = tuple(map(_feature, values["features"]))
+    return Schema(**values)
 
 
 def _changed_fields(feature: Feature) -> dict[str, Any]:
+    """Defaults are left out, so they must never change."""
     return {
         name: vars(value) if isinstance(value, Spelling) else value
         for name, value in vars(feature).items()

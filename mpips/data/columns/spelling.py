@@ -49,7 +49,7 @@ def spelling_of_ids(columns: Sequence[SampledColumn]) -> Spelling:
     folds = kernel.MISSING * (len(np.unique(cells.take(gaps).hash(b"", _TRIMMED))) < 2)
     if (shapes & (NUMERAL | NO_VALUE | TRUTH_WORD)).all():
         folds |= kernel.TRUTH * bool(np.isin(filled.hash(b"", _AS_DIGITS), _FLAG_KEYS).all())
-    for clock in ("time", "duration"):
+    for clock in filter(columns[0].may_be, ("time", "duration")):
         states = np.concatenate([column.read(clock)[1] for column in columns])
         if GOOD in states and INVALID not in states:
             return Spelling(kernel.TRIM | folds, clock=clock)

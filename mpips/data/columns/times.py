@@ -37,14 +37,6 @@ def cycles_of(seconds: NDArray[np.float64], span: tuple[float, ...]) -> tuple[st
     return ("hour",) * bool(has_hours) + ("weekday",) * (last // DAY - first // DAY >= 6)
 
 
-def parts_of(cycle: str, seconds: NDArray[np.float64]) -> NDArray[np.uint64]:
-    """Return the part of a cycle that each time is in; for NaN, the count of parts."""
-    step, names = CYCLES[cycle]
-    known = np.abs(seconds) < 2.0**53
-    steps = np.floor(np.where(known, seconds, 0) / step).astype(np.int64)
-    return np.where(known, steps % len(names), len(names)).astype(np.uint64)
-
-
 def unix_seconds(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return Unix times as seconds. Their size says if they are in s, ms, us or ns."""
     units = np.searchsorted([1e11, 1e14, 1e17], np.abs(numbers), "right")

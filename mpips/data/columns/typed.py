@@ -25,6 +25,8 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 def kind_of(kind: Any) -> str:
     """Return "number", "time", "duration", "list", "text" or "other"; "" if it has no values."""
+    if is_number(kind):
+        return "number"
     if pa.types.is_dictionary(kind):
         return kind_of(kind.value_type)
     if pa.types.is_null(kind) or pa.types.is_boolean(kind):
@@ -38,16 +40,16 @@ def kind_of(kind: Any) -> str:
         return "time"
     if pa.types.is_duration(kind) or pa.types.is_time(kind):
         return "duration"
-    return "number" if is_number(kind) else "" if pa.types.is_interval(kind) else "text"
+    return "" if pa.types.is_interval(kind) else "text"
 
 
-def coded_cells(array: Any, truncate: bool) -> tuple[Cells, NDArray[np.int32] | None]:
+def coded_cells(array: Any) -> tuple[Cells, NDArray[np.int32] | None]:
     """See ``values.coded_cells``."""
     if pa.types.is_boolean(array.type):
         return _with_nulls(_TRUTH_VALUES, bits_of(array, 1).astype(np.int32), array)
     if not pa.types.is_dictionary(array.type):
-        return _cells(array, truncate), None
-    cells, inner = coded_cells(array.dictionary, truncate)
+        return _cells(array), None
+    cells, inner = coded_cells(array.dictionary)
     indices = values_of(array.indices).astype(np.int32, copy=False)
     return _with_nulls(cells if inner is None else cells.take(inner), indices, array.indices)
 
@@ -98,14 +100,14 @@ def time_cells(seconds: NDArray[np.float64]) -> Cells:
     return Cells(cells.starts, np.where(np.isnan(seconds), cells.starts, ends), cells.text)
 
 
-def _cells(array: Any, truncate: bool) -> Cells:
+def _cells(array: Any) -> Cells:
     array = getattr(array, "storage", array)
     kind = array.type
     if pa.types.is_integer(kind):
         wide = np.uint64 if kind == pa.uint64() else np.int64
         cells = integer_cells(values_of(array).astype(wide, copy=False))  # type: ignore[arg-type]
     elif pa.types.is_floating(kind):
-        cells = _float_cells(array, truncate)
+        cells = _float_cells(array)
     elif (seconds := floats_of(array)) is not None:
         return time_cells(seconds) if kind_of(kind) == "time" else duration_cells(seconds)
     elif kind == pa.binary(16):
@@ -115,12 +117,10 @@ def _cells(array: Any, truncate: bool) -> Cells:
     return _blanked(cells, nulls_of(array)) if array.null_count else cells
 
 
-def _float_cells(array: Any, truncate: bool) -> Cells:
+def _float_cells(array: Any) -> Cells:
     """A whole number has no decimals and no exponent, and NaN is an empty cell."""
     values = values_of(array)
-    is_whole = np.abs(values, dtype=np.float64) < 2.0**63
-    if not truncate:
-        is_whole &= np.trunc(values) == values
+    is_whole = (np.abs(values, dtype=np.float64) < 2.0**63) & (np.trunc(values) == values)
     cells = integer_cells(np.where(is_whole, values, 0).astype(np.int64))
     if len(others := np.flatnonzero(~is_whole & ~np.isnan(values))):
         floats = values[others].astype(np.promote_types(values.dtype, np.float32))

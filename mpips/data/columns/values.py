@@ -49,10 +49,10 @@ def stored_kind(column: Any) -> str:
     return typed.kind_of(column.type)
 
 
-def coded_cells(column: Any, truncate: bool = False) -> tuple[Cells, NDArray[np.int32] | None]:
+def coded_cells(column: Any) -> tuple[Cells, NDArray[np.int32] | None]:
     """Return a column's values as text, and which of them each row has, unless it has its own.
 
-    A null is an empty cell. With ``truncate``, floats may lose their decimals.
+    A null is an empty cell.
     """
     if isinstance(column, Cells):
         return column, None
@@ -60,7 +60,7 @@ def coded_cells(column: Any, truncate: bool = False) -> tuple[Cells, NDArray[np.
 
     if stored_kind(column) in ("list", ""):
         raise InputError(f"a value of the type {column.type} is no number, time or text")
-    return typed.coded_cells(column, truncate)
+    return typed.coded_cells(column)
 
 
 def cells_of(column: Any) -> Cells:
@@ -86,10 +86,7 @@ def values_as(kind: str, column: Any, notation: str) -> Read:
         if (values := typed.floats_of(column)) is not None:
             return values, np.isnan(values).view(np.uint8) * np.uint8(EMPTY)
     cells, indices = coded_cells(column)
-    if kind == "number":
-        values, states = cells.numbers(notation if stored == "text" else "")
-    else:
-        values, states = cells.dates(notation) if kind == "time" else cells.durations()
+    values, states = cells.read(kind, "" if stored == kind == "number" else notation)
     return (values, states) if indices is None else (values[indices], states[indices])
 
 
@@ -109,8 +106,7 @@ def empty_cells(count: int) -> Cells:
 
 def date_order(cells: Cells) -> str:
     """Return the order of day and month in which more of the cells are dates, or "?"."""
-    day = np.count_nonzero(cells.dates("d")[1] == INVALID)
-    month = np.count_nonzero(cells.dates("m")[1] == INVALID)
+    day, month = (np.count_nonzero(cells.read("time", order)[1] == INVALID) for order in "dm")
     return "?" if day == month else "d" if day < month else "m"
 
 

@@ -92,7 +92,7 @@ def _kind_of(column: object, part: Part) -> str:
     if (states == EMPTY).all():
         return "text"
     if (states == INVALID).any():
-        return "text" if (cells.dates("?")[1] == INVALID).any() else "time"
+        return "text" if (cells.read("time", "?")[1] == INVALID).any() else "time"
     numbers, (first, last) = numbers[states != EMPTY], _UNIX_SECONDS
     if any(
         ((numbers >= first * unit) & (numbers < last * unit)).all() for unit in (1, 1e3, 1e6, 1e9)

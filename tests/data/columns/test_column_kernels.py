@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 from cell_properties import check_cells
 
-from mpips._kernels.readers.bins import find_bins, find_edges
+from mpips._kernels.readers.bins import find_edges
 from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, duration_cells, integer_cells
-from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, first_in_row, interleave
+from mpips._kernels.readers.coder import Coded, Coder
+from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, first_in_row
+from mpips.data import hash_strings
 from mpips.data.tables.records import cells_from
 
 
@@ -29,9 +31,9 @@ def test_dates_are_read_in_each_spelling(form):
     times = [
         datetime(1950, 1, 1, tzinfo=UTC) + timedelta(seconds=9_999_991 * n) for n in range(300)
     ]
-    values, _ = cells_from([time.strftime(f"{form} %H:%M:%S") for time in times]).dates("d")
+    values, _ = cells_from([time.strftime(f"{form} %H:%M:%S") for time in times]).read("time", "d")
     assert values.tolist() == [time.timestamp() for time in times]
-    assert cells_from(["01/02/2024", "May"]).dates("?")[1].tolist() == [AMBIGUOUS, INVALID]
+    assert cells_from(["01/02/2024", "May"]).read("time", "?")[1].tolist() == [AMBIGUOUS, INVALID]
 
 
 def test_durations_are_read_as_pandas_and_python_write_them():
@@ -40,8 +42,8 @@ def test_durations_are_read_as_pandas_and_python_write_them():
     spans = [timedelta(microseconds=int(it)) for it in micros]
     written = list(map(str, spans)), [str(pd.Timedelta(it)) for it in spans]
     for cells in (*map(cells_from, written), duration_cells(seconds)):
-        np.testing.assert_allclose(cells.durations()[0], seconds, rtol=0, atol=1e-7)
-    values, states = cells_from(["2 days", "8:30 PM", "NaT", "2 weeks", "7"]).durations()
+        np.testing.assert_allclose(cells.read("duration", "")[0], seconds, rtol=0, atol=1e-7)
+    values, states = cells_from(["2 days", "8:30 PM", "NaT", "2 weeks", "7"]).read("duration", "")
     assert (values[:2].tolist(), states[2:].tolist()) == (
         [172800, 73800],
         [EMPTY, INVALID, INVALID],
@@ -78,16 +80,41 @@ def test_edges_are_round_and_nested_and_cut_equal_shares():
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 64, 255])
-def test_bins_are_those_of_searchsorted(count):
-    edges = np.sort(np.random.default_rng(count).normal(size=count))
-    values = np.concatenate([edges, edges - 1e-9, [-np.inf, np.inf]])
-    expected = [*np.searchsorted(edges, values, "right"), count + 1]
-    values = np.append(values, np.nan)
-    assert find_bins(values, edges).tolist() == expected
-    low, high = find_bins(values, edges, 5, (0.5, 2.0, -1.0, 1.0)).view(np.uint32).reshape(-1, 2).T
-    assert (low - 5).tolist() == expected
-    standard = np.nan_to_num((values.clip(-1, 1) - 0.5) / 2).astype(np.float32)
-    assert high.copy().view(np.float32).tolist() == standard.tolist()
+def test_bins_and_cycles_are_those_of_numpy(count):
+    edges = np.sort(np.random.default_rng(count).normal(size=count) * 50).round(6)
+    values = np.concatenate([edges, edges - 1e-9, [-np.inf, np.inf, np.nan]])
+    coder, codes = Coder(1), np.empty((len(values), 2), np.uint64)
+    scale = 0.5, 2.0, -9.0, 9.0
+    coder.add(b"", None, "number", first_bin=5, edges=tuple(edges), scale=scale, cycles=[(3, 2, 7)])
+    for column in (cells_from(list(map(repr, values.tolist()))), (None, None, values, False)):
+        Coded(coder, [column], "", codes)
+        low, high, parts, _ = codes.view(np.uint32).T.copy()
+        assert (low - 5).tolist() == [*np.searchsorted(edges, values[:-1], "right"), count + 1]
+        standard = np.nan_to_num((values.clip(-9, 9) - 0.5) / 2).astype(np.float32)
+        assert high.view(np.float32).tolist() == standard.tolist()
+        assert (parts - 3).tolist() == [*(values[:-3] // 2 % 7), 7, 7, 7]
+
+
+def test_own_keys_come_from_cells_dictionaries_and_values():
+    numbers, coder = np.random.default_rng(0).integers(0, 9, 300), Coder(3)
+    for prefix in ("a=", "b" * 99, "c="):
+        coder.add(prefix.encode(), (1, 2, 0, ""))
+    digits, indices = cells_from(list("012345678")), numbers.astype(np.int32)
+    columns = [
+        digits.take(numbers),
+        (digits, indices, None, False),
+        (None, None, numbers + 0.5, False),
+    ]
+    codes = np.empty((300, 3), np.uint64)
+    coded = Coded(coder, columns, "", codes)
+    for place, prefix in enumerate(("a=", "b" * 99, "c=")):
+        names = [f"{prefix}{number:02}" for number in numbers]
+        assert coded.row_names(place).to_pylist() == names
+        assert codes[:, place].tolist() == hash_strings(names).tolist()
+    places = np.arange(len(coded.keys))[::-1].copy()
+    assert coded.names(places).hash().tolist() == coded.keys[::-1].tolist()
+    with pytest.raises(IndexError):
+        Coded(coder, [(digits, indices + 1, None, False)] * 3, "", codes)
 
 
 def test_repeats_within_a_row_are_marked():
@@ -99,12 +126,7 @@ def test_repeats_within_a_row_are_marked():
 
 def test_codes_become_sparse_rows():
     rng, keys = np.random.default_rng(0), np.array([70, 80, 90], np.uint64)
-    bins, which = rng.integers(0, 2, 150, np.uint64), rng.integers(0, 3, 150, np.int32)
-    codes = np.empty((150, 2), np.uint64)
-    interleave([(bins, None), (keys, which)], codes)
-    assert np.array_equal(codes, np.column_stack([bins, keys[which]]))
-    with pytest.raises(IndexError):
-        interleave([(bins, None), (keys[:2], which)], codes)
+    codes = np.column_stack([rng.integers(0, 2, 150, np.uint64), rng.choice(keys, 150)])
     order = rng.permutation(150).astype(np.uint32)
     bin_keys = np.array([[1, 2, 3, 3], [4, 4, 4, 1]], np.uint64)
     codes = codes[:, [1, 0, 0, 1]].copy()
