@@ -70,7 +70,7 @@ class Cells:
     def numbers(self, thousands: str) -> _Read:
         """Return each cell's number, or NaN, and its state; see ``cell_number``."""
     def read(self, kind: str, notation: str) -> _Read:
-        """As ``numbers`` for a "number"; a "time" or a "duration" is in seconds. See ``cell_date``."""
+        """As ``numbers``, or in seconds for a "time" (see ``cell_date``) or a "duration"."""
 
 class Writer: ...
 

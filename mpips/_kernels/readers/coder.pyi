@@ -37,8 +37,9 @@ class Coder:
 
         Given a ``spelling``, its first code is the key of the cell after ``prefix``. Given a
         ``first_bin``, the next is that plus how many ``edges`` are at most its value, where NaN
-        comes after all. A ``scale`` of mean, deviation and limits puts the standardised value in the
-        high half of that code. Each cycle is a first bin, the seconds of a part, and a count of parts.
+        comes after all. A ``scale`` of mean, deviation and limits puts the standardised value in
+        the high half of that code. Each cycle gives one more code; it is a first bin, the seconds
+        of a part, and the count of parts.
         """
 
 class Coded:

@@ -10,6 +10,7 @@ from mpips._kernels.readers.codes import first_in_row
 from mpips.data.columns.hashing import NameKeys, hash_strings
 from mpips.data.columns.ids import Ids, Spelling
 from mpips.data.columns.words import word_cells
+from mpips.data.tables.arrow import values_of
 
 # The offsets of each row's entries, and their keys and values.
 Bag: TypeAlias = tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.float32]]
@@ -59,8 +60,6 @@ def terms_of(texts: Cells, prefix: str, name_keys: NameKeys | None) -> Bag:
 
 def matrix_entries(array: Any) -> Bag:
     """Return the entries of a matrix's rows that are neither zero nor NaN."""
-    from mpips.data.tables.arrow import values_of
-
     offsets = values_of(array.offsets) - values_of(array.offsets)[0]
     indices, values = map(values_of, array.flatten().flatten())
     present = np.flatnonzero(np.abs(values) > 0)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips.data.tables.arrow import array_of, pa
 from mpips.data.tables.names import find_column
 
 
@@ -120,17 +121,11 @@ def join_rows(parts: Sequence[Any]) -> Any:
 
 
 def take_kept(table: Any, rows: NDArray[Any]) -> Any:
-    if table is None:
-        return None
-    from mpips.data.tables.arrow import array_of
-
-    return table.take(array_of(rows))
+    return None if table is None else table.take(array_of(rows))
 
 
 def join_kept(tables: Sequence[Any]) -> Any:
     """Return Arrow tables end to end; as text, if their files gave a column different types."""
-    import pyarrow as pa
-
     if any(table.schema != tables[0].schema for table in tables):
         as_text = pa.schema([(name, pa.string()) for name in tables[0].column_names])
         tables = [table.cast(as_text) for table in tables]

@@ -14,6 +14,7 @@ from mpips.data.columns.hashing import NameKeys
 from mpips.data.columns.labels import Classes
 from mpips.data.columns.values import cells_of, date_order
 from mpips.data.files.together import all_have
+from mpips.data.tables.arrow import pa, strings_of
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
 from mpips.data.tables.inputs import Input
@@ -133,9 +134,6 @@ def _kept(records: Records, names: list[str]) -> Any:
     """Return columns as an Arrow table, each in one type however its part happens to store it."""
     if not names:
         return None
-    import pyarrow as pa
-
-    from mpips.data.tables.arrow import strings_of
 
     def plain(column: Any) -> Any:
         if isinstance(column, Cells):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mpips._kernels.readers import text
 from mpips._kernels.readers.cells import Cells
-from mpips.data.columns.values import cells_of
+from mpips.data.tables.arrow import is_text, text_cells
 
 # `ps.name_keys`, which readers call as `name_keys(spell, keys=keys)` to keep the names of keys.
 NameKeys: TypeAlias = Callable[..., Any]
@@ -32,12 +32,12 @@ def hash_strings(strings: Iterable[str | bytes]) -> NDArray[np.uint64]:
 
 
 def _hash_arrow(strings: Any) -> NDArray[np.uint64]:
-    from mpips.data.tables.arrow import is_text
-
     if not is_text(getattr(strings.type, "value_type", strings.type)) or strings.null_count:
         found = "null" if strings.null_count else strings.type
         raise TypeError(f"an item is {found}; only str and bytes are hashed")
-    if str(strings.type).startswith("fixed_size_binary"):
-        strings = strings.cast("binary")  # as bytes, though 16 of them may be a UUID
-    keys = [cells_of(chunk).hash() for chunk in getattr(strings, "chunks", [strings])]
+    chunks = getattr(strings, "chunks", [strings])
+    keys = [
+        text_cells(chunk.dictionary_decode() if hasattr(chunk, "dictionary") else chunk).hash()
+        for chunk in chunks
+    ]
     return np.concatenate([np.empty(0, np.uint64), *keys])

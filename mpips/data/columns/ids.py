@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import Cells
 from mpips.data.columns.hashing import NameKeys
+from mpips.data.columns.typed import rounded_floats
 from mpips.data.columns.unicode import composed, rewritten
-from mpips.data.columns.values import (
-    as_column,
-    as_strings,
-    coded_cells,
-    rounded_floats,
-)
+from mpips.data.columns.values import as_column, coded_cells
+from mpips.data.tables.arrow import strings_of
 
 ROUNDED = (
     "has lost digits, as a long id does in a spreadsheet or in a column of floats; keep ids as "
@@ -83,7 +80,7 @@ class Ids:
 
     def names(self, rows: Any = None) -> Any:
         """Return the names of the keys of some ``rows``, or of all, as Arrow strings."""
-        return as_strings(self.cells if rows is None else self.cells_of(rows))
+        return strings_of(self.cells if rows is None else self.cells_of(rows))
 
     def name(self, name_keys: NameKeys | None) -> None:
         """Give ``name_keys`` the names of the keys that are hashes."""

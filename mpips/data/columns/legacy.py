@@ -15,6 +15,7 @@ from mpips.data.columns import values
 from mpips.data.columns.options import Options
 from mpips.data.columns.schema import Feature, Schema
 from mpips.data.columns.unicode import plain, rewritten
+from mpips.data.tables.arrow import text_cells
 
 _KINDS = {"date": "time"}
 
@@ -55,12 +56,11 @@ def digest(options: Options, schema: Schema) -> str | None:
 
 def cells_of(column: Any) -> Cells:
     """Return a column as text: times as Arrow writes their unit, and UUIDs as bytes."""
-    if not isinstance(column, Cells):
-        kind = getattr(column.type, "value_type", column.type)
-        if values.stored_kind(column) in ("time", "duration"):
-            column = column.cast(kind).cast("string")
-        elif str(kind).startswith("fixed_size_binary"):
-            column = column.cast(kind).cast("binary")
+    stored = values.stored_kind(column)
+    if stored in ("time", "duration", "text") and not isinstance(column, Cells):
+        column = getattr(column, "storage", column)
+        column = column.dictionary_decode() if hasattr(column, "dictionary") else column
+        return text_cells(column if stored == "text" else column.cast("string"))
     return values.cells_of(column)
 
 

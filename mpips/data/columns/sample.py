@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import EMPTY, INVALID, Cells, concatenate
+from mpips.data.columns.typed import rounded_floats
 from mpips.data.columns.values import (
     Read,
     cells_of,
     date_order,
     empty_cells,
     items_of,
-    rounded_floats,
     stored_kind,
     values_as,
 )

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import Cells, concatenate, duration_cells, integer_cells
@@ -14,6 +13,8 @@ from mpips.data.tables.arrow import (
     is_number,
     is_text,
     nulls_of,
+    pa,
+    pc,
     text_cells,
     values_of,
 )
@@ -73,10 +74,11 @@ def floats_of(array: Any) -> NDArray[np.float64] | None:
 
 
 def rounded_floats(array: Any) -> NDArray[np.bool_]:
-    if pa.types.is_dictionary(array.type) and pa.types.is_floating(array.type.value_type):
-        array = array.dictionary_decode()
-    if not pa.types.is_floating(array.type):
+    """Mark the floats that have the size of an id, and too few bits to tell it from the next."""
+    kind = None if isinstance(array, Cells) else getattr(array.type, "value_type", array.type)
+    if kind is None or not pa.types.is_floating(kind):
         return np.zeros(len(array), np.bool_)
+    array = array.cast(kind)
     sizes = np.abs(values_of(array), dtype=np.float64)
     least = 2.0 ** (np.finfo(values_of(array).dtype).nmant + 1)
     return (sizes >= least) & (sizes <= 2.0**64) & ~nulls_of(array)
@@ -84,9 +86,7 @@ def rounded_floats(array: Any) -> NDArray[np.bool_]:
 
 def items_of(array: Any) -> tuple[NDArray[np.int64], Any]:
     """Return where each list's items begin, and the items. A null is an empty list."""
-    from pyarrow import compute
-
-    lengths = compute.list_value_length(array)
+    lengths = pc.list_value_length(array)
     counts = np.where(nulls_of(lengths), 0, values_of(lengths))
     return np.append(0, np.cumsum(counts, dtype=np.int64)), array.flatten()
 
@@ -110,10 +110,9 @@ def _cells(array: Any) -> Cells:
         cells = _float_cells(array)
     elif (seconds := floats_of(array)) is not None:
         return time_cells(seconds) if kind_of(kind) == "time" else duration_cells(seconds)
-    elif kind == pa.binary(16):
-        cells = _uuid_cells(array)
     else:
-        return text_cells(array if is_text(kind) else array.cast(pa.string()))
+        cells = text_cells(array if is_text(kind) else array.cast(pa.string()))
+        return _with_uuids(cells) if "binary" in str(kind) else cells
     return _blanked(cells, nulls_of(array)) if array.null_count else cells
 
 
@@ -130,13 +129,15 @@ def _float_cells(array: Any) -> Cells:
     return _blanked(cells, np.isnan(values))
 
 
-def _uuid_cells(array: Any) -> Cells:
-    stored = np.frombuffer(array.buffers()[1] or b"", np.uint8)[16 * array.offset :]
-    stored = stored[: 16 * len(array)]
+def _with_uuids(cells: Cells) -> Cells:
+    """Write a column of UUIDs as text. pandas and Polars leave them as 16 bytes with no type."""
+    sizes = cells.ends - cells.starts
+    if (sizes & ~16).any() or not ((stored := cells.joined().text) - ord(" ") > 94).any():
+        return cells
     digits = _HEX_DIGITS[np.column_stack([stored >> 4, stored & 15])].reshape(-1, 32)
     text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel()
-    offsets = np.arange(0, len(text) + 1, 36, dtype=np.int32)
-    return Cells(offsets[:-1], offsets[1:], text)
+    ends = np.cumsum(sizes // 16 * 36, dtype=np.int32)
+    return Cells(ends - sizes // 16 * 36, ends, text)
 
 
 def _blanked(cells: Cells, blank: NDArray[np.bool_]) -> Cells:

@@ -14,8 +14,9 @@ from mpips._kernels.readers.cells import (
     concatenate,
     duration_cells,
 )
+from mpips.data.columns import typed
 from mpips.data.files.blocks import quote
-from mpips.data.tables.arrow import cells_from
+from mpips.data.tables.arrow import cells_from, whole, without_views
 from mpips.errors import InputError
 
 # Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.
@@ -28,25 +29,12 @@ def as_column(values: Any) -> Any:
         return cells_from(["" if value is None else str(value) for value in values])
     if isinstance(values, Cells):
         return values
-    from mpips.data.tables.arrow import whole, without_views
-
     return without_views(whole(values))
-
-
-def as_strings(cells: Cells) -> Any:
-    """Return cells as an Arrow array."""
-    from mpips.data.tables.arrow import strings_of
-
-    return strings_of(cells)
 
 
 def stored_kind(column: Any) -> str:
     """Return what a column's type says that it holds; see ``typed.kind_of``."""
-    if isinstance(column, Cells):
-        return "text"
-    from mpips.data.columns import typed  # and so pyarrow, which a file of text does not need
-
-    return typed.kind_of(column.type)
+    return "text" if isinstance(column, Cells) else typed.kind_of(column.type)
 
 
 def coded_cells(column: Any) -> tuple[Cells, NDArray[np.int32] | None]:
@@ -56,8 +44,6 @@ def coded_cells(column: Any) -> tuple[Cells, NDArray[np.int32] | None]:
     """
     if isinstance(column, Cells):
         return column, None
-    from mpips.data.columns import typed
-
     if stored_kind(column) in ("list", ""):
         raise InputError(f"a value of the type {column.type} is no number, time or text")
     return typed.coded_cells(column)
@@ -80,11 +66,8 @@ def values_as(kind: str, column: Any, notation: str) -> Read:
     what comes first in 01/02/2024, or "?".
     """
     stored = stored_kind(column)
-    if stored == kind:
-        from mpips.data.columns import typed
-
-        if (values := typed.floats_of(column)) is not None:
-            return values, np.isnan(values).view(np.uint8) * np.uint8(EMPTY)
+    if stored == kind and (values := typed.floats_of(column)) is not None:
+        return values, np.isnan(values).view(np.uint8) * np.uint8(EMPTY)
     cells, indices = coded_cells(column)
     values, states = cells.read(kind, "" if stored == kind == "number" else notation)
     return (values, states) if indices is None else (values[indices], states[indices])
@@ -92,8 +75,6 @@ def values_as(kind: str, column: Any, notation: str) -> Read:
 
 def clock_cells(kind: str, column: Any, order: str) -> Cells:
     """Return cells in which each "time" or "duration" has one notation, and the rest is kept."""
-    from mpips.data.columns import typed
-
     seconds, states = values_as(kind, column, order)
     written = typed.time_cells(seconds) if kind == "time" else duration_cells(seconds)
     places = np.arange(len(column)) + len(column) * (states > EMPTY)
@@ -114,21 +95,10 @@ def items_of(column: Any, separator: str) -> tuple[NDArray[np.int64], Any]:
     """Return where the items of each row's list begin, and a column of the items."""
     stored = stored_kind(column)
     if stored == "list":
-        from mpips.data.columns import typed
-
         return typed.items_of(column)
     if stored == "text":
         return cells_of(column).split(separator.encode())
     return np.arange(len(column) + 1), column
-
-
-def rounded_floats(column: Any) -> NDArray[np.bool_]:
-    """Mark the floats that have the size of an id, and too few bits to tell it from the next."""
-    if stored_kind(column) != "number":
-        return np.zeros(len(column), np.bool_)
-    from mpips.data.columns import typed
-
-    return typed.rounded_floats(column)
 
 
 def shown(column: Any, row: int) -> str:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.cells import Cells
 from mpips._kernels.readers.words import ALONE, APOSTROPHE, LETTER, MARK, SPACE, find_words
 from mpips.data.columns.unicode import END_OF_CELL
-from mpips.data.columns.values import as_strings, cells_of
+from mpips.data.columns.values import cells_of
+from mpips.data.tables.arrow import strings_of
 
 _END_POINT = 0xDC00 + END_OF_CELL  # the surrogate that this byte decodes as
 # Scripts that put no spaces between words: each character counts as one, and pairs do the rest.
@@ -25,7 +26,7 @@ def split_words(texts: Any) -> tuple[NDArray[np.int64], Any]:
     ``texts`` is a list or an Arrow array, and ``words`` is an Arrow array.
     """
     offsets, words = word_cells(cells_of(texts))
-    return offsets, as_strings(words)
+    return offsets, strings_of(words)
 
 
 def word_cells(texts: Cells) -> tuple[NDArray[np.int64], Cells]:
