@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 from harness import Report, interleave, one_core, run, timed
+from planted_clicks import ClickLog
 from solver_problems import write_rows
 from training import first_epoch, train
 
 import mpips
-from mpips.training._click_log import ClickLog
 
 TOLERANCES = [0.01 / 2**halvings for halvings in range(8)]
 

@@ -18,9 +18,8 @@ from harness import ROOT, Report, interleave, kos, run
 # isort: split
 from commands import real
 from launcher import mpi_name, mpiexec
+from planted_clicks import ClickLog
 from planted_ratings import write_ratings
-
-from mpips.training._click_log import ClickLog
 
 DELAY_MS = 1
 APPLICATIONS = ("linear", "fm", "mf", "lda", "graph")

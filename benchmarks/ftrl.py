@@ -15,9 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 from harness import PEER_PYTHON, Report, interleave, one_core, run, run_mpips, timed
+from planted_clicks import ClickLog
 from training import RANKS, train
-
-from mpips.training._click_log import ClickLog
 
 
 class Log(NamedTuple):

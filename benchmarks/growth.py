@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 from harness import Report, emit, interleave, kos, megabytes, on_ranks
+from planted_clicks import ClickLog
 from training import train
 
 import mpips
-from mpips.training._click_log import ClickLog
 
 BATCH = 10_000
 KEYS, ROWS = 10_000_000, 400_000

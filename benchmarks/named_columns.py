@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from harness import Report, interleave, run_mpips, run_python, timed
+from planted_clicks import ClickLog
 from pyarrow import compute, csv, parquet
 from training import RANKS, train
-
-from mpips.training._click_log import ClickLog
 
 FIELDS = 39
 TABLES = {"categories": 0, "mixed": 13}  # and how many of the columns are counts

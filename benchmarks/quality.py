@@ -16,6 +16,7 @@ from training import train
 # isort: split
 from commands import real
 from overlapping_steps import train_overlapping, write_correlated_table
+from planted_clicks import ClickLog
 from references import (
     CLASSIFICATION_SETS,
     HIGHEST,
@@ -30,8 +31,6 @@ from references import (
     graph_files,
     mean_likelihood,
 )
-
-from mpips.training._click_log import ClickLog
 
 DATA = Path(os.environ["MPIPS_DATA"]).resolve()
 LAYOUTS = {

@@ -159,7 +159,7 @@ def draw(results: dict, path: Path) -> None:
 
 
 def main() -> None:
-    from mpips.training._click_log import ClickLog
+    from planted_clicks import ClickLog
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--delay", type=float, default=0.005, help="seconds lost at each clock")

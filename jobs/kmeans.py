@@ -17,7 +17,7 @@ class KMeans(training.Model):
     def start(self, old):
         super().start(old)
         sample, random = self.run.sample(2048), np.random.default_rng(self.settings.seed)
-        for cluster in range(0 if old or self.run.earlier else self.settings.clusters):
+        for cluster in range(0 if old else self.settings.clusters):
             gaps = self.distances(sample)[:, :cluster].min(axis=1, initial=1e300)
             far = (gaps * random.random(len(sample)) ** 2).argmax()  # from the centers so far
             self.step(sample[far : far + 1], [cluster])

@@ -55,9 +55,8 @@ class Model(SavedModel):
             self._require_classes()
             top = whole("top", top, least=1)
         classes = self.classes
-        blocks = [values for values, _ in self._predict(Source.of(data, format, **reading))] or [
-            np.empty(0)
-        ]
+        source = Source.of(data, format, **reading)
+        blocks = [values for values, _ in self._predict(source)] or [np.empty(0)]
         if classes is None or not (top or blocks[0].ndim > 1):
             return np.concatenate(blocks)
         ranked = [likeliest(block, top or 1) for block in blocks]
@@ -156,7 +155,7 @@ class Model(SavedModel):
         return getattr(self._trained, name, None) if self._kind else None
 
     def _as_trained(self, source: Source) -> Source:
-        formats = (self._trained and self._kind and self._kind.formats) or ()
+        formats = (self._kind or self._trained).formats  # the latter says why there is no kind
         if formats == FEATURES:
             return as_trained(source, self._record)
         if source.format not in (None, *formats):

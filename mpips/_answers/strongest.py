@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def strongest(saved: Model, count: int) -> Iterator[Ranking]:
-    """Rank the keys of any model, in the way that suits the application that made it."""
+    """Rank the keys of any model, in the way that suits it."""
     if own := saved._asked("strongest"):
         return own(count)
     return _of_tables(saved, count)

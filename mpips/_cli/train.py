@@ -11,9 +11,9 @@ import click
 from mpips._cli.options import parameter_for
 from mpips._models.kinds import KINDS, kind_of
 from mpips.training import Metrics, Model, OptionError
-from mpips.training._command import options_of
 from mpips.training._plan import Plan, make_plan
 from mpips.training._progress import describe, logging_to_stderr
+from mpips.training._shared_options import options_of
 
 
 class _Kinds(click.Group):

@@ -204,9 +204,10 @@ class Scheduler:
         catalog = self._catalog
         members = [arrival.worker for arrival in arrivals] if self._returned else None
         match arrivals[0].collective:
-            case messages.Barrier():
+            case messages.Barrier(unsaved=unsaved):
                 catalog.apply_staged()
-                if self._saver and not (self._highest or all(a.at_safe_point for a in arrivals)):
+                is_safe = all(arrival.at_safe_point for arrival in arrivals)
+                if self._saver and not (self._highest or is_safe or unsaved):
                     self._reports.barrier_before_any_clock()
             case messages.DeclareTable(spec=pickled):
                 spec = pickle.loads(pickled)

@@ -123,6 +123,8 @@ class Members(NamedTuple):
 @dataclass
 class Barrier(Collective[None]):
     call = "barrier"
+    unsaved: bool = False
+    """Whether the program has said that it cannot be saved here."""
 
 
 @dataclass

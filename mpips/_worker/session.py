@@ -169,7 +169,7 @@ class Session:
         main, is_barrier = self.clocks.main, isinstance(collective, messages.Barrier)
         self.deliver(main)
         self._meetings += 1
-        safe = is_barrier and self.safe_points.between_steps(
+        safe = collective == messages.Barrier() and self.safe_points.between_steps(
             self.clocks.writes, self._holds_batch()
         )
         self._in_checkpoint = isinstance(collective, messages.Checkpoint)

@@ -1,7 +1,7 @@
 """The ``ps`` that a user's function is given."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,7 +55,7 @@ class Worker:
         self.state, self.restored = {}, start.states
         self.continued = () if start.continued is None else start.continued
         self._dropped: dict[str, dict[str, int]] = {}
-        self._comm, self._saves = comm, start.saves
+        self._comm, self._saves, self._unsaved = comm, start.saves, False
         self._session = Session(job, comm, start, lambda: self.state)
         self._declarations = Declarations(self._session, self.barrier)
         self._group = Group(self._session)
@@ -193,7 +193,16 @@ class Worker:
         """Wait for all. Afterwards every clock is the highest, and every write is visible."""
         for hook in list(self._framework.before_barrier):
             hook()
-        self._session.meet(Barrier())
+        self._session.meet(Barrier(self._unsaved))
+
+    @contextmanager
+    def unsaved(self) -> Iterator[None]:
+        """Give a block at whose barriers the job is not saved, as while ``state`` is half built."""
+        outer, self._unsaved = self._unsaved, True
+        try:
+            yield
+        finally:
+            self._unsaved = outer
 
     def allreduce(self, value: Any, op: str = "sum") -> Any:
         """Return the ``"sum"``, ``"min"`` or ``"max"`` of a number or an array. Collective."""

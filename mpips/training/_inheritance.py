@@ -1,20 +1,15 @@
 """``--continue-from``: the options that a run takes over from the one that it continues."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from mpips.errors import CheckpointError
-from mpips.training._command import options_of
+from mpips.training._model import Model
 from mpips.training._option import OptionError, Role, shown
-from mpips.training._shared_options import COLUMN_KINDS
-
-if TYPE_CHECKING:
-    from mpips.training._model import Model
-    from mpips.training._record import Record
+from mpips.training._record import Record
+from mpips.training._shared_options import COLUMN_KINDS, options_of
 
 _DECIDE_THE_EPOCHS = {"epochs", "valid", "valid_share", "patience", "min_gain"}
 
@@ -54,7 +49,7 @@ def inherit(kind: type[Model], given: Mapping[str, Any]) -> Inherited:
         is_fixed = option.role is Role.DEFINES or (name == "format" and record.format)
         now = option.recorded(option.parse(given[name]))
         used = record.format if name == "format" else old.chosen.get(name, before)
-        if name in COLUMN_KINDS and _adds_only_new_columns(now, before, record):
+        if option in COLUMN_KINDS and _adds_only_new_columns(now, before, record):
             taken[name] = list(dict.fromkeys(before + now))
             continue
         if is_fixed and now not in (before, used):

@@ -7,23 +7,20 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
+import mpips
 from mpips.data import Columns, detect_format
 from mpips.data.files.checksums import whole_checksums
 from mpips.data.formats.detection import UnknownFormat
 from mpips.errors import InputError
 from mpips.training import values
-from mpips.training._command import column_options
-from mpips.training._shared_options import COLUMN_KINDS
-
-if TYPE_CHECKING:
-    import mpips
-    from mpips.training._model import Model
-    from mpips.training._option import Settings
-    from mpips.training._plan import Plan
-    from mpips.training._record import Record
-    from mpips.training._source import Source
+from mpips.training._model import Model
+from mpips.training._option import Settings
+from mpips.training._plan import Plan
+from mpips.training._record import Record
+from mpips.training._shared_options import COLUMN_KINDS, column_options
+from mpips.training._source import Source
 
 log = logging.getLogger("mpips")
 
@@ -134,9 +131,10 @@ def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None
 def _with_roles_of_new_columns(old: Record, plan: Plan) -> Columns:
     assert old.columns is not None
     columns = Columns.from_json(old.columns)
-    for name in COLUMN_KINDS:
+    for name in (option.name for option in COLUMN_KINDS):
         added = [it for it in getattr(plan.settings, name) if it not in old.settings.get(name, ())]
-        columns = replace(columns, **{name: (*getattr(columns, name), *added)})
+        roles: dict[str, Any] = {name: (*getattr(columns, name), *added)}
+        columns = replace(columns, **roles)
     return columns
 
 

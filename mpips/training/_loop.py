@@ -5,26 +5,22 @@ from __future__ import annotations
 import logging
 import time
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mpips._checkpoint import SavedModel
+import mpips
 from mpips.errors import InputError
 from mpips.training import _reports as reports
+from mpips.training._model import Metrics
+from mpips.training._plan import Plan
+from mpips.training._progress import Progress
+from mpips.training._record import Record
 from mpips.training._setup import set_up, start
-from mpips.training._stored import open_kept, read_any
+from mpips.training._stored import open_run
 from mpips.training._summary import summarize
 from mpips.training._validation import BEST_TAG, Validation
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    import mpips
-    from mpips.training._model import Metrics
-    from mpips.training._plan import Plan
-    from mpips.training._progress import Progress
-    from mpips.training._record import Record
 
 log = logging.getLogger("mpips")
 
@@ -36,7 +32,8 @@ class Loop:
         began = time.monotonic()
         record.start_timer()
         self._ps, self._plan, self._progress = ps, plan, progress
-        self._model = set_up(ps, plan, record)
+        with ps.unsaved():
+            self._model = set_up(ps, plan, record)
         self._run, self._record = self._model.run, self._model.run._record
         if ps.rank == 0:
             reports.rewind(self._run.folder, self._record.epochs_done)
@@ -54,27 +51,28 @@ class Loop:
         return summarize(self._model, self._plan, record, self._setup_seconds)
 
     def _start_again(self, validation: Validation) -> None:
-        """A job that resumes from within this does all of it again."""
         if self._ps.rank == 0:
             best = validation.best_epoch
             log.info("epoch %d was the best; starting again, for that many on all rows", best)
-        self._model.reset()
         folder = self._plan.settings.init_from
-        start(self._model, folder and read_any(open_kept(SavedModel, folder), self._plan.kind)[1])
+        with self._ps.unsaved():
+            self._model.reset()
+            start(self._model, folder and open_run(folder, self._plan.kind)[1])
         validation.restarted, self._record.watched = True, None
 
     def _run_epoch(self, epoch: int) -> None:
         ps, run, model, record = self._ps, self._run, self._model, self._record
         validation, searching = record.validation, record.searching
         rows, loss, counts = self._take_steps(epoch)
-        metrics = model.end_epoch(epoch, rows, loss)
         ends_refit = validation and not searching and epoch + 1 == validation.best_epoch
-        valid = reports.plain(model.evaluate(run.valid, ps)) if searching or ends_refit else {}
-        if searching:
-            metrics["valid"] = valid
-            counts += self._count_rows_set_aside() if searching.share else 0
-        if run.test and model.tests_epoch:
-            metrics["test"] = model.evaluate(run.test, ps)
+        with ps.unsaved():  # so that no resumed job ends this epoch a second time
+            metrics = model.end_epoch(epoch, rows, loss)
+            valid = reports.plain(model.evaluate(run.valid, ps)) if searching or ends_refit else {}
+            if searching:
+                metrics["valid"] = valid
+                counts += self._count_rows_set_aside() if searching.share else 0
+            if run.test and model.tests_epoch:
+                metrics["test"] = model.evaluate(run.test, ps)
         metrics = reports.plain(metrics)
 
         # No checkpoint can fall between these lines, so every saved record is a whole one.
@@ -152,7 +150,8 @@ class Loop:
         validation.follow(model.settings)
         if not validation.observe(record.epochs_done, score, model.maximizes):
             return False
-        validation.best_report = metrics | reports.plain(model.summary())
+        with self._ps.unsaved():
+            validation.best_report = metrics | reports.plain(model.summary())
         return True
 
     def _report(self, metrics: Metrics) -> None:

@@ -116,7 +116,7 @@ class Model:
     def start(self, old: Stored | None) -> None:
         """Give the tables their first rows: by default those of the --init-from run, if any.
 
-        It follows ``setup`` unless the run resumes, and it follows ``reset``.
+        It follows ``reset``, and ``setup`` unless the run resumes or continues another.
         """
         if old:
             self.run.copy_tables(old, self.tables)
@@ -139,7 +139,6 @@ class Model:
         """Return the epoch's metrics, given its sums over all workers. Every write is visible.
 
         --tol watches the first of them, unless one is named "converged" and says so itself.
-        If the job stops at a barrier in here, the resumed one makes this call again.
         """
         return {"loss": loss / rows}
 

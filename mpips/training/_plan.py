@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mpips.training import _shared_options as shared
-from mpips.training._command import column_options, options_of
 from mpips.training._inheritance import Inherited, inherit
 from mpips.training._model import FEATURES, Model
 from mpips.training._option import Option, OptionError, Role, Settings
+from mpips.training._shared_options import column_options, options_of
 from mpips.training._source import Source
 
 

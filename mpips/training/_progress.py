@@ -1,17 +1,14 @@
 """The log of a run: a progress bar on a terminal, and plain lines in a file."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from mpips.training._plan import Plan
-    from mpips.training._record import Record
+from mpips.training._plan import Plan
+from mpips.training._record import Record
 
 log = logging.getLogger("mpips")
 

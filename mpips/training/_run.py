@@ -6,25 +6,21 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import mpips
 from mpips.data.columns.batch import join_rows
 from mpips.errors import InputError
 from mpips.training._option import Settings
+from mpips.training._plan import Plan
+from mpips.training._record import Record
 from mpips.training._shared_options import INPUTS
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from numpy.typing import DTypeLike
-
-    from mpips.training._plan import Plan
-    from mpips.training._record import Record
-    from mpips.training._source import Source
-    from mpips.training._stored import Stored
+from mpips.training._source import Source
+from mpips.training._stored import Stored
 
 log = logging.getLogger("mpips")
 

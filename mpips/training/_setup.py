@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from mpips._checkpoint import SavedModel
+import mpips
 from mpips.training import _inputs as inputs
 from mpips.training._model import Model
 from mpips.training._option import Role, Settings
@@ -14,11 +13,8 @@ from mpips.training._plan import Plan, asks_to_stop_early
 from mpips.training._record import Record, upgrade
 from mpips.training._run import Run
 from mpips.training._shared_options import INPUTS, READING
-from mpips.training._stored import Stored, open_kept, read_any, read_run
+from mpips.training._stored import Stored, open_run, read_run
 from mpips.training._validation import RULE, Validation
-
-if TYPE_CHECKING:
-    import mpips
 
 log = logging.getLogger("mpips")
 
@@ -35,7 +31,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     elif ps.continued:
         old, earlier = read_run(ps.continued, plan.kind, settings.continue_from)
     elif settings.init_from:
-        old, initial = read_any(open_kept(SavedModel, settings.init_from), plan.kind)
+        old, initial = open_run(settings.init_from, plan.kind)
     _open_inputs(ps, plan, record, old, earlier)
 
     run = Run(ps, plan, record, earlier)
@@ -58,7 +54,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     run._tell_dialect(run.training._account.dialect)
     if ps.continued and old and old.format == "table":
         _warn_of_drift(model, old)
-    if not ps.restored:
+    if not earlier:
         start(model, initial)
     return model
 

@@ -1,239 +1,121 @@
 """The options that every model's ``train`` command has."""
 
+from functools import partial
+
 from mpips.training import values
+from mpips.training._model import FEATURES, Model
 from mpips.training._option import Option, Role
+from mpips.training.values import COLUMN, FILE, NEW_FOLDER, NON_NEGATIVE, SECONDS, SWITCH, whole
 
-_TUNES, _STEERS, _LAUNCHES = Role.TUNES, Role.STEERS, Role.LAUNCHES
+_tunes = partial(Option, role=Role.TUNES)
+_steers = partial(Option, role=Role.STEERS)
+_launches = partial(Option, role=Role.LAUNCHES)
+_repeats = partial(Option, repeats=True)
+
+_FROM_TEXT, _FROM_SIZE = "  [default: from the first lines]", "  [default: from the data's size]"
+_SHARE = values.number(lambda share: 0 <= share < 1, "from 0 to below 1, such as 0.1")
+_LIST = values.Value("COLUMN[:SEPARATOR]", str)
 
 
-def _columns(name: str, help: str, value: values.Value = values.COLUMN) -> Option:
-    return Option(name, value, help, repeats=True)
-
-
-def _inputs(name: str, help: str) -> Option:
-    return Option(name, values.DATA, help, role=_LAUNCHES, repeats=True)
+def _input(name: str, help: str) -> Option:
+    return _launches(name, values.DATA, help, repeats=True)
 
 
 def format_option(formats: tuple[str, ...], help: str = "Format of the input.") -> Option:
-    help += "  [default: from its name or first lines]"
-    return Option("format", values.choice(*formats), help, role=_STEERS)
+    return _steers("format", values.choice(*formats), help + _FROM_TEXT)
 
 
 INPUTS = ("data", "valid", "test")
-DATA = _inputs("data", "Files, folders or globs.")
 
-LABELS = (
-    Option("label", values.COLUMN, "The column to predict. It implies --format table."),
-    Option("weight", values.COLUMN, "The column that says how much each row counts."),
+_LABELS = (
+    Option("label", COLUMN, "The column to predict. It implies --format table."),
+    Option("weight", COLUMN, "The column that says how much each row counts."),
 )
-
-COLUMNS = (
-    _columns("ignore", "Leave a column out. It may be repeated or comma-separated, as the next."),
-    _columns("categorical", "Read a column of numbers as categories."),
-    _columns("numeric", "Read a column of whole numbers as amounts alone, and not also as ids."),
-    _columns("text", "Read a column as words and word pairs."),
-    _columns(
-        "list",
-        "Read a column as lists of ids, by default divided by |.",
-        values.Value("COLUMN[:SEPARATOR]", str),
-    ),
-    _columns("same_ids", "Give the ids of two columns the same keys.", values.CROSS),
-    _columns("cross", "Add a feature for each pair of values of two columns.", values.CROSS),
+COLUMN_KINDS = (
+    _repeats("ignore", COLUMN, "Leave a column out. Like the next, repeat it or use commas."),
+    _repeats("categorical", COLUMN, "Read a column of numbers as categories."),
+    _repeats("numeric", COLUMN, "Read whole numbers as amounts alone, and not also as ids."),
+    _repeats("text", COLUMN, "Read a column as words and word pairs."),
+    _repeats("list", _LIST, "Read a column as lists of ids, by default divided by |."),
 )
-
-COLUMN_KINDS = ("ignore", "categorical", "numeric", "text", "list")
 """A continued run may add to these, for columns that its model has no keys of."""
+_COLUMN_PAIRS = (
+    _repeats("same_ids", values.CROSS, "Give the ids of two columns the same keys."),
+    _repeats("cross", values.CROSS, "Add a feature for each pair of values of two columns."),
+)
 
 READING = (
-    Option(
-        "separator",
-        values.Value("TEXT", str),
-        "What divides the cells of text, such as ; or tab.  [default: from the first lines]",
-        role=_TUNES,
-    ),
-    Option(
-        "header",
-        values.SWITCH,
-        "Whether the first row names the columns.  [default: from the first lines]",
-        role=_TUNES,
-    ),
-    Option(
-        "encoding",
-        values.from_text("NAME", str),
-        "Of text files, such as cp1252.  [default: UTF-8]",
-        role=_TUNES,
-    ),
-    Option(
-        "skip_bad_lines",
-        values.SWITCH,
-        "Count and skip unreadable lines instead of stopping.",
-        False,
-        _STEERS,
-    ),
+    _tunes("separator", values.Value("TEXT", str), f"Between cells, such as ; or tab.{_FROM_TEXT}"),
+    _tunes("header", SWITCH, f"Whether the first row names the columns.{_FROM_TEXT}"),
+    _tunes("encoding", values.from_text("NAME", str), "Of text, such as cp1252.  [default: UTF-8]"),
+    _steers("skip_bad_lines", SWITCH, "Count and skip bad lines instead of stopping.", False),
 )
 
-VALIDATION = (
-    _inputs(
-        "valid", "Held-out data that decides when to stop, and the best epoch; may be repeated."
-    ),
-    Option(
-        "valid_share",
-        values.number(lambda share: 0 <= share < 1, "from 0 to below 1, such as 0.1"),
-        "Set this share of the training rows aside for that; 0 sets none aside.  "
-        "[default: from the data's size, if there is no --epochs]",
-        role=_LAUNCHES,
-    ),
-    Option(
-        "patience",
-        values.whole(1),
-        "Stop after N epochs in a row that do not improve on the best.  [default: 3]",
-        role=_LAUNCHES,
-    ),
-    Option(
+_TRAINING = (
+    _launches("out", NEW_FOLDER, "Folder for the run. If it holds one, that resumes.  [required]"),
+    _input("test", "Held-out data to score; may be repeated. It never steers training."),
+    _steers("epochs", whole(1), "Passes over the data, in all. Raise it to train further."),
+    _steers("tol", NON_NEGATIVE, "Stop early once training is within this relative tolerance."),
+    _tunes("batch_size", whole(1, 2**24), f"Rows in a worker's step.{_FROM_SIZE}"),
+    Option("seed", whole(0, 2**63 - 1), "Seed.", 0),
+    _launches("init_from", values.FOLDER, "Start from the model of another run, and nothing else."),
+    _launches("continue_from", NEW_FOLDER, "Go on from a run, with its optimizer and settings."),
+)
+INIT_VECTORS = _launches("init_vectors", FILE, "Start from the vectors in a .vec or Parquet file.")
+
+_VALIDATION = (
+    _input("valid", "Held-out data that decides when to stop; may be repeated."),
+    _launches("valid_share", _SHARE, f"Set this share of DATA aside for that, or 0.{_FROM_SIZE}"),
+    _launches("patience", whole(1), "Stop after N epochs that do not improve.  [default: 3]"),
+    _launches(
         "min_gain",
-        values.NON_NEGATIVE,
-        "An epoch improves only if its score is better by more than this.  "
+        NON_NEGATIVE,
+        "An epoch improves only if its score beats the best by more than this.  "
         "[default: from the first score; 0 with --valid or --valid-share]",
-        role=_LAUNCHES,
     ),
-    Option("min_epochs", values.whole(1), "Do not stop early before N epochs.", role=_LAUNCHES),
-    Option(
-        "refit",
-        values.SWITCH,
-        "Once the best epoch is known, start again and train that long on all rows.  "
-        "[default: if mpips has set over 4% of them aside]",
-        role=_LAUNCHES,
-    ),
+    _launches("min_epochs", whole(1), "Do not stop early before N epochs."),
+    _launches("refit", SWITCH, f"Then train for the best epochs again, on all rows.{_FROM_SIZE}"),
 )
 
-INIT_VECTORS = Option(
-    "init_vectors",
-    values.FILE,
-    "Start from the named vectors in a .vec or Parquet file, such as `mpips export` writes.",
-    role=_LAUNCHES,
-)
-
-CONFIG = Option(
-    "config", values.FILE, "TOML file of `flag = value` lines; flags win over it.", role=_LAUNCHES
-)
-
-TRAINING = (
-    Option(
-        "out",
-        values.NEW_FOLDER,
-        "Folder for the model and its reports. If it holds a run, that run resumes.  [required]",
-        role=_LAUNCHES,
-    ),
-    _inputs("test", "Held-out data to score; may be repeated. It never steers training."),
-    Option(
-        "epochs",
-        values.whole(1),
-        "Passes over the data, in all. Raise it to continue a finished run.",
-        role=_STEERS,
-    ),
-    Option(
-        "tol",
-        values.NON_NEGATIVE,
-        "Stop early once training is within this relative tolerance.",
-        role=_STEERS,
-    ),
-    Option(
-        "batch_size",
-        values.whole(1, 2**24),
-        "Rows in a worker's step.  [default: from the data's size]",
-        role=_TUNES,
-    ),
-    Option("seed", values.whole(0, 2**63 - 1), "Seed.", 0),
-    Option(
-        "init_from",
-        values.FOLDER,
-        "Start from the model of another run, and nothing else.",
-        role=_LAUNCHES,
-    ),
-    Option(
-        "continue_from",
-        values.NEW_FOLDER,
-        "Go on from another run on new data, with its model, optimizer state and settings.",
-        role=_LAUNCHES,
-    ),
-)
-
-TABLES = (
-    Option(
-        "consistency",
-        values.CONSISTENCY,
-        "asp, ssp:S, bsp, bsp:LAG or softsync:N.  [default: what suits the solver]",
-        role=_STEERS,
-    ),
-    Option(
-        "key_start", values.KEY, "Divide the keys from here among the servers as they are, unmixed."
-    ),
+_TABLES = (
+    _steers("consistency", values.CONSISTENCY, "asp, ssp:S, bsp, bsp:LAG or softsync:N."),
+    Option("key_start", values.KEY, "Divide the keys from here among the servers, unmixed."),
     Option("key_end", values.KEY, "The end of that range, which is not in it."),
-    Option(
-        "admit_after",
-        values.whole(1),
-        "Store a key only once it has been pushed N times.",
-        1,
-        _TUNES,
-    ),
-    Option(
-        "max_rows",
-        values.whole(1, 2**48),
-        "Keep at most N rows in a table; those longest without an update make room.",
-        role=_STEERS,
-    ),
-    Option(
-        "expire_after",
-        values.whole(1, 2**38, "STEPS"),
-        "Drop a row after so many of a worker's steps without an update.",
-        role=_STEERS,
-    ),
-    Option(
-        "storage",
-        values.choice("float32", "float16"),
-        "float16 keeps a table's values in half the memory.",
-        "float32",
-    ),
-    Option(
+    _tunes("admit_after", whole(1), "Store a key only once it has been pushed N times.", 1),
+    _steers("max_rows", whole(1, 2**48), "Keep at most N rows a table; the stalest make room."),
+    _steers("expire_after", whole(1, 2**38, "STEPS"), "Drop a row this long after its last step."),
+    Option("storage", values.choice("float32", "float16"), "Of a table's values.", "float32"),
+    _launches(
         "filter",
         values.FILTERS,
         "Shrink traffic between nodes: keys, compress, fp16 or int8; may be repeated.",
-        role=_LAUNCHES,
         repeats=True,
     ),
 )
 
 RUN = (
-    Option(
-        "servers",
-        values.SERVERS,
-        "N ranks only serve, or every rank both works and serves.",
-        "auto",
-        _LAUNCHES,
-    ),
-    Option(
-        "server_memory",
-        values.BYTES,
-        "Memory for each server's tables, such as 8G.  [default: a share of the node's]",
-        role=_LAUNCHES,
-    ),
-    Option(
-        "checkpoint_every",
-        values.SECONDS,
-        "Time between checkpoints.  [default: as often as takes at most 5% of the time]",
-        role=_LAUNCHES,
-    ),
-    Option(
-        "incremental", values.SWITCH, "Save only what has changed, but for the end.", False, _STEERS
-    ),
-    Option("keep_checkpoints", values.whole(1), "How many checkpoints to keep.", 2, _LAUNCHES),
-    Option(
-        "time_limit",
-        values.SECONDS,
-        "Save and exit with status 75 before this time.  [default: the Slurm job's]",
-        role=_LAUNCHES,
-    ),
+    _launches("servers", values.SERVERS, "N ranks only serve, or all work and serve.", "auto"),
+    _launches("server_memory", values.BYTES, "Of each, such as 8G.  [default: a share of a node]"),
+    _launches("checkpoint_every", SECONDS, "[default: as often as takes 5% of the time]"),
+    _steers("incremental", SWITCH, "Save only what has changed, but for the end.", False),
+    _launches("keep_checkpoints", whole(1), "How many checkpoints to keep.", 2),
+    _launches("time_limit", SECONDS, "Save and exit with 75 before then.  [default: Slurm's]"),
 )
 """These are handed to ``mpips.run``, under their own names."""
 
-QUIET = Option("quiet", values.SWITCH, "Log only warnings.", False, _LAUNCHES)
+CONFIG = _launches("config", FILE, "TOML file of `flag = value` lines; flags win over it.")
+_QUIET = _launches("quiet", SWITCH, "Log only warnings.", False)
+
+
+def options_of(kind: type[Model]) -> dict[str, Option]:
+    """Return a command's options by name, in the order of its help: its own come first."""
+    own = {option.name: option for option in (_input("data", "Files or globs."), *kind.options)}
+    of_input = (*column_options(kind), format_option(kind.formats), *READING)
+    shared = (*_TRAINING, *of_input, *_VALIDATION, *_TABLES, *RUN, CONFIG, _QUIET)
+    return own | {option.name: option for option in shared if option.name not in own}
+
+
+def column_options(kind: type[Model]) -> tuple[Option, ...]:
+    """Return those that are arguments of ``Columns``."""
+    labels = _LABELS if kind.labelled else ()
+    return (*labels, *COLUMN_KINDS, *_COLUMN_PAIRS) if kind.formats == FEATURES else ()

@@ -118,9 +118,6 @@ class Source:
         refuse_pipes(found := self.paths.find() if self and not self.in_memory else [])
         return found
 
-    def stored_bytes(self) -> int:
-        return self.paths.nbytes if self.in_memory else sum(file.size for file in self.files())
-
     def digest(self) -> str:
         """Tell inputs apart by what they hold and not by name, so that a moved copy resumes."""
         from mpips.data.files.checksums import digest

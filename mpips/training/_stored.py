@@ -1,23 +1,19 @@
 """A run as a checkpoint holds it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from mpips._checkpoint import SavedModel, open_model
 from mpips.errors import CheckpointError, InputError
-from mpips.training._command import options_of
+from mpips.training._model import Model
 from mpips.training._option import OptionError, Settings
 from mpips.training._record import Record, is_run, upgrade
+from mpips.training._shared_options import options_of
 from mpips.training._validation import BEST_TAG
-
-if TYPE_CHECKING:
-    from mpips.training._model import Model
 
 Saved = TypeVar("Saved", bound=SavedModel)
 
@@ -93,17 +89,14 @@ def read_run(
     return record, Stored(kind.name, folder, *values, state, others, epochs, tables)
 
 
-def read_any(saved: SavedModel, kind: type[Model]) -> tuple[Record | None, Stored]:
-    """Return any checkpoint, for --init-from. Only a run of this ``kind`` is brought up to date."""
-    state, folder = saved.states[0], saved.path.parent
-    if not is_run(state):
+def open_run(folder: Path, kind: type[Model]) -> tuple[Record | None, Stored]:
+    """Open the model in any ``folder``. Only a run of this ``kind`` is brought up to date by it."""
+    saved = open_kept(SavedModel, folder)
+    if not is_run(state := saved.states[0]):
         return None, Stored("", folder, {}, {}, Settings(), {}, (), 0, saved)
-    record = upgrade(state["run"])
-    if record.application == kind.name:
-        return read_run(saved.states, kind, folder, saved)
-    values = record.settings, record.chosen, Settings(**record.settings | record.chosen)
-    states = _States(saved.states, lambda state: state["app"])
-    return record, Stored(record.application, folder, *values, state["app"], states, 0, saved)
+    if (name := state["run"]["application"]) != kind.name:
+        kind = type(name, (Model,), {"name": name, "formats": ()})
+    return read_run(saved.states, kind, saved.path.parent, saved)
 
 
 def kept_tag(newest: SavedModel, folder: str | os.PathLike[str]) -> str | None:

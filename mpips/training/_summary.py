@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from itertools import starmap, zip_longest
+from typing import Any
 
-import numpy as np
-
-from mpips._checkpoint import SavedModel
+import mpips
 from mpips.training import _reports as reports
 from mpips.training._model import CONSTANT, Metrics, Model
-from mpips.training._stored import open_kept, read_any
-
-if TYPE_CHECKING:
-    import mpips
-    from mpips.training._plan import Plan
-    from mpips.training._record import Record
-    from mpips.training._run import Run
+from mpips.training._plan import Plan
+from mpips.training._record import Record
+from mpips.training._run import Run
+from mpips.training._stored import open_run
 
 log = logging.getLogger("mpips")
 
@@ -83,7 +79,7 @@ def _account(run: Run, record: Record) -> Metrics:
 
 def saved_model(plan: Plan) -> Model:
     """Return the model that the run keeps, as any later command opens it."""
-    return plan.model.opened(read_any(open_kept(SavedModel, plan.settings.out), plan.kind)[1])
+    return plan.model.opened(open_run(plan.settings.out, plan.kind)[1])
 
 
 def _report_of_kept_model(model: Model, plan: Plan, record: Record) -> Metrics:
@@ -114,7 +110,7 @@ def _doubt(model: Model, report: Metrics) -> str | None:
         # An epoch's loss is of the model as it was on the way, so this is only a reason to look.
         judges = [("training", reports.plain(model.evaluate(run.training, run.ps)))]
     for rows, scores in judges[:1]:
-        if scores[name] is not None and scores[name] >= scores[CONSTANT]:
+        if None not in (scores[name], scores.get(CONSTANT)) and scores[name] >= scores[CONSTANT]:
             return (
                 f"the model is no better than a constant: its {rows} {name} is "
                 f"{scores[name]:.4g}, against {scores[CONSTANT]:.4g}. Check that the labels belong "
@@ -124,26 +120,15 @@ def _doubt(model: Model, report: Metrics) -> str | None:
 
 
 def _total_stats(ps: mpips.Worker) -> Metrics:
-    """Return ``ps.stats()`` summed over the workers, in few round trips. Collective."""
+    """Return on worker 0 ``ps.stats()`` summed over the workers. Collective."""
     stats = ps.stats()
-    servers, seconds, cache = stats["servers"], stats["seconds"], stats["cache"]
-    # Histograms are as long as what each worker happened to see.
-    histograms = stats["staleness"], stats["clock_lag"]
-    lengths = ps.allreduce(np.array([len(each) or 1 for each in histograms]), op="max")
-    parts = [
-        *(each + [0] * (n - len(each)) for each, n in zip(histograms, lengths, strict=True)),
-        [stats["scheduler_messages"]],
-        *(list(counts.values()) for counts in (cache, *servers)),
-    ]
-    ends = np.cumsum([len(part) for part in parts])
-    sums = np.split(ps.allreduce(np.concatenate(parts)), ends[:-1])
-    staleness, clock_lag, (messages,), hits, *traffic = sums
-    spent = ps.allreduce(np.array(list(seconds.values())))
-    return stats | {
-        "servers": [dict(zip(servers[0], row, strict=True)) for row in traffic],
-        "seconds": dict(zip(seconds, spent, strict=True)),
-        "staleness": staleness,
-        "clock_lag": clock_lag,
-        "cache": dict(zip(cache, hits, strict=True)),
-        "scheduler_messages": messages,
-    }
+    names = "servers", "seconds", "staleness", "clock_lag", "cache", "scheduler_messages"
+    return stats | (ps.comm.reduce({name: stats[name] for name in names}, _added) or {})
+
+
+def _added(first: Any, second: Any) -> Any:
+    if isinstance(first, dict):
+        return {name: _added(value, second[name]) for name, value in first.items()}
+    if isinstance(first, list):  # histograms are as long as what each worker happened to see
+        return list(starmap(_added, zip_longest(first, second, fillvalue=0)))
+    return first + second

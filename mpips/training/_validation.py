@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from mpips.training._option import Settings
+from mpips.training._option import Settings
 
 BEST_TAG = "best"
-PLENTY_OF_ROWS = 250_000
 MOST_EPOCHS = 100
 """Of a validated run with no --epochs."""
 RULE = ("patience", "min_gain", "min_epochs")

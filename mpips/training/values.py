@@ -134,17 +134,11 @@ def _key(text: str) -> int:
 
 
 def _consistency(text: str) -> Any:
-    match re.fullmatch(r"([a-z]+)(?::(\d+))?", text.lower()):
-        case None:
-            pass
-        case found if found[0] == "asp":
-            return mpips.ASP()
-        case found if found[1] == "bsp":
-            return mpips.BSP(int(found[2] or 0))
-        case found if found[1] == "ssp" and found[2]:
-            return mpips.SSP(int(found[2]))
-        case found if found[1] == "softsync" and found[2]:
-            return mpips.SoftSync(int(found[2]))
+    name, colon, count = text.lower().partition(":")
+    if not colon and name in ("asp", "bsp"):
+        return mpips.ASP() if name == "asp" else mpips.BSP()
+    if count.isdecimal() and name in ("bsp", "ssp", "softsync"):
+        return {"bsp": mpips.BSP, "ssp": mpips.SSP, "softsync": mpips.SoftSync}[name](int(count))
     raise ValueError(f"{text!r} is not asp, ssp:S, bsp, bsp:LAG or softsync:N")
 
 

@@ -1,7 +1,6 @@
 import pytest
 from launcher import run_mpips
-
-from mpips.training._click_log import ClickLog
+from planted_clicks import ClickLog
 
 
 @pytest.fixture(scope="session")

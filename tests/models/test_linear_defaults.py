@@ -9,7 +9,7 @@ from mpips._models.fm.command import FM
 from mpips._models.linear.defaults import Job, choose
 from mpips._models.linear.statistics import Statistics
 from mpips.training import Settings
-from mpips.training._command import options_of
+from mpips.training._shared_options import options_of
 
 TEXT = Statistics(
     rows=15_000,

@@ -7,6 +7,7 @@ from commands import real, run_commands, train
 from launcher import run_mpips
 from overlapping_steps import train_overlapping, write_correlated_table
 from planted import draw_classes, logloss, metrics_of, one_hot, split, summary_of
+from planted_clicks import ClickLog
 from references import (
     COLUMNS,
     HIGHEST,
@@ -18,7 +19,6 @@ from references import (
 
 import mpips
 from mpips.errors import InputError
-from mpips.training._click_log import ClickLog
 
 WORKERS = [1, pytest.param(2, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)]
 

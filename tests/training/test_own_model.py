@@ -5,6 +5,7 @@ import os
 import runpy
 import signal
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -179,3 +180,32 @@ def test_so_do_the_built_in_ones(kind, columns, options):
     assert {"resumes", "goes_on_by_init_from"} < {
         *check_model(kind, data, held_out, **options, **SMALL)
     }
+
+
+def test_a_stop_during_set_up_or_at_an_epochs_end_saves_no_half_of_it(tmp_path):
+    class Interrupted(Regression):
+        def interrupt(self):
+            os.kill(os.getpid(), signal.SIGUSR1)
+            for _ in range(200):
+                self.run.ps.barrier()
+
+        def setup(self, run):
+            if not run.earlier:
+                self.interrupt()
+            super().setup(run)
+            self.ends = run.earlier.state["ends"] if run.earlier else 0
+
+        def end_epoch(self, epoch, rows, loss):
+            self.ends += 1
+            if self.ends == 1:
+                self.interrupt()
+            return {"loss": loss / rows, "ends": self.ends}
+
+        def state_dict(self):
+            return super().state_dict() | {"ends": self.ends}
+
+    train = partial(mpips.train, Interrupted, lines(200, 0), tmp_path, label="y", epochs=3, **SMALL)
+    for _ in range(2):
+        with pytest.raises(mpips.Preempted):
+            train()
+    assert train().summary.items() >= {"ends": 3, "rows_seen": 600}.items()

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from mpips._models.graph.defaults import LARGEST_STEP
 from mpips.training import INIT_VECTORS, Model, Option, OptionError, Role, Settings, values
 
-LARGEST_STEP = 512
-"""The most edges in a step, unless --batch-size asks for more."""
 _MOST_SCORES = 1 << 27  # of a step, in one direction
 
 

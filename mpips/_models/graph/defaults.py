@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mpips._models.graph.command import LARGEST_STEP
-
+LARGEST_STEP = 512
+"""The most edges in a step, unless --batch-size asks for more."""
 _SMALLEST_STEP, _LOCKSTEP_SIZE = 32, 128
 _STEPS_PER_WORKER = 64  # in an epoch; steps that are taken at once do not build on each other
 _FULL_PENALTY, _FULL_PENALTY_ENTITIES = 0.05, 14_000

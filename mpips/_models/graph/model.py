@@ -8,20 +8,19 @@ from pathlib import Path
 import numpy as np
 
 import mpips
-from mpips._models.graph.command import Graph
 from mpips._models.graph.edges import EdgeFile, read_files, triples_of
 from mpips._models.graph.embeddings import Embeddings, table_names
 from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
 from mpips.data import Edges
 from mpips.errors import InputError
-from mpips.training import Metrics, Predicted, Source, Stored, Vectors
+from mpips.training import Metrics, Model, Predicted, Source, Stored, Vectors
 
 log = logging.getLogger("mpips")
 
 _PREDICTED_ROWS = 4096
 
 
-class GraphModel(Graph):
+class GraphModel(Model):
     criterion, maximizes = "mrr", True
 
     format: Edges

@@ -15,8 +15,7 @@ import numpy as np
 import mpips
 from mpips._kernels.models.edge_batch import EdgeBatch
 from mpips._models.graph.census import create_rows, take_census
-from mpips._models.graph.command import LARGEST_STEP
-from mpips._models.graph.defaults import defaults
+from mpips._models.graph.defaults import LARGEST_STEP, defaults
 from mpips._models.graph.edges import (
     Triples,
     read_files,

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 import mpips
 from mpips._kernels.models import gibbs
 from mpips._models.lda.bags import FIRST_WORD_ID, Bags, whole_documents
-from mpips._models.lda.command import Lda
 from mpips.data import Documents
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import Metrics, Predicted, Ranking, Source, Stored, labels_of, rankings
+from mpips.training import Metrics, Model, Predicted, Ranking, Source, Stored, labels_of, rankings
 
 log = logging.getLogger("mpips")
 
@@ -29,7 +28,7 @@ _TOPICS_SHOWN = 50
 _Problem = tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
 
 
-class LdaModel(Lda):
+class LdaModel(Model):
     """Fits mixtures to documents. Words that training dropped or never saw are ignored."""
 
     criterion = "perplexity"
