@@ -1,7 +1,5 @@
 """The losses: how labels become targets, what an error costs, and what margins predict."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -122,14 +120,14 @@ class Logistic(Classifier):
 
     def targets(self, labels: Floats, source: object, held_out: bool = False) -> Floats:
         negative, positive = self.labels
-        is_positive = labels == positive
-        known = is_positive | (labels == negative)
+        is_negative = labels == negative
         if held_out and positive == 1 and negative in (0, -1):
-            known |= (labels == 0) | (labels == -1)
-        if not known.all():
+            is_negative = (labels == 0) | (labels == -1)
+        targets = np.subtract(labels == positive, is_negative, dtype=np.float32)
+        if np.count_nonzero(targets) < len(targets):
             advice = "train with --loss softmax for classes or --loss squared for numbers"
-            raise self._unknown(labels[~known][0], source, advice)
-        return is_positive * np.float32(2) - np.float32(1)
+            raise self._unknown(labels[targets == 0][0], source, advice)
+        return targets
 
     def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
         return logistic_loss(margins, targets)

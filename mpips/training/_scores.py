@@ -1,20 +1,16 @@
 """The quality of a model's margins on labelled rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+import mpips
 from mpips import metrics
+from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training._losses import Doubles, Logistic, Loss, Softmax, total
 from mpips.training._model import CONSTANT, Metrics
-
-if TYPE_CHECKING:
-    from mpips import Worker
-    from mpips.data import Batch
-    from mpips.training._source import Source
+from mpips.training._source import Source
 
 
 class Scores:
@@ -39,7 +35,7 @@ class Scores:
             self._right += total((margins[:, 0] > 0) == (targets > 0), weights)
             self._ranked.append((targets > 0, margins[:, 0], weights))
 
-    def result(self, ps: Worker | None = None) -> Metrics:
+    def result(self, ps: "mpips.Worker | None" = None) -> Metrics:
         """Return the scores; given ``ps``, those of the rows of all workers. Collective."""
         loss, sums = self._loss, np.array([self._summed_loss, self._right, *self._label_sums])
         sums = ps.allreduce(sums) if ps else sums

@@ -11,12 +11,13 @@ from mpips.training import Settings
 FIRST_STEP = 0.8, 1
 """How far a row's first steps move its margin, and the beta that damps them, in first errors."""
 
+_SOFTMAX_BETA = 0.7
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
 _MOST_DROPOUT = 0.15
-_LONG_EPOCH = 2e9  # products of a value and a weight
-_GAIN_OF_LONG_EPOCH = 1e-3  # that makes it worth its time, as a share of the untrained score
+_LONG_EPOCH = 5e8  # products of a value and a weight
+_GAIN_OF_LONG_EPOCH = 1.5e-3  # that makes it worth its time, as a share of the untrained score
 _MOST_CHANCE_GAIN = 0.0015  # of log loss; any more would stop a model that is still learning
 _SETTLING_RATE = 4  # a pass of sgd then shrinks a typical weight's error by up to e to this power
 _FIRST_FACTOR_STEP = 0.4
@@ -58,12 +59,13 @@ def choose(
     else:
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
-        margin_step = max(first_step[0], math.log(job.outputs)) * error
+        step, beta = (math.log(job.outputs), _SOFTMAX_BETA) if job.outputs > 1 else first_step
+        margin_step = step * error
         rate = sharing.weight_rate * margin_step / math.sqrt(data.entries)
         chosen = {
             "lr": rate / unit,
             "bias_lr": given.lr * unit if given.lr else rate,
-            "beta": first_step[1] * error * data.weight * unit,
+            "beta": beta * error * data.weight * unit,
         }
     # Many classes would learn rare words by heart, and new rows have others.
     memorises = job.outputs > 1 and not (job.is_standardised or job.per_feature)

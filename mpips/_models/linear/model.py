@@ -1,18 +1,14 @@
 """A linear model or a factorization machine, whichever solver trains it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mpips._models.linear.parameters import Doubles, Parameters, rows_of
 from mpips._models.linear.releases import VERSION
 from mpips._models.linear.scaling import PREFIX, Scaling
+from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Ranking, Stored, Supervised, rankings
-
-if TYPE_CHECKING:
-    from mpips.data import Batch
 
 
 class LinearModel(Supervised):

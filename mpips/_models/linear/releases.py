@@ -15,9 +15,10 @@ def upgrade(given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]
         given["loss"], chosen["loss"] = None, state["loss"]
     # The first step and beta of their defaults. They ended an epoch without moving the bias.
     first_step = [0.65, 0.3 if given["solver"] == "ftrl" else 1e-6]
-    if state["loss"] == "softmax":
-        first_step = [0, 0.7]
     state["first_step"] = [0.8, 1] if state.get("patient") else first_step
+    if sample := state.get("sample"):
+        del sample["uneven"]
+        sample["label_mean"] *= state["classes"] is None  # a classifier's bias started at 0
     state["scaling"] = {
         "units": state.get("units"),
         "per_feature": state.get("per_feature", False if given["solver"] == "sgd" else None),

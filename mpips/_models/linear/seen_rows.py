@@ -19,6 +19,7 @@ from mpips._models.linear.parameters import Doubles
 from mpips.data import Batch
 from mpips.training import Loss
 
+KEPT_ROWS, KEPT_ENTRIES = 1 << 13, 1 << 18
 _SHIFTS = np.array([-0.5, 0, 0.5])  # of the bias that are tried, in first errors
 
 

@@ -12,7 +12,7 @@ from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Source
 
-SAMPLED_ROWS, SAMPLED_ENTRIES = 1 << 15, 1 << 19
+_SAMPLED_ROWS, _SAMPLED_ENTRIES = 1 << 15, 1 << 19
 
 
 def first_rows(source: Source, **reader_options: Any) -> Batch:
@@ -21,7 +21,7 @@ def first_rows(source: Source, **reader_options: Any) -> Batch:
     for batch in source.read(1024, **reader_options):
         batches.append(batch)
         rows, entries = rows + len(batch), entries + len(batch.keys)
-        if rows >= SAMPLED_ROWS or entries >= SAMPLED_ENTRIES:
+        if rows >= _SAMPLED_ROWS or entries >= _SAMPLED_ENTRIES:
             break
     if not rows:
         raise InputError(f"there is nothing to train on in {source}")
@@ -47,6 +47,7 @@ class Statistics:
     shared_in_own_units: float
     """The same, with each feature divided by its root mean square."""
     label_mean: float
+    """Of two classes, the share of the positive one."""
     label_std: float
     weight: float
     """The mean weight of a row."""

@@ -1,11 +1,9 @@
 """Linear models trained batch by batch: FTRL, Adagrad and SGD."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,8 @@ from mpips._models.linear.model import LinearModel
 from mpips._models.linear.optimizers import ScaledFTRL, optimizer
 from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters
 from mpips._models.linear.scaling import PREFIX, Scaling, StandardUnits, is_uneven
-from mpips._models.linear.seen_rows import SeenRows
-from mpips._models.linear.statistics import SAMPLED_ENTRIES, SAMPLED_ROWS, Statistics, first_rows
+from mpips._models.linear.seen_rows import KEPT_ENTRIES, KEPT_ROWS, SeenRows
+from mpips._models.linear.statistics import Statistics, first_rows
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.optim import Optimizer
@@ -74,7 +72,7 @@ class OnlineLinear(LinearModel):
             self._declare_converted()
 
         calibrates = settings.bias and outputs == 1 and not self.released_step
-        kept = min(SAMPLED_ROWS, SAMPLED_ENTRIES / self.data.entries) / 2 if calibrates else 0
+        kept = min(KEPT_ROWS, KEPT_ENTRIES / self.data.entries) if calibrates else 0
         self._kept_share = min(kept / self.data.rows, 1)
         self.epoch = resumed.get("epoch", -1)
         states = (state["seen"] for state in run.own_states()) if "seen" in resumed else ()
@@ -85,9 +83,8 @@ class OnlineLinear(LinearModel):
         run = self.run
         self.scaling = Scaling.saved_as(saved.get("scaling", {}))
         if statistics:
-            self.data = Statistics(*(statistics[field.name] for field in fields(Statistics)))
-            if self.scaling.per_feature is not None:
-                return
+            self.data = Statistics(**statistics)
+            return
         if run.ps.continued:
             self.scaling = self.scaling._replace(is_precise=True)
         first = first_rows(run.data)
@@ -101,7 +98,10 @@ class OnlineLinear(LinearModel):
         if self.scaling.per_feature is None:
             per_feature = scales and (run.given.scale or is_uneven(features.moments()))
             self.scaling = self.scaling._replace(per_feature=per_feature)
-        self.data = Statistics.of(first, features, run.rows)
+        labels = first.labels
+        if self.classes:
+            labels = self.loss.targets(labels, run.data) > 0
+        self.data = Statistics.of(replace(first, labels=labels), features, run.rows)
 
     def _optimizer(self, l1: float, l2: float) -> Optimizer:
         settings, per_feature = self.settings, bool(self.scaling.per_feature)
@@ -150,17 +150,9 @@ class OnlineLinear(LinearModel):
                 units.inverse().convert(run.ps, Parameters.among(self.tables), self.trained)
         elif self.settings.bias and run.ps.rank == 0:
             # Small steps would take long to reach the mean, and rare features would take it up.
-            mean = self.loss.margin_of(self._mean_label())
+            mean = self.loss.margin_of(self.data.label_mean)
             if math.isfinite(mean):
                 self.trained.bias.put(BIAS_KEY, [mean])
-
-    def _mean_label(self) -> float:
-        if not self.classes:
-            return self.data.label_mean
-        if self.released_step or self.loss.outputs > 1:
-            return math.nan
-        negative, positive = self.loss.state_dict()["classes"]
-        return (self.data.label_mean - negative) / (positive - negative)
 
     def reset(self) -> None:
         super().reset()
