@@ -86,9 +86,17 @@ class Model(SavedModel):
             [schema.empty_table(), *(it.cast(schema) for it in answer.tables())]
         )
 
-    def similar(self, names: Any, top: int = 10, *, table: str | None = None) -> Any:
-        """Return what ``mpips similar`` prints for a name or a list of them, as an Arrow table."""
-        return self._vectors(table).similar(as_names(names), whole("top", top, least=1))
+    def similar(self, names: Any = None, top: int = 10, *, table: str | None = None) -> Any:
+        """Return what ``mpips similar`` prints, as an Arrow table.
+
+        ``names`` is a name, a list of them, a ``pathlib.Path`` to a file of them, or None for all.
+        """
+        import pyarrow as pa
+
+        from mpips._answers.similar import SCHEMA, neighbours
+
+        blocks = neighbours(self._vectors(table), names, whole("top", top, least=1))
+        return pa.concat_tables([SCHEMA.empty_table(), *blocks])
 
     def vectors(self, names: Any, table: str | None = None) -> NDArray[Any]:
         """Return a row for each of ``names``; an unknown one raises ``InputError``."""

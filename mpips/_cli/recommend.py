@@ -59,27 +59,52 @@ def recommend(
         print_tables(answer.columns, answer.tables(), sys.stdout.buffer)
 
 
-@click.command(epilog="\b\nExample:\n  mpips similar run1 Oslo Bergen --top 5")
+@click.command(
+    epilog="\b\nExample:\n  mpips similar run1 Oslo Bergen --top 5\n"
+    "  mpips similar run1 --all > neighbours.tsv"
+)
 @_DIRECTORY
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option(
+    "--names",
+    "file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Take the names from this file.",
+)
+@click.option("--all", "every", is_flag=True, help="Take every name of the table.")
 @click.option(
     "--table",
     metavar="NAME",
     help="The table that holds the names.  [default: items, entities, or the only one]",
 )
 @click.option("--top", type=click.IntRange(1), metavar="K", default=10, help="Neighbours of each.")
-def similar(directory: Path, names: tuple[str, ...], table: str | None, top: int) -> None:
+def similar(
+    directory: Path,
+    names: tuple[str, ...],
+    file: Path | None,
+    every: bool,
+    table: str | None,
+    top: int,
+) -> None:
     """Print the nearest neighbours of each name, by the cosine of their vectors.
 
     The columns are name, neighbour and score, with tabs between them. Under mpiexec or srun the
     ranks share the work.
     """
     from mpips._answers.model import load
+    from mpips._answers.similar import SCHEMA, neighbours
     from mpips.data.tables.writing import write_csv
-    from mpips.training import as_names
 
+    if bool(names) + bool(file) + every != 1:
+        raise click.UsageError("give names, --names FILE or --all, and only one of these")
     launch.share_work()
     vectors = ranks.on_all(lambda: load(directory)._vectors(table))
-    found = vectors.similar(as_names(map(os.fsencode, names)), top, ranks.world())
+    given = file or list(map(os.fsencode, names)) or None
+    blocks = neighbours(vectors, given, top, ranks.world(), ranks.on_all)
+    # The first block comes before the header, so that an unknown name prints nothing.
+    first = next(blocks, SCHEMA.empty_table())
     if ranks.is_first():
-        write_csv(found, sys.stdout.buffer, header=True, delimiter="\t")
+        write_csv(first, sys.stdout.buffer, header=True, delimiter="\t")
+    for block in blocks:
+        write_csv(block, sys.stdout.buffer, header=False, delimiter="\t")

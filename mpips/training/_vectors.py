@@ -1,4 +1,4 @@
-"""A saved table's rows as vectors with names, and their nearest neighbours."""
+"""A saved table's rows as vectors with names."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,9 +10,7 @@ from mpips._checkpoint.strings import Strings
 from mpips.data import hash_strings
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import _ranks as ranks
 from mpips.training._numbering import number_keys
-from mpips.training._ranking import Best, Candidates, Floats, KeyLists
 
 _NAMES_SHOWN = 5
 
@@ -85,33 +83,6 @@ class Vectors:
 
     def pull(self, names: Any) -> NDArray[Any]:
         return np.ascontiguousarray(self.of(self.table.pull(self.find(names))))
-
-    def similar(self, names: Any, top: int, comm: Any = None) -> Any:
-        """Return a table of each name's nearest others. With ``comm``, ranks share the rows."""
-        import pyarrow as pa
-
-        top = max(1, min(top, len(self.table) - 1))
-
-        def search() -> Best:
-            keys = self.find(names)
-            itself = KeyLists(np.arange(len(keys) + 1), keys)
-            part = (comm.rank, comm.size) if comm else None
-            candidates = Candidates(self.table, self._directions, part)
-            return candidates.top(self._directions(self.table.pull(keys)), top, itself)
-
-        best = search() if comm is None else comm.allreduce(ranks.on_all(search), Best.joined)
-        filled = np.isfinite(best.scores)
-        columns = {
-            "name": names.take(self.as_arrow(np.nonzero(filled)[0])),
-            "neighbour": self.names_of(best.keys[filled]),
-            "score": self.as_arrow(best.scores[filled].clip(-1, 1)),
-        }
-        return pa.Table.from_arrays(list(columns.values()), list(columns))
-
-    def _directions(self, rows: NDArray[Any]) -> Floats:
-        vectors = self.of(rows).astype(np.float64)
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return (vectors / np.where(lengths > 0, lengths, 1)).astype(np.float32)
 
     @staticmethod
     def as_arrow(values: NDArray[Any]) -> Any:

@@ -3,6 +3,7 @@
 import csv
 import shutil
 
+import click
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -16,7 +17,7 @@ from mpips._cli import cli
 from mpips._models.graph import held_out
 from mpips._models.graph import model as graph_model
 from mpips._models.graph.defaults import defaults
-from mpips.errors import CheckpointError
+from mpips.errors import CheckpointError, InputError
 
 MODELS = ["complex", "distmult", "transe", "dot"]
 # Ids that differ only as text are different entities.
@@ -200,6 +201,38 @@ def test_released_runs_answer_as_they_did_and_resume(tmp_path):
 def test_neighbours_are_of_the_same_group(folder):
     found = mpips.load(folder / "complex").similar("003", 5)["neighbour"].to_pylist()
     assert {"003", *found} == set(ENTITIES[3::GROUPS])
+
+
+def test_lists_of_neighbours_are_those_of_plain_cosines(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("mpips._answers.similar._BLOCK_LINES", 20)
+    model = mpips.load(folder / "complex")
+    rows = model.vectors(ENTITIES).astype(float)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    cosines = rows @ rows.T - 3 * np.eye(len(rows))
+    every = model.similar(top=3).to_pydict()
+    asked, found = ([*map(ENTITIES.index, every[column])] for column in ("name", "neighbour"))
+    assert sorted(asked) == sorted([*range(len(ENTITIES))] * 3)
+    np.testing.assert_allclose(every["score"], cosines[asked, found], atol=1e-6)
+    np.testing.assert_allclose(
+        every["score"], -np.sort(-cosines)[asked[::3], :3].ravel(), atol=1e-6
+    )
+
+    names, file = ["7", "Z\u00fc 1", "007"], tmp_path / "names.txt"
+    file.write_text("\r\n".join(["", *names, ""]), encoding="utf-8-sig")
+    assert model.similar(file, 3) == model.similar(names, 3)
+    similar = "similar", folder / "complex", "--top", 3
+    printed = run_commands([[*similar, "--names", file], [*similar, "--all"]], ranks=3).stdout
+    lines = [tuple(row[:2]) for row in csv.reader(printed.splitlines(), delimiter="\t")]
+    some, header = model.similar(names, 3).to_pydict(), ("name", "neighbour")
+    pairs = ([header, *zip(it["name"], it["neighbour"], strict=True)] for it in (some, every))
+    assert lines == [line for listed in pairs for line in listed]
+
+    file.write_text("7\nnobody\n")
+    with pytest.raises(InputError, match=r"unknown name.*'nobody'"):
+        model.similar(file)
+    for wrong in [], ["7", "--all"]:
+        with pytest.raises(click.UsageError, match="only one of these"):
+            cli.main([*map(str, similar), *wrong], standalone_mode=False)
 
 
 def test_many_edges_are_sampled(folder, monkeypatch):
