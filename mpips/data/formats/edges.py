@@ -102,7 +102,7 @@ class _Encoder(Encoder):
         role = next((role for role in ids if missing[role].any()), None)
         if role:
             return records.reject(missing[role], lambda _: f"the {role} is missing")
-        role = next((role for role in ids if ids[role].any_rounded), None)
+        role = next((role for role in ids if ids[role].rounded.any()), None)
         if role and self._format.version > 1:
             cells = records.columns[role]
             return records.reject(ids[role].rounded, lambda row: f"{shown(cells, row)} {ROUNDED}")
