@@ -31,7 +31,7 @@ fuzz: $(VENV)/.built
 
 # A missed target does not stop the rest; the tables mark it.
 BENCHMARKS ?= tables requests_cost orders ftrl text darlin lda mf graph recommend dense strategies \
-	staleness traffic checkpoint memory names growth graph_growth named_columns wide_table scaling control_plane \
+	embedding_bag staleness traffic checkpoint memory names growth graph_growth named_columns wide_table scaling control_plane \
 	clones crash stops schedules delay daily bounded incremental half "quality half" "quality linear" \
 	"quality fm" "quality workers" "quality defaults" "quality mf" "quality lda" "quality graph" \
 	"quality implicit" "quick --record"
@@ -47,6 +47,7 @@ bench-tools: $(VENV)/.built .venv-peers/.built
 	@test -d "$(MPIPS_DATA)" || { echo "set MPIPS_DATA to the folder of real data sets"; exit 2; }
 	@command -v liblinear-train >/dev/null || { echo "install Debian's liblinear-tools"; exit 2; }
 	$(BIN)/pip install --quiet "Cython>=3.1" "setuptools>=77" $$(grep ^torch== $(PEERS))
+	$(BIN)/pip install --quiet --no-deps fbgemm-gpu-cpu==1.8.0
 
 .venv-peers/.built: $(PEERS)
 	$(PYTHON) -m venv .venv-peers

@@ -43,9 +43,7 @@ def _pieces(contiguous: torch.Tensor) -> list[NDArray[np.uint8]]:
 class _Outliner(pickle.Pickler):
     """Pickles a value without its tensors, which it lists."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors: list[torch.Tensor] = []
+    tensors: list[torch.Tensor]
 
     def persistent_id(self, value: object) -> object:
         if not isinstance(value, torch.Tensor):
@@ -57,9 +55,7 @@ class _Outliner(pickle.Pickler):
 class _Allocator(pickle.Unpickler):
     """Rebuilds an outline around empty tensors, which it lists."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors: list[torch.Tensor] = []
+    tensors: list[torch.Tensor]
 
     def persistent_load(self, description: Any) -> torch.Tensor:
         shape, dtype, requires_grad = description
@@ -89,8 +85,8 @@ class TensorLink:
 
     def send(self, value: object, to: int) -> list[torch.Tensor]:
         """Send a copy of ``value``; return its tensors that await a gradient."""
-        outline = io.BytesIO()
-        outliner = _Outliner(outline)
+        outliner = _Outliner(outline := io.BytesIO())
+        outliner.tensors = []
         outliner.dump(value)
         self._sending.append(self._comm.Isend(outline.getvalue(), to, _OUTLINE_TAG))
         for tensor in outliner.tensors:
@@ -108,6 +104,7 @@ class TensorLink:
         outline = bytearray(status.Get_count())
         wait_for([self._comm.Irecv(outline, source, _OUTLINE_TAG)])
         allocator = _Allocator(io.BytesIO(outline))
+        allocator.tensors = []
         value = allocator.load()
         pieces = [piece for tensor in allocator.tensors for piece in _pieces(tensor.detach())]
         wait_for([self._comm.Irecv(piece, source, _TENSOR_TAG) for piece in pieces])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mpips import Worker
 
 _FORMAT_KEY, _FORMAT = "mpips.torch", 1
+_ADVICE = "resume with what was saved, or use another checkpoint folder"
 
 Entry = dict[str, Any]
 
@@ -34,9 +35,7 @@ def load_state_dict(
     """
     saved = mpips.load(dir, tag)
     first = saved.states[0] if saved.states else {}
-    names = [
-        key for key, entry in first.items() if isinstance(entry, dict) and _FORMAT_KEY in entry
-    ]
+    names = [key for key in first if isinstance(first[key], dict) and _FORMAT_KEY in first[key]]
     if name is None and len(names) == 1:
         (name,) = names
     if name is None or name not in names:
@@ -93,7 +92,7 @@ def capture(
     model: nn.Module, optimizer: torch.optim.Optimizer | None, without: Collection[str] = ()
 ) -> Entry:
     """Return the weights that this worker holds, and its optimizer's state."""
-    weights = {key: value for key, value in _held(model).items() if key not in without}
+    weights = _held(model, without)
     if optimizer is None:
         return {"weights": weights}
     names = _names(model)
@@ -131,7 +130,7 @@ def unsent_edits(entries: Iterable[Entry]) -> dict[str, Any]:
 
 def restore_weights(model: nn.Module, weights: dict[str, Any], without: Collection[str]) -> None:
     """Load ``weights`` into the part of ``model`` that is in memory."""
-    held = {key: value for key, value in _held(model).items() if key not in without}
+    held = _held(model, without)
     for key, value in held.items():
         if key not in weights:
             raise CheckpointError(f"the model has {key}, but the checkpoint has not; {_ADVICE}")
@@ -184,29 +183,24 @@ def resume_stage(
     ps: Worker, name: str, model: nn.Module, optimizer: torch.optim.Optimizer | None
 ) -> None:
     """Fill a pipeline's stage from whichever old stages held its weights, reading one at a time."""
-    wanted, optimizers = _held(model).keys(), []
-    weights: dict[str, Any] = {}
+    if not (own := restored(ps, name, ps.rank)):
+        return
+    restore_random_state(ps, own)
+    wanted, optimizers, weights = _held(model).keys(), [], dict[str, Any]()
     for offset in range(len(old_states(ps))):
-        if not (entry := restored(ps, name, ps.rank + offset)):
-            return
-        if offset == 0:
-            restore_random_state(ps, entry)
+        entry = restored(ps, name, ps.rank + offset) if offset else own
         weights |= {key: value for key, value in entry["weights"].items() if key in wanted}
         if saved := entry.get("optimizer"):
             state = {key: value for key, value in saved["state"].items() if key in wanted}
             optimizers.append(saved | {"state": state})
         if len(weights) == len(wanted):
             break
-    if old_states(ps):
-        restore_weights(model, weights, without=())
-        restore_optimizer(model, optimizer, optimizers)
+    restore_weights(model, weights, without=())
+    restore_optimizer(model, optimizer, optimizers)
 
 
-_ADVICE = "resume with what was saved, or use another checkpoint folder"
-
-
-def _held(model: nn.Module) -> dict[str, Any]:
-    weights = model.state_dict().items()
+def _held(model: nn.Module, without: Collection[str] = ()) -> dict[str, Any]:
+    weights = ((key, value) for key, value in model.state_dict().items() if key not in without)
     return {key: value for key, value in weights if not getattr(value, "is_meta", False)}
 
 

@@ -17,7 +17,7 @@ from mpips._worker.framework import Framework, Hook, clock_of, declaration_of, g
 from mpips.consistency import BSP, slack_of
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.torch.embedding._foresight import Foresight, Lookup
+from mpips.torch.embedding._foresight import Foresight, Lookup, start_pull
 from mpips.torch.embedding._gradient import RowGradient
 
 _MAX_PREFETCHED = 8
@@ -78,6 +78,7 @@ class TableAccess:
         self.pushes = self.loads = 0
         self.recent_keys: Keys = np.empty(0, np.uint64)
         self.token = uuid.uuid4().hex
+        self._collected: Lookup | None = None
         self._clocked = slack_of(declaration_of(table).consistency) is not None
         self._prefetched: deque[Lookup] = deque(maxlen=_MAX_PREFETCHED)
         self._prefetches = self._framework.shared(_Prefetches)
@@ -94,7 +95,7 @@ class TableAccess:
 
     def start_pull(self, keys: Keys) -> Any:
         with self.watcher:
-            return self.table.pull_async(keys)
+            return start_pull(self.table, keys)
 
     def prefetch(self, ids: Keys) -> None:
         self._prefetched.append(Lookup.of(ids))
@@ -115,9 +116,9 @@ class TableAccess:
         else:
             lookup = self._prefetched[index]
             del self._prefetched[index]
-        started = lookup.pull is not None
-        rows = (lookup.pull if started else self.start_pull(lookup.keys)).wait()
-        if started and lookup.pushed_since:
+        lookup.pull = lookup.pull or self.start_pull(lookup.keys)
+        rows = lookup.pull.wait()
+        if lookup.pushed_since:
             outdated = np.isin(lookup.keys, np.concatenate(lookup.pushed_since))
             rows[outdated] = self.start_pull(lookup.keys[outdated]).wait()
         if self._loaded is not None:
@@ -140,10 +141,11 @@ class TableAccess:
         if isinstance(model := declaration_of(self.table).consistency, BSP):
             self._loaded = rows, clock_of(self.table) + model.lag + 1
 
-    def collect(self, weight: torch.Tensor, keys: Keys, rows: torch.Tensor) -> None:
-        """Take the gradient that backward has found for the module of ``weight``."""
+    def collect(self, weight: torch.Tensor, lookup: Lookup, keys: Keys, rows: torch.Tensor) -> None:
+        """Take the gradient that backward has found for the ``keys`` of ``lookup`` that train."""
         self._prefetches.send()
         self.gradient.add(weight, keys, rows)
+        self._collected = lookup
 
     def check_step(self, group: dict[str, Any] | None) -> None:
         """Refuse a step that would treat the rows unlike PyTorch. ``group`` has their weight."""
@@ -170,14 +172,14 @@ class TableAccess:
     def start_push(self, share: float) -> Any:
         """Send the collected gradient, times ``share``, as one push; return its handle, if any."""
         self.watcher.disarm()
-        parts = self.gradient.take()
-        if not (parts and share):
+        (keys, rows), last, self._collected = self.gradient.take(), self._collected, None
+        if not (len(keys) and share):
             return None
-        keys, rows = parts[0]
-        if len(parts) > 1:
-            keys, rows = np.concatenate([k for k, _ in parts]), torch.cat([r for _, r in parts])
-        rows = rows if share == 1 else rows * share
-        handle = self.table.push_async(keys, rows.numpy(force=True))
+        values = (rows if share == 1 else rows * share).numpy(force=True)
+        if last and keys is last.keys and hasattr(last.pull, "push"):
+            handle, last.pull = last.pull.push(values), None
+        else:
+            handle = self.table.push_async(keys, values)
         self.pushes, self.recent_keys = self.pushes + 1, keys
         for lookup in self._prefetched:
             lookup.age += 1

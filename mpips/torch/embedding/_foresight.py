@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from mpips._worker.framework import group_of, moment_of
 from mpips.keys import Keys, as_keys
+from mpips.pooling import distinct
 
 _Input = torch.Tensor | NDArray[Any]
 _MOST_ARGUMENTS = 2048  # with the items of containers
@@ -32,14 +33,18 @@ class Lookup:
 
     ids: Keys
     keys: Keys
-    positions: NDArray[np.intp]
+    positions: NDArray[np.int32]
     pull: Any = None
     pushed_since: list[Keys] = field(default_factory=list)
     age: int = 0
 
     @classmethod
     def of(cls, ids: Keys) -> Self:
-        return cls(ids, *np.unique(ids, return_inverse=True))
+        return cls(ids, *distinct(ids))
+
+
+def start_pull(table: Any, keys: Keys) -> Any:
+    return table.exchange(keys) if torch.is_grad_enabled() else table.pull_async(keys)
 
 
 class _Place(NamedTuple):
@@ -99,7 +104,7 @@ class Foresight(threading.local):
                 # The inputs may have other shapes now, or hold keys that the table refuses.
                 with suppress(IndexError, ValueError):
                     lookup = Lookup.of(place.ids_in(self._inputs))
-                    lookup.pull = table.pull_async(lookup.keys)
+                    lookup.pull = start_pull(table, lookup.keys)
                     self._started.append((table, place, lookup))
 
 

@@ -5,16 +5,10 @@ import torch
 
 from mpips.errors import InputError
 from mpips.keys import Keys
+from mpips.pooling import Bags, distinct
 from mpips.torch._watching import GradientWatch
 
 Part = tuple[Keys, torch.Tensor]
-
-
-def sum_by_key(keys: Keys, rows: torch.Tensor) -> Part:
-    """Return the distinct keys, and the sum of the rows of each."""
-    distinct, positions = np.unique(keys, return_inverse=True)
-    sums = rows.new_zeros(len(distinct), rows.shape[1])
-    return distinct, sums.index_add_(0, torch.from_numpy(positions), rows)
 
 
 class RowGradient:
@@ -76,7 +70,9 @@ class RowGradient:
         """Return the distinct keys and their gradients, which may be changed in place."""
         if len(self._parts) > 1:
             keys, rows = zip(*self._parts, strict=True)
-            self._parts = [sum_by_key(np.concatenate(keys), torch.cat(rows))]
+            found, positions = distinct(np.concatenate(keys))
+            sums = Bags(positions).gradient(torch.cat(rows).numpy(force=True), len(found))
+            self._parts = [(found, torch.from_numpy(sums))]
         return self._parts[0] if self._parts else (np.empty(0, np.uint64), self._no_rows)
 
     def hide(self) -> None:
@@ -84,11 +80,11 @@ class RowGradient:
         self._forget_zeroed()
         self.sources.clear()
 
-    def take(self) -> list[Part]:
+    def take(self) -> Part:
         """Return the gradient, and start a new one."""
         self.hide()
-        parts, self._parts = self._parts, []
-        return parts
+        whole, self._parts = self.summed(), []
+        return whole
 
     def _forget_zeroed(self) -> None:
         # Zeros from zero_grad(set_to_none=False) would still store rows and step their optimizer.

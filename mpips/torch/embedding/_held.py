@@ -28,7 +28,9 @@ class HeldTables(list[TableAccess]):
         """Add the tables that the model has gained; return whether there were any."""
         before = len(self)
         for module in self._model.modules():
-            if isinstance(module, TableModule) and (access := module._hold()) not in (None, *self):
+            access = module._access if isinstance(module, TableModule) else None
+            if access and access not in self:
+                access.held = True
                 self.append(access)
         self._far = [each for each in self if reaches_other_nodes(each.table)]
         if self._far and not self._hooks:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
-from torch.nn import functional
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import embedding_bag
 
 from mpips._worker.framework import declaration_of, framework_of_table
 from mpips.errors import InputError
 from mpips.keys import Keys, as_keys
+from mpips.pooling import Bags
 from mpips.torch._watching import uncompiled
 from mpips.torch.embedding._access import TableAccess
 from mpips.torch.embedding._foresight import Lookup
@@ -29,9 +31,22 @@ _MISSING_SETTINGS = {
 }
 
 
+class _Pool(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: torch.Tensor, bags: Bags) -> torch.Tensor:
+        context.bags, context.rows = bags, len(rows)
+        return torch.from_numpy(bags.pool(rows.numpy(force=True)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return torch.from_numpy(context.bags.gradient(gradient.numpy(), context.rows)), None
+
+
 class TableModule(nn.Module):
     table: Any
     weight: TableWeight
+    _combine: Callable[..., torch.Tensor]
 
     def __init__(self, table: Any, padding_idx: int | None) -> None:
         super().__init__()
@@ -88,16 +103,8 @@ class TableModule(nn.Module):
             raise InputError(NO_ROWS)
         super().__delattr__(name)
 
-    def _hold(self) -> Any:
-        """Leave it to a trainer to push the table's gradient; return the access, if it is live."""
-        if self._access:
-            self._access.held = True
-            self._embeddings.layer_hook.remove_all()
-        return self._access
-
     @uncompiled
-    def _look_up(self, ids: Ids, combine: Callable[..., torch.Tensor]) -> torch.Tensor:
-        """Return ``combine`` of the ids' positions among the distinct rows, and of those rows."""
+    def _look_up(self, ids: Ids, *pooling: Any) -> torch.Tensor:
         if torch.jit.is_tracing():
             raise InputError(
                 "a trace would keep the rows of its example for every input; trace the layers "
@@ -108,8 +115,7 @@ class TableModule(nn.Module):
             lookup = Lookup.of(keys.reshape(-1))
             pulled = self.table.pull(lookup.keys)
         else:
-            if not access.held:
-                self._embeddings.before_lookup(access)
+            self._embeddings.before_lookup(access)
             lookup, pulled = access.fetch(keys.reshape(-1))
         rows, padding = torch.from_numpy(pulled), None
         if self.padding_idx is not None:
@@ -117,11 +123,12 @@ class TableModule(nn.Module):
                 padding = int(position)
                 rows[padding] = 0
         if access and self._trains(access):
-            hook = partial(self._collect, access, lookup.keys, padding)
+            hook = partial(self._collect, access, lookup, padding)
             rows.requires_grad_().register_post_accumulate_grad_hook(hook)
-        positions = torch.from_numpy(lookup.positions.reshape(keys.shape))
-        output = combine(positions, rows.to(weight.dtype), padding_idx=padding)
-        if access and not access.held:
+        positions, dtype = lookup.positions.reshape(keys.shape), weight.dtype
+        rows = rows.double() if dtype == torch.float64 else rows
+        output = self._combine(positions, rows, padding, *pooling).to(dtype)
+        if access:
             self._embeddings.after_lookup(access, output)
         return output
 
@@ -141,18 +148,14 @@ class TableModule(nn.Module):
             )
         return self.training
 
-    def _collect(
-        self, access: TableAccess, keys: Keys, padding: int | None, rows: torch.Tensor
-    ) -> None:
-        assert rows.grad is not None
-        gradient, rows.grad = rows.grad, None
+    def _collect(self, access: TableAccess, lookup: Lookup, padding: int | None, rows: Any) -> None:
+        keys, gradient, rows.grad = lookup.keys, rows.grad, None
         if not self.weight.requires_grad:  # frozen since forward
             return
         if padding is not None:
             keys, gradient = np.delete(keys, padding), gradient[np.arange(len(keys)) != padding]
-        access.collect(self.weight, keys, gradient)
-        if not access.held:
-            self._embeddings.after_backward(access)
+        access.collect(self.weight, lookup, keys, gradient)
+        self._embeddings.after_backward(access)
 
 
 class Embedding(TableModule):
@@ -167,7 +170,10 @@ class Embedding(TableModule):
         super().__init__(table, padding_idx)
 
     def forward(self, input: Ids) -> torch.Tensor:
-        return self._look_up(input, functional.embedding)
+        return self._look_up(input)
+
+    def _combine(self, positions: Any, rows: torch.Tensor, padding: int | None) -> torch.Tensor:
+        return _Pool.apply(rows, Bags(positions)).view(*positions.shape, self.embedding_dim)
 
 
 class EmbeddingBag(TableModule):
@@ -193,15 +199,27 @@ class EmbeddingBag(TableModule):
         offsets: Ids | None = None,
         per_sample_weights: torch.Tensor | ArrayLike | None = None,
     ) -> torch.Tensor:
-        weights, dtype = per_sample_weights, self.weight.dtype
-        pool = partial(
-            functional.embedding_bag,
-            offsets=None if offsets is None else torch.as_tensor(offsets, dtype=torch.int64),
-            mode=self.mode,
-            per_sample_weights=None if weights is None else torch.as_tensor(weights).to(dtype),
-            include_last_offset=self.include_last_offset,
-        )
-        return self._look_up(input, pool)
+        return self._look_up(input, offsets, per_sample_weights)
+
+    def _combine(
+        self, positions: Any, rows: torch.Tensor, padding: int | None, offsets: Any, weights: Any
+    ) -> torch.Tensor:
+        mode, has_end = self.mode, self.include_last_offset
+        offsets = None if offsets is None else torch.as_tensor(offsets, dtype=torch.int64)
+        weights = None if weights is None else torch.as_tensor(weights).to(rows.dtype)
+        is_plain = mode == "sum" or (mode == "mean" and padding is None and weights is None)
+        if weights is not None and (weights.requires_grad or weights.shape != positions.shape):
+            is_plain = False
+        if is_plain and offsets is None and positions.ndim == 2:
+            bounds = np.arange(len(positions) + 1) * positions.shape[1]
+        elif is_plain and offsets is not None and positions.ndim == offsets.ndim == 1:
+            bounds = offsets.numpy() if has_end else np.append(offsets.numpy(), len(positions))
+        else:  # PyTorch does the rarer kinds, and refuses arguments that do not fit together
+            indices = torch.from_numpy(positions).long()
+            options: Any = {"include_last_offset": has_end, "padding_idx": padding, "mode": mode}
+            return embedding_bag(indices, rows, offsets, per_sample_weights=weights, **options)
+        factors = None if weights is None else weights.numpy()
+        return _Pool.apply(rows, Bags(positions, bounds, factors, mean=mode == "mean"))
 
 
 def _keys(ids: Ids) -> Keys:

@@ -50,11 +50,11 @@ class Embeddings:
     def __init__(self, framework: Framework) -> None:
         self._tables: dict[str, _Table] = {}
         self._lock = threading.RLock()
-        self.layer_hook = Hooks()
+        self._layer_hook = Hooks()
         framework.before_delivery.append(self._push_unclaimed)
         framework.on_return.append(self._finish)
         step_hook = register_optimizer_step_pre_hook(self._before_step)
-        framework.on_close += [step_hook.remove, self.layer_hook.remove_all]
+        framework.on_close += [step_hook.remove, self._layer_hook.remove_all]
 
     def access_to(self, table: Any) -> TableAccess:
         with self._lock:
@@ -72,15 +72,15 @@ class Embeddings:
     def after_lookup(self, access: TableAccess, output: torch.Tensor) -> None:
         """Until its first backward pass, find the layers that a table's ``output`` feeds."""
         table = self._tables[access.table.name]
-        if not table.had_gradient and output.grad_fn is not None:
+        if not (table.had_gradient or access.held) and output.grad_fn is not None:
             output.grad_fn.metadata[_SOURCES] = {table}  # type: ignore[index]
-            if not self.layer_hook:
-                self.layer_hook.append(register_module_forward_pre_hook(_note_layer))
+            if not self._layer_hook:
+                self._layer_hook.append(register_module_forward_pre_hook(_note_layer))
 
     def after_backward(self, access: TableAccess) -> None:
         table = self._tables[access.table.name]
         table.had_gradient = True
-        self.layer_hook.remove_all()
+        self._layer_hook.remove_all()
         if table.is_unclaimed():
             access.watcher.arm()
             table.passes += 1

@@ -63,21 +63,16 @@ class TableWeight(nn.Parameter):
         except (RuntimeError, IndexError) as error:
             raise InputError(NO_ROWS) from error
         if name in _CONVERSIONS and isinstance(result, torch.Tensor):
-            return _converted(result)
-        if is_attribute and not isinstance(result, torch.Tensor):
-            return result
-        if name in _DESCRIBING or isinstance(result, _PLAIN):
+            if not (result.is_cpu and result.is_floating_point()):
+                raise InputError(
+                    f"an embedding on a table gives real numbers in the CPU's memory, not "
+                    f"{result.dtype} on {result.device}; convert its output instead"
+                )
+            return result if isinstance(result, cls) else result.as_subclass(cls)
+        is_plain = not torch.is_tensor(result) if is_attribute else isinstance(result, _PLAIN)
+        if is_plain or name in _DESCRIBING:
             return result
         raise InputError(NO_ROWS)
-
-
-def _converted(weight: torch.Tensor) -> TableWeight:
-    if weight.device.type != "cpu" or not weight.is_floating_point():
-        raise InputError(
-            f"an embedding on a table gives real numbers in the CPU's memory, not "
-            f"{weight.dtype} on {weight.device}; convert its output instead"
-        )
-    return weight if isinstance(weight, TableWeight) else weight.as_subclass(TableWeight)
 
 
 def dense_parameters(module: nn.Module, prefix: str = "") -> dict[str, nn.Parameter]:

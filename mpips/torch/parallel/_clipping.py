@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from mpips._transport.group_calls import allgather, wait_for
 from mpips.collectives import average
 from mpips.errors import InputError
+from mpips.pooling import Bags, distinct
 from mpips.torch._watching import GradientWatch, Hooks
 from mpips.torch.embedding._access import TableAccess
-from mpips.torch.embedding._gradient import sum_by_key
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
 
 # What torch.nn.utils.clip_grad_norm_ adds to the norm before it divides.
@@ -71,9 +71,9 @@ def _summed_over_workers(comm: Any, table: TableAccess, share: float) -> torch.T
         wait_for([comm.Ialltoallv((outgoing, sent * width), (incoming, received * width))])
         return incoming
 
-    weighted = rows.numpy(force=True)[order] * share
-    arrived = exchange(keys[order], 1), torch.from_numpy(exchange(weighted, rows.shape[1]))
-    return sum_by_key(*arrived)[1]
+    found, positions = distinct(exchange(keys[order], 1))
+    arrived = exchange(rows.numpy(force=True)[order] * share, rows.shape[1])
+    return torch.from_numpy(Bags(positions).gradient(arrived, len(found)))
 
 
 class HandClipping:

@@ -116,10 +116,10 @@ class DataParallel:
         Dense and embedding gradients are weighted by this worker's share of all workers' rows.
         """
         rows = real("rows", rows.item() if isinstance(rows, torch.Tensor) else rows, least=0)
-        if not rows:
-            self._clear_gradients()
-        else:
+        if rows:
             self._tables.check_step(self._replica.optimizer)
+        else:
+            self._clear_gradients()
         sums = require_finite(self._replica.parameters)
         if self._free:
             self._step_alone(self._free, rows)
@@ -149,7 +149,7 @@ class DataParallel:
         """Keep pace with the workers that still step, then make all replicas equal. Collective.
 
         A weight that the program has written gets the values of the worker that wrote it, or
-        of the first among those that wrote it most often.
+        of the first among those that loaded it most often.
         """
         if self._free is None:
             self._roll_call.keep_pace(Intent.SYNCHRONIZE)
@@ -162,10 +162,9 @@ class DataParallel:
             self._follower.settle(Intent.SYNCHRONIZE)
 
     def _step_alone(self, exchange: ServerExchange, rows: float) -> None:
-        replica = self._replica
         exchange.before_own_step()
-        replica.rows += rows
-        replica.used = self._used_here()
+        self._replica.rows += rows
+        self._replica.used = self._used_here()
         self._prepare_gradients(None)
         with self._ps.grouped():
             push_together(self._tables, exchange.apply_alone(rows))
@@ -261,17 +260,12 @@ class DataParallel:
                 "or start a new folder from mpips.torch.load_state_dict"
             )
         continues = len(_saved.old_states(ps)) == ps.size and whole["strategy"] == self._strategy
-        if continues:
-            weights = whole["weights"]
-            replica.rows = whole["rows"]
-        else:
-            weights = _saved.merge(_saved.entries(ps, name))
-            whole = _saved.restored(ps, name, 0)
+        weights = whole["weights"] if continues else _saved.merge(_saved.entries(ps, name))
+        whole = whole if continues else _saved.restored(ps, name, 0)
         _saved.restore_weights(self._model, weights, without=whole["arrays"])
         saved_optimizers = [whole["optimizer"]] if "optimizer" in whole else []
         unclaimed = _saved.restore_optimizer(self._model, replica.optimizer, saved_optimizers)
         replica.guard.resuming = True
-        if not continues:
-            return {}, unclaimed
-        replica.drifted = whole["drifted"].copy()
-        return own["progress"], unclaimed
+        if continues:
+            replica.rows, replica.drifted = whole["rows"], whole["drifted"].copy()
+        return own["progress"] if continues else {}, unclaimed

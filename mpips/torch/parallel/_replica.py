@@ -68,9 +68,8 @@ class Replica:
         slots = [(model.get_submodule(owner), name) for owner, _, name in paths]
         agreed = self._agreed_buffers
         self._agreed_buffers = {slot: agreed.get(slot, torch.empty(0)) for slot in slots}
-        optimised = {parameter for group in self.groups for parameter in group["params"]}
         for name, parameter in self.parameters.items():
-            if self.optimizer and parameter in optimised and name in unclaimed:
+            if name in unclaimed and self.optimizer and parameter in self.optimised():
                 self.optimizer.state[parameter] = unclaimed.pop(name)
 
     def describe(self) -> str:
@@ -92,6 +91,10 @@ class Replica:
     def settings(self) -> list[dict[str, Any]]:
         """The learning rate and other settings of each group of parameters."""
         return [{key: group[key] for key in group if key != "params"} for group in self.groups]
+
+    def optimised(self) -> dict[torch.Tensor, int]:
+        """Return the number of the group of each of the optimizer's parameters."""
+        return {each: at for at, group in enumerate(self.groups) for each in group["params"]}
 
     def anywhere(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return which flags are set on any worker. Collective."""
@@ -140,7 +143,7 @@ class Replica:
                     f"{name} is not in the CPU's memory; move the model there, and call a model "
                     "with lazy layers once before wrapping it"
                 )
-        if not all(self._ever_held.issuperset(group["params"]) for group in self.groups):
+        if not self._ever_held.issuperset(self.optimised()):
             raise InputError(
                 "the optimizer has parameters that the model has not; wrap a module that holds "
                 "them all"

@@ -50,11 +50,8 @@ def _twin(optimizer: torch.optim.Optimizer | None, group: dict[str, Any]) -> _Tw
 
 def names_on_servers(replica: Replica) -> dict[str, str]:
     """Map each name of an optimised parameter to its first, which differs if it is tied."""
-    optimised: set[torch.Tensor] = {
-        parameter for group in replica.groups for parameter in group["params"]
-    }
     first = {parameter: name for name, parameter in replica.parameters.items()}
-    optimised &= first.keys()
+    optimised = first.keys() & replica.optimised()
     named = replica.model.named_parameters(remove_duplicate=False)
     return {name: first[parameter] for name, parameter in named if parameter in optimised}
 
@@ -89,7 +86,7 @@ class ServerExchange(Exchange):
         self._wanted, self._settings = self._twins, list[dict[str, Any]]()
         self.array_names = {k: f"{name}.{first}" for k, first in names_on_servers(replica).items()}
         self.progress = {"steps": 0, "rows": 0.0}
-        group_of = {p: index for index, group in enumerate(replica.groups) for p in group["params"]}
+        group_of = replica.optimised()
         self._weights = []
         for index, (key, parameter) in enumerate(replica.parameters.items()):
             if (group := group_of.get(parameter)) is not None:

@@ -45,12 +45,13 @@ class DryRun(fx.Interpreter):
 
     def play(self, inputs: Sequence[Any]) -> Any:
         # The counter cannot see into oneDNN's recurrent layers.
-        enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+        onednn: Any = torch.backends.mkldnn
+        enabled, onednn.enabled = onednn.enabled, False
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 return self.run(*map(_stand_in, inputs))
         finally:
-            torch.backends.mkldnn.enabled = enabled
+            onednn.enabled = enabled
 
     def run_node(self, n: fx.Node) -> Any:
         with FlopCounterMode(display=False) as counter:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
@@ -100,7 +102,7 @@ class Pipeline:
         _saved.resume_stage(ps, name, model, self.optimizer)
         ps.state[name] = _saved.Capture(self._capture)
         self._writes: WriteProbe | None = None
-        self._layout, self._submodules = Layout(model, None), list(model.modules())
+        self._layout = Layout(model, None)
         self._link = TensorLink(framework.comm)
         self._neighbours = [r for r in (self._rank - 1, self._rank + 1) if 0 <= r <= self._last]
         self._unaware = list(self._neighbours)  # that this worker has left
@@ -161,7 +163,7 @@ class Pipeline:
         return output
 
     def _require_as_cut(self) -> None:
-        if self._layout.changed(thorough=True) or self._submodules != list(self._model.modules()):
+        if self._layout.changed(thorough=True) or self._plan.layers != list(self._model.modules()):
             raise InputError(
                 "a Pipeline runs the layers that the model had when it was cut; add, replace or "
                 "convert layers and parameters before making it"
@@ -180,7 +182,7 @@ class Pipeline:
         given = self._split(_arguments(inputs), target) if inputs is not None else []
         if self._rank == 0 and not given:
             raise ValueError("worker 0 feeds the pipeline, so it must pass a batch to step")
-        index, count = 0, 1
+        index, count = 0, len(given) or 1
         received: dict[int, list[torch.Tensor]] = {}
         while index < count:
             if self._rank == 0:
@@ -188,7 +190,6 @@ class Pipeline:
                 # Slices share memory and a version counter with the caller's batch, which an
                 # in-place layer or the caller may change while a backward pass is still to come.
                 values = _map_batched(torch.clone, values)
-                count = len(given)
             else:
                 values, (target, share, count), received = self._receive(self._plan.training)
                 if given and not (len(given) == count and _same(given[index][1], target)):
@@ -212,11 +213,8 @@ class Pipeline:
         else:
             sends, output = module(*values)
         target, share, _ = label
-        label = _map_batched(torch.Tensor.detach, label)
-        sent = {
-            to: self._link.send((values, label if to == self._rank + 1 else None), to)
-            for to, values in sends.items()
-        }
+        labels = {self._rank + 1: _map_batched(torch.Tensor.detach, label)}
+        sent = {to: self._link.send((sends[to], labels.get(to)), to) for to in sends}
         loss = self._loss(output, target) if self._rank == self._last else None
         self._in_flight.append(_MicroBatch(share, received, sent, loss, stash))
 
@@ -265,7 +263,7 @@ class Pipeline:
             )
         return message, leaves
 
-    def _split(self, inputs: Sequence[Any], target: Any) -> list[tuple[Any, Any, float]]:
+    def _split(self, inputs: Sequence[Any], target: Any) -> list[tuple[Any, ...]]:
         """Return the inputs, target and share of the rows of each micro-batch."""
         sizes = {each.shape[self._batch_dim] for each in tensors_in((inputs, target)) if each.ndim}
         if len(sizes) != 1 or 0 in sizes:
@@ -275,13 +273,11 @@ class Pipeline:
             )
         (rows,) = sizes
         count = min(self._micro_batches, rows)
-
-        def part(start: int, length: int) -> tuple[Any, Any, float]:
-            cut = _map_batched(lambda t: t.narrow(self._batch_dim, start, length), (inputs, target))
-            return cut[0], cut[1], length / rows
-
-        bounds = [rows * index // count for index in range(count + 1)]
-        return [part(bounds[i], bounds[i + 1] - bounds[i]) for i in range(count)]
+        parts = []
+        for start, end in pairwise(rows * index // count for index in range(count + 1)):
+            cut = methodcaller("narrow", self._batch_dim, start, end - start)
+            parts.append((*_map_batched(cut, (inputs, target)), (end - start) / rows))
+        return parts
 
     def _capture(self) -> dict[str, Any]:
         self.flush()

@@ -36,11 +36,11 @@ class Plan:
         self._model, self._size = model, comm.size
         training = trace(model, len(example), outputs)
         self._trace = lambda: _code(trace(model, len(example), outputs))
-        self._code, self._submodules = _code(training), list(model.modules())
-        self._modes = [module.training for module in self._submodules]
+        self._code, self.layers = _code(training), list(model.modules())
+        self._modes = [module.training for module in self.layers]
         called = (model.get_submodule(str(n.target)) for n in training.find_nodes(op="call_module"))
         whole = {inner for module in called for inner in module.modules()}
-        self._hooks = [each for m in self._submodules if m not in whole for each in call_hooks(m)]
+        self._hooks = [each for m in self.layers if m not in whole for each in call_hooks(m)]
         self._hook_count = sum(map(len, self._hooks))
         with evaluating(model):
             predicting = trace(model, len(example), outputs)
@@ -67,7 +67,7 @@ class Plan:
                 "a hook was added to a module that the Pipeline has traced through, and would "
                 "never run; add it before making the Pipeline, which then keeps that module whole"
             )
-        if (modes := [module.training for module in self._submodules]) != self._modes:
+        if (modes := [module.training for module in self.layers]) != self._modes:
             if self._trace() != self._code:
                 raise InputError(
                     "forward depends on self.training, which has changed since the model was cut; "

@@ -18,25 +18,22 @@ def keep_only(model: nn.Module, pieces: list[nn.Module], seed: int) -> None:
     Tensors that were meta and are needed are allocated, and initialised by their modules.
     """
     needed = {tensor for piece in pieces for _, _, tensor in _slots(piece)}
-    replacements: dict[torch.Tensor, torch.Tensor] = {}
+    moved: dict[torch.Tensor, torch.Tensor] = {}
     for root in [model, *pieces]:
         for module, name, tensor in list(_slots(root)):
-            if tensor in replacements:
-                setattr(module, name, replacements[tensor])
-            elif root is model and (tensor in needed) == tensor.is_meta:
-                replacements[tensor] = _blank(tensor, "cpu" if tensor.is_meta else "meta")
-                setattr(module, name, replacements[tensor])
-    _initialise(model, {new for new in replacements.values() if not new.is_meta}, seed)
+            if root is model and tensor not in moved and (tensor in needed) == tensor.is_meta:
+                moved[tensor] = _blank(tensor, "cpu" if tensor.is_meta else "meta")
+            if tensor in moved:
+                setattr(module, name, moved[tensor])
+    _initialise(model, {new for new in moved.values() if not new.is_meta}, seed)
 
 
 def _slots(root: nn.Module) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
-    for module in root.modules():
-        own = {"recurse": False, "remove_duplicate": False}
-        for name, tensor in chain(
-            module.named_parameters("", **own), module.named_buffers("", **own)
-        ):
-            if not isinstance(tensor, TableWeight):
-                yield module, name, tensor
+    parameters = root.named_parameters(remove_duplicate=False)
+    for path, tensor in chain(parameters, root.named_buffers(remove_duplicate=False)):
+        owner, _, name = path.rpartition(".")
+        if not isinstance(tensor, TableWeight):
+            yield root.get_submodule(owner), name, tensor
 
 
 def _blank(like: torch.Tensor, device: str) -> torch.Tensor:

@@ -1,3 +1,4 @@
+import itertools
 import weakref
 from dataclasses import dataclass
 
@@ -87,6 +88,52 @@ def test_padding_maxima_empty_batches_and_numpy_keys():
             Embedding(ps.table("plain"))(ids)
 
     on(1, work)
+
+
+def test_every_kind_of_bag_matches_torch():
+    def work(ps):
+        kinds = itertools.product(["sum", "mean", "max"], [None, 1], [None, False, True], [0, 1, 2])
+        for number, (mode, padding, learned, layout) in enumerate(kinds):
+            if learned is not None and mode != "sum":
+                continue
+            options = {"mode": mode, "padding_idx": padding, "include_last_offset": layout == 2}
+            table = declare(ps, name=str(number))
+            start = torch.from_numpy(table.pull(range(5)))
+            twin = nn.EmbeddingBag.from_pretrained(start.clone(), False, **options)
+            ids = picks(number, 3, 4).T % 5 if layout == 0 else picks(number, 12) % 5
+            offsets = [None, torch.tensor([0, 5, 5, 9]), torch.tensor([0, 0, 5, 12])][layout]
+            results = []
+            for bag in EmbeddingBag(table, **options), twin:
+                weights = None if learned is None else (ids / 3).double().requires_grad_(learned)
+                output = bag(ids, offsets, weights)
+                output.mul_(2).sin().sum().backward()
+                results.append((output, weights.grad if learned else None))
+            torch.testing.assert_close(*results)
+            moved = torch.from_numpy(table.pull(range(5))) - start
+            torch.testing.assert_close(moved, -0.05 * twin.weight.grad)
+        bag = EmbeddingBag(table)
+        for arguments in [(IDS,), (IDS[None], [0]), (IDS, [1]), (IDS, [0, 99]), (IDS, [0], [1.0])]:
+            with pytest.raises(ValueError):
+                bag(*arguments)
+
+    on(1, work)
+
+
+def test_tables_that_combine_step_with_the_sum_of_the_workers_gradients():
+    def work(ps):
+        table = declare(ps, "adagrad", combine=True)
+        reference = reference_for(table, "adagrad", 3)
+        model = build(lambda: Recommender(EmbeddingBag(table)))
+        trainer = DataParallel(ps, model, OPTIMIZERS["sgd"](model.parameters()))
+        for i in range(3):
+            ps.barrier()
+            ids, y = share(ps, IDS[picks(i, 12, 3)], batch(i)[1])
+            mse_loss(model(ids), y).backward()
+            trainer.step(len(y))
+        ps.barrier()
+        torch.testing.assert_close(rows_of(table), reference.embedding.weight)
+
+    on(3, work)
 
 
 def test_distinct_rows_travel_once_and_scoring_stores_nothing():
