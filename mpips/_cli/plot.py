@@ -22,7 +22,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _NOT_METRICS = ("epoch", "rows_seen", "seconds", "valid", "test")
-_MOST_BARS = 48
+_MOST_BARS, _MOST_NAMED = 48, 8
+_TIME_COLORS = {
+    "reading": "#8c6bb1",
+    "computing": "#2b8cbe",
+    "communicating": "#fdae6b",
+    "saving": "#74c476",
+    "waiting": "#d9d9d9",
+}
 
 
 @dataclass
@@ -81,12 +88,14 @@ def _draw(runs: list[Run], out: Path | None) -> None:
 
     style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     with rc_context(style):
-        figure = Figure(figsize=(13, 7.5), layout="constrained")
-        panels = figure.subplots(2, 3).ravel()
+        figure = Figure(figsize=(13, 10), layout="constrained")
+        panels = list(figure.subplot_mosaic("abc;def;ggg").values())
         finished = [run for run in runs if run.summary]
         _quality(panels[0], runs)
         _throughput(panels[1], runs)
-        for draw, axes in zip((_time, _keys, _traffic, _staleness), panels[2:], strict=True):
+        for draw, axes in zip(
+            (_time, _keys, _traffic, _staleness, _ranks), panels[2:], strict=True
+        ):
             draw(axes, finished)
             if not axes.has_data():
                 note = "none recorded" if finished else "shown once a run has finished"
@@ -182,6 +191,34 @@ def _time(axes: Axes, runs: list[Run]) -> None:
     _bars(axes, runs, list(map(_shares, seconds)))
     axes.set_xticks(range(len(kinds)), kinds)
     axes.set(title="Where the time went", ylabel="% of the workers' time")
+
+
+def _ranks(axes: Axes, runs: list[Run]) -> None:
+    """Draw the first run that has recorded its ranks."""
+    import numpy as np
+
+    run = next((run for run in runs if run.summary.get("ranks")), None)
+    axes.set(title=f"Time of each rank{f' of {run.name}' if run else ''}", xlabel="rank")
+    if run is None:
+        return
+    ranks = run.summary["ranks"]
+    edges, below = np.arange(len(ranks) + 1) - 0.5, np.zeros(len(ranks))
+    for kind, color in _TIME_COLORS.items():
+        above = below + [rank["seconds"][kind] for rank in ranks]
+        axes.stairs(above, edges, baseline=below, fill=True, color=color, label=kind)
+        below = above
+    for rank in [rank for rank in ranks if rank.get("straggler")][:_MOST_NAMED]:
+        place = rank["rank"], below[rank["rank"]]
+        axes.annotate(
+            f"straggler on {rank['host']}\n\N{BLACK DOWN-POINTING TRIANGLE}",
+            place,
+            ha="center",
+            va="bottom",
+            color="firebrick",
+        )
+    axes.set(ylabel="seconds", xlim=(edges[0], edges[-1]), ylim=(0, 1.25 * below.max()))
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
 def _keys(axes: Axes, runs: list[Run]) -> None:

@@ -33,19 +33,33 @@ def train() -> None:
 
 
 def command_for(kind: type[Model], name: str) -> click.Command:
-    def run(**flags: Any) -> None:
+    def run(job_size: str | None, **flags: Any) -> None:
         try:
-            plan = make_plan(kind, {name: given for name, given in flags.items() if given != ()})
+            given = {name: value for name, value in flags.items() if value != ()}
+            plan = make_plan(kind, given, needs_out=job_size is None)
         except OptionError as error:
             raise click.UsageError(str(error)) from None
-        train_and_report(plan)
+        if job_size is None:
+            train_and_report(plan)
+            return
+        from mpips._cli.sizing import describe_job
 
+        with logging_to_stderr(quiet=True):
+            for line in describe_job(plan, job_size):
+                click.echo(line)
+
+    job_size = click.Option(
+        ["--plan", "job_size"],
+        metavar="NODESxRANKS",
+        help="Train nothing: print the keys, memory, checkpoint and batches of a job of this size.",
+    )
+    options = [parameter_for(it, it.name in kind.unsupported) for it in options_of(kind).values()]
     help, _, example = inspect.cleandoc(kind.__doc__ or "Train the model.").partition("Example:")
     example = textwrap.indent(textwrap.dedent(example).strip(), "  ")
     return click.Command(
         name,
         callback=run,
-        params=[parameter_for(it, it.name in kind.unsupported) for it in options_of(kind).values()],
+        params=[*options, job_size],
         help=help.rstrip("\b\n"),
         epilog=example and f"\b\nExample:\n{example}",
     )

@@ -44,6 +44,8 @@ class Link(Protocol):
     def ask(self, request: Request[Any]) -> Answer:
         """Send a request to the dataset's ``WorkPool``."""
 
+    def spent_reading(self, seconds: float) -> None: ...
+
     def closing_barrier(self) -> None: ...
 
     def with_all_threads(self, action: Callable[[], bool]) -> bool:

@@ -2,7 +2,8 @@
 
 import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 from mpips._datasets.cursor import Cursor, EpochRows, Link
@@ -81,7 +82,7 @@ class Dataset(Generic[RowsT]):
         while True:
             with self._lock:
                 self._note_writes()
-                batch = cursor.next_batch()
+                batch = self._timed(cursor.next_batch)
             if batch is not None:
                 yield batch
                 if self._open is not cursor:
@@ -98,7 +99,13 @@ class Dataset(Generic[RowsT]):
         It is not consumed until it has been yielded, so a checkpoint meanwhile does not lose it.
         """
         with self._lock:
-            return self._open.peek() if self._open else None
+            return self._timed(self._open.peek) if self._open else None
+
+    def _timed(self, read: Callable[[], Any]) -> Any:
+        began = perf_counter()
+        batch = read()
+        self._link.spent_reading(perf_counter() - began)
+        return batch
 
     def _meet(self) -> bool:
         """Wait at the closing barrier; return whether absent workers left rows to be read."""

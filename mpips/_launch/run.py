@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from mpi4py import MPI
 
@@ -28,11 +28,13 @@ from mpips._transport.messages import (
     FindSlowest,
     OpenWindow,
     RefuseStart,
+    ReportUsage,
     Signalled,
     SlowestFound,
     Start,
 )
 from mpips._transport.roles import SCHEDULER
+from mpips._transport.usage import rank_report
 from mpips._units import parse_bytes, parse_seconds
 from mpips._worker.communicator import CountingComm
 from mpips._worker.worker import Worker
@@ -119,6 +121,7 @@ class _Rank(Generic[Result]):
         self._user_comm = CountingComm(user_comm)
         self._server = None if job.server is None else Server(job)
         job.calls.serve(OpenWindow, partial(open_array_window, job))
+        job.calls.serve(ReportUsage, self._report_usage)
         job.calls.listen(AskToPause, lambda ask: self._want_pause(ask.wanted))
         job.calls.listen(FindSlowest, self._find_slowest)
         job.calls.listen(Start, self._begin)
@@ -168,10 +171,16 @@ class _Rank(Generic[Result]):
         clock, (worker,) = slowest_slot(job.board, job.roles, job.node)
         job.calls.tell(SCHEDULER, SlowestFound(order.stall, worker, clock))
 
+    def _report_usage(self, request: ReportUsage) -> dict[str, Any]:
+        job = self._job
+        seconds = job.usage.of_server(job.mailbox.busy_seconds or 0.0)
+        return rank_report(job.rank, job.roles, job.host, seconds)
+
     def play(self, fn: Callable[[Worker], Result]) -> None:
         mailbox = self._job.mailbox
         mailbox.wait(lambda: self._started or self._ended)
         if (worker := self._worker) is None:
+            mailbox.busy_seconds = 0.0
             mailbox.lingers = self._server is not None and not mailbox.one_node
             mailbox.wait(lambda: self._ended)
             return

@@ -1,7 +1,7 @@
 """A server: it makes, serves, saves and restores its shards, at the scheduler's order."""
 
 import pickle
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from mpips._checkpoint import ArrayPart, write_names, write_shard
 from mpips._checkpoint.names import NamesRecord
@@ -148,6 +148,10 @@ class Server:
     def _verify(self, order: messages.VerifyShards) -> None:
         order.saved.verify(self._index, len(self._job.roles.servers))
 
+    def _saving(self) -> AbstractContextManager[None]:
+        """A worker on this rank counts the whole of its pause."""
+        return self._job.usage.save() if self._job.worker is None else nullcontext()
+
     def _save(self, order: messages.SaveShard) -> ShardRecord:
         staging, held = order.staging, order.held
         stamp = Stamp(0, clock=order.clock, floor=order.floor)
@@ -157,7 +161,7 @@ class Server:
             if index in held
         ]
         arrays = []
-        with ExitStack() as locks:
+        with self._saving(), ExitStack() as locks:
             for window in self._job.array_memory.windows.values():
                 if window.one_sided:
                     locks.enter_context(window.locked(self._job.rank, False))
@@ -173,4 +177,5 @@ class Server:
         return record
 
     def _save_names(self, order: messages.SaveNames) -> list[NamesRecord]:
-        return write_names(order.staged, order.sources, self._index, order.expired)
+        with self._saving():
+            return write_names(order.staged, order.sources, self._index, order.expired)

@@ -1,7 +1,7 @@
 """The job as one rank sees it: who plays which role, and how to reach them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mpi4py import MPI
 
@@ -12,6 +12,7 @@ from mpips._store.window import NodeWindow
 from mpips._transport.calls import Calls
 from mpips._transport.mailbox import Mailbox
 from mpips._transport.roles import Roles
+from mpips._transport.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Job:
     """The bytes that each worker of this node may keep of parsed data."""
     abort: Callable[[BaseException], None]
     """Reports an error and ends all ranks. It returns only in a lone process."""
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def node(self) -> int:

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from time import perf_counter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -74,6 +75,8 @@ class Mailbox(Exchange):
         self._comm, self._abort = comm, abort
         self.lingers = False
         """Set on a dedicated server: after a message it awaits the next in compiled code."""
+        self.busy_seconds: float | None = None
+        """In polls that handled a message. It is kept only once it has been set."""
         self._tickets = itertools.count(1)
         self._replies: dict[int, Reply] = {}
 
@@ -120,11 +123,15 @@ class Mailbox(Exchange):
 
     def _poll_until(self, ready: Callable[[], object], awake_seconds: float, woken: bool) -> None:
         wakeup, count, finished, handled = self.wakeup, 0, False, False
+        is_timed = self.busy_seconds is not None and len(self.waiting_threads) == 1
 
         def something_happened() -> object:
             nonlocal count, finished, handled
             before, count = count, wakeup.count
+            began = is_timed and perf_counter()
             handled = self.poll() or (handled and self.lingers and self.linger(_LINGER_SECONDS))
+            if began and handled:
+                self.busy_seconds = (self.busy_seconds or 0.0) + perf_counter() - began
             finished = bool(ready())
             return finished or handled or count != before
 

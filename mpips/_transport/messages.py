@@ -398,6 +398,11 @@ class ProbeFolder(Request[None]):
 
 
 @dataclass
+class ReportUsage(Request[dict[str, Any]]):
+    """Asks a rank that is no worker for its entry in ``Worker.usage``."""
+
+
+@dataclass
 class VerifyShards(Request[None]):
     saved: Snapshot
 

@@ -165,6 +165,9 @@ class _PoolLink:
         self._declarations.session.require_running()
         return self._job.calls.call(SCHEDULER, request)
 
+    def spent_reading(self, seconds: float) -> None:
+        self._job.usage.reading += seconds
+
     def closing_barrier(self) -> None:
         self._declarations.session.safe_points.step_ended(self.writes)
         self._declarations.barrier()

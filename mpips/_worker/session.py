@@ -212,12 +212,16 @@ class Session:
         def over() -> bool:
             return answer.arrived() or (deadline is not None and time.monotonic() > deadline)
 
+        save_began = 0.0
         while not over():
             self.job.mailbox.wait(lambda: self._save_orders or over())
             with self.job.mailbox.lock:  # any one of the paused threads does it
                 order = self._save_orders.popleft() if self._save_orders else None
             if order:
+                save_began = save_began or time.perf_counter()
                 self._save_state(*order)
+        if save_began:
+            self.job.usage.saving += time.perf_counter() - save_began
         self.clocks.stats.meeting_seconds += time.perf_counter() - start
         return answer.outcome() if answer.arrived() else None
 

@@ -16,9 +16,11 @@ from mpips._store.spec import ArraySpec, TableSpec
 from mpips._store.steps import MAX_THREADS
 from mpips._tables.array import Array
 from mpips._tables.table import Table
+from mpips._transport.calls import outcomes
 from mpips._transport.job import Job
 from mpips._transport.mailbox import Topic
-from mpips._transport.messages import Barrier, Checkpoint, Start
+from mpips._transport.messages import Barrier, Checkpoint, ReportUsage, Start
+from mpips._transport.usage import rank_report
 from mpips._worker.communicator import CountingComm
 from mpips._worker.declarations import Declarations
 from mpips._worker.group import Group
@@ -259,6 +261,20 @@ class Worker:
     def threads(self, fn: Callable[[int], Result], n: int) -> list[Result]:
         """Return ``fn(0)`` to ``fn(n - 1)``, each run on a thread with its own clock and cache."""
         return run_threads(self._session, fn, whole("threads: n", n, least=1, most=MAX_THREADS))
+
+    def usage(self) -> list[dict[str, Any]]:
+        """Return each rank's role, host, peak memory and time, on the first worker. Collective.
+
+        The other workers get an empty list. No worker may have retired.
+        """
+        job = self._session.job
+        seconds = job.usage.of_worker(self._session.clocks.stats.report(0)["seconds"])
+        workers = self.comm.gather(rank_report(job.rank, job.roles, job.host, seconds))
+        if not workers:
+            return []
+        others = sorted(set(range(len(job.roles.nodes))).difference(job.roles.workers))
+        answers = [job.calls.call(rank, ReportUsage()) for rank in others]
+        return sorted([*workers, *outcomes(answers)], key=lambda report: report["rank"])
 
     def stats(self) -> dict[str, Any]:
         """Return this worker's traffic per server, staleness, cache hits and time, as JSON.

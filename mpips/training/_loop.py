@@ -19,6 +19,7 @@ from mpips.training._progress import Progress
 from mpips.training._record import Record
 from mpips.training._setup import set_up, start
 from mpips.training._stored import open_run
+from mpips.training._stragglers import Stragglers
 from mpips.training._summary import summarize
 from mpips.training._validation import BEST_TAG, Validation
 
@@ -38,6 +39,7 @@ class Loop:
         if ps.rank == 0:
             reports.rewind(self._run.folder, self._record.epochs_done)
             self._log_ranges()
+        self._stragglers = Stragglers(ps)
         self._setup_seconds = time.monotonic() - began
 
     def run(self) -> Metrics | None:
@@ -48,7 +50,11 @@ class Loop:
             if validation and validation.search_epochs and not validation.restarted:
                 self._start_again(validation)
             self._run_epoch(record.epochs_done - record.search_epochs)
-        return summarize(self._model, self._plan, record, self._setup_seconds)
+            if record.epochs_done.bit_count() == 1:  # early, and then seldom
+                self._stragglers.ranks()
+        ranks = self._stragglers.ranks()
+        summary = summarize(self._model, self._plan, record, self._setup_seconds)
+        return summary and summary | {"ranks": ranks}
 
     def _start_again(self, validation: Validation) -> None:
         if self._ps.rank == 0:
@@ -104,6 +110,7 @@ class Loop:
         for rows, loss in self._model.steps(epoch):
             record.epoch_rows += int(rows)
             record.epoch_loss += float(loss)
+            self._stragglers.rows += int(rows)
             count()
             ps.clock()
             if ps.rank == 0:

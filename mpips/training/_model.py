@@ -146,6 +146,11 @@ class Model:
         """Return what summary.json says of the model as it stands, besides its metrics."""
         return {}
 
+    def keys_by_table(self) -> Iterator[tuple[Any, Mapping[str, NDArray[Any]]]]:
+        """Yield batches of the data, each with the keys that it uses in each table, for --plan."""
+        for batch in self.run.data.read(_ROWS_AT_ONCE):
+            yield batch, dict.fromkeys(self.run._keyed_by_input, batch.keys)
+
     def state_dict(self) -> dict[str, Any]:
         """Return the JSON values and arrays that a checkpoint keeps besides the tables."""
         return {}

@@ -29,6 +29,8 @@ class Plan:
     settings: Settings
     """The parsed values. ``data``, ``valid`` and ``test`` are a ``Source`` each."""
     inherited: Inherited
+    workers: int | None = None
+    """Those of the job that --plan describes, in place of this job's."""
 
     @property
     def recorded(self) -> dict[str, Any]:

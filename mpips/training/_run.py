@@ -34,6 +34,8 @@ class Run:
     """One worker's view of a training run."""
 
     ps: mpips.Worker
+    workers: int
+    """The count that defaults should suit: ``ps.size``, or that of the job in --plan."""
     folder: Path
     """--out."""
     given: Settings
@@ -58,7 +60,8 @@ class Run:
     ) -> None:
         self.ps, self.folder, self.earlier, self.tables = ps, plan.settings.out, earlier, {}
         self.given, self._settings = plan.settings, Settings(**vars(plan.settings))
-        self._plan, self._record = plan, record
+        self._plan, self._record, self.workers = plan, record, plan.workers or ps.size
+        self._keyed_by_input: list[str] = []
         self.data, self.valid, self.test = (getattr(self.given, name) for name in INPUTS)
         self.training = self.data
         self._fixed: set[str] = set()
@@ -132,6 +135,7 @@ class Run:
         whose keys are not the input's, takes only --consistency.
         """
         flags = self._table_flags(plain)
+        self._keyed_by_input += [] if plain else [name]
         self.tables[name] = self.ps.table(name, dim, dtype, **flags | options)
         return self.tables[name]
 
@@ -203,9 +207,8 @@ class Run:
         declares the dataset, with any ``options`` for ``ps.dataset``. Collective.
         """
         if self._dataset is None:
-            if not (size or self._settings.batch_size):
-                steps = _STEPS_PER_WORKER * self.ps.size
-                self.choose(batch_size=int(np.clip(self.rows // steps, *_BATCH_SIZES)))
+            if not size:
+                self._choose_batch_size()
             name = "train" if self.training is self.data else "train-without-valid"
             size, cache = size or self._settings.batch_size, self._record.last_epoch(self._plan) > 1
             options |= self.training._reader_options()
@@ -218,6 +221,11 @@ class Run:
         if dialect and not self._dialect and self.ps.rank == 0:
             log.info("%s", dialect)
         self._dialect = self._dialect or dialect
+
+    def _choose_batch_size(self) -> None:
+        if not self._settings.batch_size:
+            steps = _STEPS_PER_WORKER * self.workers
+            self.choose(batch_size=int(np.clip(self.rows // steps, *_BATCH_SIZES)))
 
     def fetch_ahead(
         self,

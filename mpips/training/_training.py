@@ -50,12 +50,12 @@ def run_training(plan: Plan) -> Outcome | None:
 def _run_training(plan: Plan) -> Outcome | None:
     settings = Settings(**vars(plan.settings))
     plan = replace(plan, settings=settings)
-    record, files, finished = ranks.on_first(lambda: _prepare(plan))
+    record, files, finished = ranks.on_first(lambda: prepare(plan))
     if finished is not None:
         return ranks.on_all(lambda: _outcome(plan, finished, True) if ranks.is_first() else None)
     for name, found in files.items():  # so that no other rank lists them, or opens them all
         setattr(settings, name, replace(getattr(settings, name), paths=found))
-    old = settings.continue_from and ranks.on_first(lambda: _checkpoint_to_continue(plan))
+    old = settings.continue_from and ranks.on_first(lambda: checkpoint_to_continue(plan))
     try:
         with closing(Progress(plan)) as progress:
             summary = mpips.run(
@@ -80,14 +80,14 @@ def _outcome(plan: Plan, summary: Metrics, was_finished: bool) -> Outcome:
     return Outcome(summary, lines, was_finished)
 
 
-def _checkpoint_to_continue(plan: Plan) -> Path:
+def checkpoint_to_continue(plan: Plan) -> Path:
     """Return the path of the old run's model. One by its tag stays valid while that run saves."""
     folder = plan.settings.continue_from
     tag = folder.exists() and kept_tag(load(folder), folder)
     return folder / "tags" / tag if tag else folder
 
 
-def _prepare(plan: Plan) -> tuple[Record, dict[str, Any], Metrics | None]:
+def prepare(plan: Plan) -> tuple[Record, dict[str, Any], Metrics | None]:
     """Return the start of the run, the files of its inputs, and its summary if it has finished."""
     settings, out = plan.settings, plan.settings.out
     if settings.init_from and settings.init_from.resolve() == out.resolve():

@@ -85,6 +85,11 @@ class GraphTraining(GraphModel):
         if "train" in self.true_edges:
             self._choose()
 
+    def keys_by_table(self) -> Iterator[tuple[Any, dict[str, Any]]]:
+        for batch, _ in super().keys_by_table():
+            edges = batch.keys.reshape(-1, self._width)
+            yield batch, {"entities": edges[:, [0, -1]].ravel()}
+
     def _look_at(self, data: Source) -> int:
         """Return how many ids an edge has, and tell how the first one was read."""
         first = next(data.read_as(replace(data.format, keeps_names=True)).read(1), None)
@@ -128,7 +133,7 @@ class GraphTraining(GraphModel):
                     "there are hardly fewer relations than entities; if the second column is not "
                     "the relation, add a header that names the head, the tail and any relation"
                 )
-        run.choose(**defaults(counts["edges"], entities, with_inverse, ps.size, run.is_async))
+        run.choose(**defaults(counts["edges"], entities, with_inverse, run.workers, run.is_async))
         by_pair = self.settings.split_by == "pair"
         self.format = replace(self.format, by_pair=by_pair)
         run.training.format = replace(run.training.format, by_pair=by_pair)

@@ -65,7 +65,7 @@ class LdaTraining(LdaModel):
         is_bsp = isinstance(bound, mpips.BSP)
         delay = bound.lag if is_bsp else bound.s if isinstance(bound, mpips.SSP) else _ASYNC_DELAY
         row_bytes = int(ps.allreduce(len(order.words), "max")) * settings.topics * 4
-        run.choose(clocks=defaults.clocks(corpus.all_tokens, row_bytes, ps.size, delay))
+        run.choose(clocks=defaults.clocks(corpus.all_tokens, row_bytes, run.workers, delay))
         self._slices = list(order.slices(settings.clocks))
         longest = max(len(words) for words, _ in self._slices)
         self._buffers = list(np.empty((2, longest, settings.topics), np.int32))
@@ -81,6 +81,9 @@ class LdaTraining(LdaModel):
             topics = random.integers(settings.topics, size=corpus.tokens, dtype=np.uint16)
         sizes = settings.topics, settings.alpha, settings.beta, corpus.vocabulary_size
         self._sampler = gibbs.Sampler(order.documents, corpus.documents, topics, *sizes)
+
+    def keys_by_table(self) -> Iterator[Any]:
+        return iter(())  # set-up has stored every word
 
     def start(self, old: Stored | None) -> None:
         """With --init-from, the tokens' first topics are drawn from the old model."""

@@ -63,6 +63,10 @@ class Factors(Model):
         by_identity = earlier.state["by_identity"] or not resumes
         return replace(cls.reads, exact_ids=earlier.state["exact_ids"], by_identity=by_identity)
 
+    def keys_by_table(self) -> Iterator[tuple[Any, dict[str, Any]]]:
+        for batch, tables in super().keys_by_table():
+            yield batch, {name: batch.keys[name.startswith("item") :: 2] for name in tables}
+
     def open_inputs(self, run: Run) -> None:
         """Settle how the inputs are read, once the tables are declared. Collective."""
         old = run.earlier or run.initial

@@ -35,7 +35,7 @@ class RatingTraining(RatingModel):
 
     def setup(self, run: Run) -> None:
         rank, first = self.settings.rank, first_rows(run.data)
-        run.choose(**defaults(run.rows, run.ps.size, rank))
+        run.choose(**defaults(run.rows, run.workers, rank))
         init = Normal(INITIAL_SIZE * math.sqrt(RatingScale.of(first.labels).spread))
         # Changes are pushed as gradients for a step of 1, since soft-sync needs an optimizer.
         table = partial(run.table, optimizer=SGD(1.0))
