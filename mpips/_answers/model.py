@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -64,9 +65,11 @@ class Model(SavedModel):
         labels = np.asarray(classes)[chosen]
         return (labels, probabilities) if top else labels[:, 0]
 
-    def evaluate(self, data: Any, *, format: str | None = None, **reading: Any) -> dict[str, Any]:
+    def evaluate(
+        self, data: Any, *, format: str | None = None, group: str | None = None, **reading: Any
+    ) -> dict[str, Any]:
         """Return the model's quality on labelled ``data``, as ``mpips evaluate`` prints it."""
-        return self._evaluate(Source.of(data, format, **reading))
+        return self._evaluate(Source.of(data, format, **reading), group)
 
     def recommend(
         self, users: Any = None, top: int = 10, *, exclude: Any = (), history: Any = ()
@@ -184,9 +187,15 @@ class Model(SavedModel):
         with watching_drift(rows, self._trained) as watched:
             yield from self._trained.predictions(watched, part)
 
-    def _evaluate(self, source: Source) -> dict[str, Any]:
+    def _evaluate(self, source: Source, group: str | None = None) -> dict[str, Any]:
+        model = self._trained
+        if group:
+            if not hasattr(model.settings, "group"):
+                raise InputError(f"the model in {self.path.parent} has no scores by --group")
+            model = copy(model)
+            model.settings = training.Settings(**vars(model.settings) | {"group": group})
         with watching_drift(self._as_trained(source), self._trained) as watched:
-            return reports.reported(reports.plain(self._trained.evaluate(watched)))
+            return reports.reported(reports.plain(model.evaluate(watched)))
 
     def _require_classes(self) -> None:
         if self.classes is None:

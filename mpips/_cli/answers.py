@@ -64,12 +64,13 @@ def predict(directory: Path, keep: tuple[str, ...], top: int | None, **reading: 
 
 
 @click.command(params=_input_parameters(), epilog="\b\nExample:\n  mpips evaluate run1 test.csv")
-def evaluate(directory: Path, **reading: Any) -> None:
+@click.option("--group", metavar="COLUMN", help="Also score the ranking within each of its values.")
+def evaluate(directory: Path, group: str | None, **reading: Any) -> None:
     """Print a model's quality on labelled data, as JSON."""
 
     source = _source(**reading)
     with logging_to_stderr():
-        scores = ranks.on_first(lambda: open_run(directory)._evaluate(source))
+        scores = ranks.on_first(lambda: open_run(directory)._evaluate(source, group))
         if ranks.is_first():
             click.echo(json.dumps(scores))
         _report_skipped(source.skipped_lines)

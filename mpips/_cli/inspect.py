@@ -11,7 +11,7 @@ import click
 from mpips._cli import values
 from mpips._cli.runs import open_run
 from mpips._units import format_bytes
-from mpips.errors import CheckpointError
+from mpips.errors import CheckpointError, InputError
 from mpips.training import _ranks as ranks
 
 
@@ -29,6 +29,7 @@ from mpips.training import _ranks as ranks
 def inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_json: bool) -> None:
     """List a run's checkpoints and what its model holds, or with --top what it has learned.
 
+    For a model of a table it says how much each column matters.
     The status is 2 if any checkpoint is found damaged.
     """
     ranks.on_first(lambda: _inspect(folder, tag, top, verify, as_json))
@@ -45,6 +46,10 @@ def _inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_js
         tag = tag or kept_tag(load(folder), folder)
     summary = summarise(folder, tag, verify)
     lines = list(_lines(summary)) if verify or not top else []
+    with suppress(InputError):
+        if importance := open_run(folder, tag)._asked("importance"):
+            summary["importance"] = importance
+            lines += [] if top else _column_lines(importance)
     if top:
         rankings = list(strongest(open_run(folder, tag), top))
         summary["top"] = {ranking.title: ranking.entries() for ranking in rankings}
@@ -83,6 +88,15 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         notes += [f"tag {tag}" for tag in entry["tags"]]
         notes += ["verified"] if entry["verified"] else []
         yield f"  {entry['name']}  {', '.join(notes)}"
+
+
+def _column_lines(importance: dict[str, float]) -> Iterator[str]:
+    from mpips.training import printable
+
+    total = sum(importance.values()) or 1
+    yield "columns, by how far each moves a row's margin:"
+    for name, size in importance.items():
+        yield f"{size:>12.4g}  {size / total:>4.0%}  {printable(name)}"
 
 
 def _kind(member: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpips.errors import InputError
-from mpips.training._losses import Classifier, Logistic, Loss, Softmax, Squared, as_number, listed
+from mpips.training._losses import AMOUNTS, Classifier, Logistic, Loss, Softmax, as_number, listed
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -27,13 +27,13 @@ def word_labels(source: Source) -> list[str] | None:
 def loss_for(ps: Worker, source: Source, name: str | None, positive: str | None) -> Loss:
     """Return the loss with this ``name``, or else the one that the labels call for. Collective."""
     words = word_labels(source)
-    if name == Squared.name:
+    if name in AMOUNTS:
         if words:
             raise InputError(
                 f"the labels of {source} are words, such as {listed(words)}, and --loss {name} "
                 "needs numbers; leave --loss out to predict the class"
             )
-        return Squared()
+        return AMOUNTS[name]()
     many = name == Softmax.name or (not name and len(words or ()) > 2)
     if words:
         labels = [float(position) for position in range(len(words))]

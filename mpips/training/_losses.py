@@ -14,6 +14,7 @@ Doubles = NDArray[np.float64]
 Floats = NDArray[np.float32]
 
 _ROUNDING = 1e-12  # of a sum: a smaller remainder comes from summing alone
+_LARGEST_LOG_COUNT = 80  # so that a slope fits in float32
 
 
 class Loss(ABC):
@@ -87,6 +88,43 @@ class Squared(Loss):
 
     def score(self, mean_loss: float) -> float:
         return math.sqrt(2 * mean_loss)
+
+
+class Poisson(Loss):
+    """Counts, whose mean is the exponential of the margin. A row's loss is half its deviance."""
+
+    name, criterion = "poisson", "deviance"
+
+    def targets(self, labels: Floats, source: object, held_out: bool = False) -> Floats:
+        if (least := labels.min(initial=0)) < 0:
+            raise InputError(
+                f"{source} has the label {as_number(least)}, and --loss poisson is for counts, "
+                "which are not negative; use --loss squared"
+            )
+        return labels
+
+    def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
+        errors = self.predictions(margins) - targets
+        losses = errors + _times_log(targets) - targets * margins[:, 0]
+        return losses, errors.astype(np.float32)[:, None]
+
+    def predictions(self, margins: Doubles) -> Doubles:
+        return np.exp(np.minimum(margins[:, 0], _LARGEST_LOG_COUNT))
+
+    def margin_of(self, prediction: float) -> float:
+        return math.log(prediction) if prediction > 0 else math.nan
+
+    def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
+        terms = np.ones(len(targets)), targets, _times_log(targets)
+        return np.array([total(each, weights) for each in terms])
+
+    def constant_loss(self, sums: Doubles) -> float:
+        _, mean, mean_product = sums / sums[0]
+        loss = float(mean_product - _times_log(mean))
+        return loss if loss > _ROUNDING * abs(mean_product) else 0
+
+    def score(self, mean_loss: float) -> float:
+        return 2 * mean_loss
 
 
 class Classifier(Loss):
@@ -179,10 +217,14 @@ class Softmax(Classifier):
         return np.append(float(counts.sum()), counts)
 
 
+AMOUNTS: dict[str | None, type[Squared | Poisson]] = {"squared": Squared, "poisson": Poisson}
+"""The losses whose labels are not classes."""
+
+
 def saved_loss(state: dict[str, Any]) -> Loss:
     """Return the loss whose ``state_dict()`` is in ``state``."""
     if state["classes"] is None:
-        return Squared()
+        return AMOUNTS[state["loss"]]()
     kind = Softmax if state["loss"] == Softmax.name else Logistic
     return kind(state["classes"], state.get("words"))
 
@@ -202,6 +244,11 @@ def listed(classes: list[Any]) -> str:
     if len(classes) == 2:
         return f"{classes[0]!r} and {classes[1]!r}"
     return ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
+
+
+def _times_log(counts: NDArray[Any]) -> Doubles:
+    """Return x ln x, which is 0 at 0."""
+    return counts * np.log(np.where(counts > 0, counts, 1), dtype=np.float64)
 
 
 def _probabilities(margins: Doubles) -> tuple[Doubles, Doubles]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mpips.errors import InputError
 from mpips.training import values
 from mpips.training._model import CONSTANT, Metrics, Model, Predicted
-from mpips.training._option import Option, OptionError, Settings
+from mpips.training._option import Option, OptionError, Role, Settings
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -21,7 +23,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("mpips")
 
-_LABEL_KINDS = {"logistic": "classes", "softmax": "classes", "squared": "numbers"}
+_LABEL_KINDS = {
+    "logistic": "classes",
+    "softmax": "classes",
+    "squared": "numbers",
+    "poisson": "numbers",
+}
 _ROWS_AT_ONCE, _MARGINS_AT_ONCE = 2048, 1 << 15  # the weights of many classes must stay small
 
 
@@ -35,13 +42,26 @@ class Supervised(Model):
         Option(
             "loss",
             values.choice(*_LABEL_KINDS),
-            "logistic for two classes, softmax for more, squared for numbers.  "
+            "logistic for two classes, softmax for more, squared for amounts, poisson for counts.  "
             "[default: logistic, or softmax if the labels are more than two words]",
         ),
         Option(
             "positive",
             values.from_text("LABEL", str),
             "Of two labels, the one whose probability is predicted.  [default: the last in order]",
+        ),
+        Option(
+            "negative_rate",
+            values.number(lambda share: 0 < share <= 1, "above 0 and up to 1, such as 0.1"),
+            "DATA has only this share of the negative rows; probabilities are corrected for that.",
+            1,
+            Role.TUNES,
+        ),
+        Option(
+            "group",
+            values.COLUMN,
+            "Also score how the rows with one value of this column are ranked, such as a user's.",
+            role=Role.STEERS,
         ),
     )
 
@@ -50,6 +70,11 @@ class Supervised(Model):
     def margins(self, batch: Batch) -> Doubles:
         """Return a float64 row of ``loss.outputs`` margins for each row of ``batch``."""
         raise NotImplementedError
+
+    @property
+    def training_offset(self) -> float:
+        """What to add to margins while training, since positives are more common there."""
+        return -math.log(self.settings.negative_rate)
 
     @property
     def reader_options(self) -> dict[str, Any]:
@@ -86,8 +111,12 @@ class Supervised(Model):
         else:
             self._use(loss_for(run.ps, run.data, self.settings.loss, self.settings.positive))
         run.choose(loss=self.loss.name)
-        for source in filter(None, (run.test, run.valid)):
-            for batch in source.read():  # a wrong file should not cost an epoch
+        if self.training_offset and self.loss.name != "logistic":
+            raise InputError(
+                f"--negative-rate is for two classes, not {self.loss.name} loss; leave it out"
+            )
+        for source in filter(None, (run.test, run.valid, self.settings.group and run.data)):
+            for batch in self._grouped(source).read():  # a wrong file should not cost an epoch
                 self.loss.targets(batch.labels, source, held_out=True)
                 break
         if run.ps.rank == 0 and self.classes:
@@ -131,10 +160,24 @@ class Supervised(Model):
     def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
         from mpips.training._scores import Scores
 
-        scores = Scores(self.loss, source)
-        for batch in self._read(source, (ps.rank, ps.size) if ps else None):
+        # Rows that are set aside have been sampled with the rest. Other data is as it comes.
+        is_sampled = source.subset or (ps and source is self.run.data)
+        rate = self.settings.negative_rate if is_sampled else 1
+        scores = Scores(self.loss, source, rate, bool(self.settings.group))
+        for batch in self._read(self._grouped(source), (ps.rank, ps.size) if ps else None):
             scores.add(batch, self.margins(batch))
         return scores.result(ps)
+
+    def _grouped(self, source: Source) -> Source:
+        """Return ``source`` with the column of --group kept, if that is given."""
+        if not (group := self.settings.group):
+            return source
+        if not self.settings.label or self.loss.outputs > 1:
+            raise InputError(
+                "--group ranks the rows of a table with named columns by one number each, "
+                "which needs --label and a loss other than softmax; leave it out"
+            )
+        return source.read_as(replace(source.format, keep=[group]))
 
     def _use(self, loss: Loss) -> None:
         self.loss, self.criterion, self.classes = loss, loss.criterion, loss.classes

@@ -47,7 +47,7 @@ def test_a_long_epoch_must_gain_more_and_is_not_waited_out():
     short, long = (choose(replace(TEXT, rows=n), job, given(loss="softmax")) for n in (1e3, 1e7))
     assert (short["patience"], long["patience"]) == (3, 1)
     assert short["min_gain"] == pytest.approx(1e-4)
-    assert long["min_gain"] == pytest.approx(0.0015 * np.log(100))
+    assert long["min_gain"] == pytest.approx(0.001 * np.log(100))
 
 
 def test_only_many_classes_of_plain_features_get_dropout():

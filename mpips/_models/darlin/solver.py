@@ -15,8 +15,9 @@ import mpips
 from mpips._models.darlin.schedules import SCHEDULES, Block
 from mpips._models.darlin.search import Search
 from mpips._models.darlin.share import Doubles, Share
+from mpips._models.linear.importance import ROWS, column_importance
 from mpips._models.linear.model import LinearModel
-from mpips._models.linear.parameters import BIAS_KEY
+from mpips._models.linear.parameters import BIAS_KEY, Parameters
 from mpips.errors import InputError
 from mpips.training import Metrics, Run, Stored
 
@@ -80,6 +81,7 @@ class Darlin(LinearModel):
             ("continue_from", "max_rows", "expire_after", "admit_after"),
             "darlin finds the exact optimum of one data set",
         ),
+        "negative_rate": "darlin fits the rows as they are; weigh them with --weight",
     }
     default_epochs = 1000
     validates = resumes_mid_epoch = False
@@ -273,6 +275,10 @@ class Darlin(LinearModel):
         self.weights.delete(share.keys[share.weights == 0])
         self._owners.delete(share.keys[share.claimed])
         self.ps.barrier()
+        if self.settings.label:
+            sample, _ = self.run.data.split(min(ROWS / self.run.rows, 1))
+            rows = list(sample.read(ROWS, (self.ps.rank, self.ps.size)))
+            self.importance = column_importance(self.ps, Parameters(self.weights), rows)
         return {"schedule": self.settings.schedule, "nonzeros": len(self.weights)}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Every setting that linear models and factorization machines choose, as one pure function."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
 _MOST_DROPOUT = 0.15
 _LONG_EPOCH = 5e8  # products of a value and a weight
-_GAIN_OF_LONG_EPOCH = 1.5e-3  # that makes it worth its time, as a share of the untrained score
+_GAIN_OF_LONG_EPOCH = 1e-3  # that makes it worth its time, as a share of the untrained score
 _MOST_CHANCE_GAIN = 0.0015  # of log loss; any more would stop a model that is still learning
 _SETTLING_RATE = 4  # a pass of sgd then shrinks a typical weight's error by up to e to this power
 _FIRST_FACTOR_STEP = 0.4
@@ -52,6 +53,9 @@ def choose(
 ) -> dict[str, Any]:
     """Return a value for each option that depends on the data. Some follow those ``given``."""
     error = first_error(data, given)
+    if given.loss == "poisson":  # a row's slope and curvature grow with its count
+        count = math.hypot(data.label_mean, data.label_std)
+        data = replace(data, weight=data.weight * max(count, 1))
     sharing = _among_workers(data, job, given.batch_size)
     unit = 1 if job.per_feature else data.scale
     if given.solver == "sgd":
@@ -73,7 +77,7 @@ def choose(
     if hasattr(given, "rank"):
         chosen |= _factor_settings(data, job, error, sharing.factor_rate)
     if job.held_out_rows:
-        chosen |= _stopping(data, job, given.loss, error)
+        chosen |= _stopping(data, job, given, error)
     return {"batch_size": sharing.batch_size, **chosen}
 
 
@@ -134,15 +138,15 @@ def _factor_settings(data: Statistics, job: Job, error: float, share: float) -> 
     }
 
 
-def _stopping(data: Statistics, job: Job, loss: str, error: float) -> dict[str, Any]:
+def _stopping(data: Statistics, job: Job, given: Settings, error: float) -> dict[str, Any]:
     """The longer an epoch takes, the more it must gain, and the fewer are spent on waiting."""
     length = min(data.rows * data.entries * job.outputs / _LONG_EPOCH, 1)
     share = length * _GAIN_OF_LONG_EPOCH
-    if loss == "squared":
+    if given.loss == "squared":
         gain = share * error
     else:
         # Few rows hide the start of overfitting. If two epochs explain them alike, to within a
         # factor of e in likelihood, the earlier one is safer.
         chance = min(1 / job.held_out_rows, _MOST_CHANCE_GAIN)
         gain = max(share * math.log(max(job.outputs, 2)), chance)
-    return {"min_gain": gain, "patience": round(3 - 2 * length)}
+    return {"min_gain": gain * given.negative_rate, "patience": round(3 - 2 * length)}

@@ -15,11 +15,14 @@ class LinearModel(Supervised):
     scaling = Scaling()
     is_converted = True
     """Whether the tables in the input's units are filled, which first happens after an epoch."""
+    importance: dict[str, float] | None = None
+    """How much each column of a table matters, for ``mpips inspect``."""
 
     def open(self, stored: Stored) -> None:
         super().open(stored)
         self.scaling = Scaling.saved_as(stored.state.get("scaling", {}))
         self.is_converted = stored.state.get("converted", True)
+        self.importance = stored.state.get("importance")
 
     def start(self, old: Stored | None) -> None:
         if old:
@@ -48,4 +51,4 @@ class LinearModel(Supervised):
         return rankings(self.tables, batches, [f"strongest weights{sign}"], count)
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "version": VERSION}
+        return {**super().state_dict(), "version": VERSION, "importance": self.importance}

@@ -1,4 +1,4 @@
-"""What a worker remembers of an epoch's rows, to set the bias by at its end.
+"""What a worker remembers of an epoch's rows, to set the bias by and to weigh the columns.
 
 Steps leave a model wherever its last few batches have pushed it, so its mean prediction is off by
 some percent. The mean over all rows is known from when each was trained on. A sample of them is
@@ -20,6 +20,7 @@ from mpips.data import Batch
 from mpips.training import Loss
 
 KEPT_ROWS, KEPT_ENTRIES = 1 << 13, 1 << 18
+_SAVED = "labels", "offsets", "keys", "values", "weights", "fields", "columns"
 _SHIFTS = np.array([-0.5, 0, 0.5])  # of the bias that are tried, in first errors
 
 
@@ -37,7 +38,7 @@ class SeenRows:
             self.pair_squares += state["pair_squares"]
             self.labels += state["labels"]
             self._errors = np.add(self._errors, state["errors"]).tolist()
-            self._kept += [Batch(*arrays) for arrays in state["kept"]]
+            self._kept += [Batch(**arrays) for arrays in state["kept"]]
 
     def add(self, batch: Batch, targets: NDArray[Any], slopes: NDArray[Any], error: float) -> None:
         """Take note of a shuffled batch, given its weighted ``slopes`` and their sum."""
@@ -46,10 +47,24 @@ class SeenRows:
         self._errors[0] += error
         if count := int(self._share * self.rows) - int(self._share * before):
             self._errors[1] += error if count == len(targets) else float(slopes[:count].sum())
-            offsets, end = batch.offsets[: count + 1], batch.offsets[count]
-            arrays: list[Any] = [targets[:count], offsets, batch.keys[:end], batch.values[:end]]
-            arrays += [] if batch.weights is None else [batch.weights[:count]]
-            self._kept.append(Batch(*[array.copy() for array in arrays]))
+            # A slice would keep the whole batch in memory.
+            end, weights, fields = batch.offsets[count], batch.weights, batch.fields
+            self._kept.append(
+                Batch(
+                    labels=targets[:count].copy(),
+                    offsets=batch.offsets[: count + 1].copy(),
+                    keys=batch.keys[:end].copy(),
+                    values=batch.values[:end].copy(),
+                    weights=None if weights is None else weights[:count].copy(),
+                    fields=None if fields is None else fields[:end].copy(),
+                    columns=batch.columns,
+                )
+            )
+
+    def sample(self) -> list[Batch]:
+        """Return the rows that are kept, as one batch or none."""
+        self._kept = [Batch.concatenate(self._kept)] if self._kept else []
+        return self._kept
 
     def bias_shift(
         self, ps: mpips.Worker, margins_of: Callable[[Batch], Doubles], unit: float
@@ -57,13 +72,12 @@ class SeenRows:
         """Return what makes the mean prediction over the epoch's rows their mean. Collective."""
         loss, shifts = self._loss, _SHIFTS * unit
         kept, predicted = np.zeros(len(self.labels)), [0.0] * len(shifts)
-        for rows in self._joined():
+        for rows in self.sample():
             margins, kept = margins_of(rows), loss.label_sums(rows.labels, rows.weights)
             weights = 1 if rows.weights is None else rows.weights
             predicted = [np.sum(loss.predictions(margins + each) * weights) for each in shifts]
         sums = ps.allreduce(np.concatenate([self.labels, kept, self._errors, predicted]))
         labels, kept, errors, reached = np.split(sums, np.cumsum([len(kept), len(kept), 2]))
-        self._kept.clear()  # a run that resumes from here must not shift again
         if not kept[0]:
             return 0
         mean, margin_of = loss.mean_label(labels), loss.margin_of
@@ -74,9 +88,6 @@ class SeenRows:
         return 0 if math.isnan(wanted + sum(means)) else float(np.interp(wanted, means, shifts))
 
     def state_dict(self) -> dict[str, Any]:
-        kept = [[b.labels, b.offsets, b.keys, b.values, b.weights] for b in self._joined()]
+        kept = [{name: getattr(rows, name) for name in _SAVED} for rows in self.sample()]
         sums = {"rows": self.rows, "pair_squares": self.pair_squares, "labels": self.labels}
         return sums | {"errors": self._errors, "kept": kept}
-
-    def _joined(self) -> list[Batch]:
-        return [Batch.concatenate(self._kept)] if self._kept else []

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import mpips
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear import defaults
+from mpips._models.linear.importance import column_importance
 from mpips._models.linear.model import LinearModel
 from mpips._models.linear.optimizers import ScaledFTRL, optimizer
 from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters
@@ -21,7 +22,7 @@ from mpips._models.linear.statistics import Statistics, first_rows
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.optim import Optimizer
-from mpips.training import Metrics, Run, Stored
+from mpips.training import CONSTANT, Metrics, Run, Stored
 
 log = logging.getLogger("mpips")
 
@@ -42,6 +43,7 @@ class OnlineLinear(LinearModel):
         self._measure(saved, resumed.get("sample"))
         units, outputs = self.scaling.units, self.loss.outputs
         self.is_converted = saved.get("converted", not units)
+        self.importance = saved.get("importance")
         self.released_step = resumed.get("first_step")
         """Set if the run is one of an earlier release, and goes on as that would have."""
         job = defaults.Job(
@@ -71,9 +73,9 @@ class OnlineLinear(LinearModel):
         if units:
             self._declare_converted()
 
-        calibrates = settings.bias and outputs == 1 and not self.released_step
-        kept = min(KEPT_ROWS, KEPT_ENTRIES / self.data.entries) if calibrates else 0
-        self._kept_share = min(kept / self.data.rows, 1)
+        self._sets_bias = settings.bias and outputs == 1 and not self.released_step
+        kept = min(KEPT_ROWS, KEPT_ENTRIES / self.data.entries)
+        self._kept_share = min(kept / self.data.rows, 1) if self._sets_bias or settings.label else 0
         self.epoch = resumed.get("epoch", -1)
         states = (state["seen"] for state in run.own_states()) if "seen" in resumed else ()
         self.seen = SeenRows(self.loss, self._kept_share, states)
@@ -98,7 +100,7 @@ class OnlineLinear(LinearModel):
         if self.scaling.per_feature is None:
             per_feature = scales and (run.given.scale or is_uneven(features.moments()))
             self.scaling = self.scaling._replace(per_feature=per_feature)
-        labels = first.labels
+        labels: Any = first.labels
         if self.classes:
             labels = self.loss.targets(labels, run.data) > 0
         self.data = Statistics.of(replace(first, labels=labels), features, run.rows)
@@ -150,7 +152,7 @@ class OnlineLinear(LinearModel):
                 units.inverse().convert(run.ps, Parameters.among(self.tables), self.trained)
         elif self.settings.bias and run.ps.rank == 0:
             # Small steps would take long to reach the mean, and rare features would take it up.
-            mean = self.loss.margin_of(self.data.label_mean)
+            mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
             if math.isfinite(mean):
                 self.trained.bias.put(BIAS_KEY, [mean])
 
@@ -208,6 +210,8 @@ class OnlineLinear(LinearModel):
         """Step the weights and the bias; return the summed loss and each row's slopes."""
         margins = rows.margins(pulled.weights.wait())
         margins += pairs if pulled.bias is None else pairs + pulled.bias.wait()
+        if offset := self.training_offset:
+            margins += offset
         targets = self.loss.targets(batch.labels, self.run.data)
         losses, slopes = self.loss.losses_and_slopes(margins, targets)
         if batch.weights is not None:
@@ -240,10 +244,15 @@ class OnlineLinear(LinearModel):
         ps, seen, settings = self.run.ps, self.seen, self.settings
         count, *sums = ps.allreduce(np.append(seen.rows, seen.labels))
         metrics = self.loss_metrics(loss / rows * count, np.array(sums)) if count else {}
-        self._check_loss(metrics.setdefault("loss", loss / rows))
-        if self._kept_share:
-            shift = seen.bias_shift(ps, self.margins, self.first_error)
-            if shift and ps.rank == 0:
+        self._check_loss(metrics.setdefault("loss", loss / rows), metrics.get(CONSTANT, 0))
+        if settings.label:
+            self.importance = column_importance(ps, self.trained, seen.sample()) or self.importance
+        shift = self._sets_bias and seen.bias_shift(
+            ps, lambda batch: self.margins(batch) + self.training_offset, self.first_error
+        )
+        seen.sample().clear()  # a run that resumes from here must not shift again
+        if shift:
+            if ps.rank == 0:
                 self.trained.bias.put(BIAS_KEY, self.trained.bias.pull(BIAS_KEY) + shift)
             ps.barrier()
         if units := self.scaling.units:
@@ -256,8 +265,9 @@ class OnlineLinear(LinearModel):
             self.is_converted = True
         return metrics
 
-    def _check_loss(self, mean: float) -> None:
+    def _check_loss(self, mean: float, constant: float) -> None:
         untrained = math.log(len(self.classes)) if self.classes else self.first_error**2 / 2
+        untrained = max(untrained, constant) if self.loss.name == "poisson" else untrained
         if mean > _DIVERGED_LOSS_RATIO * untrained:
             sign = f"the mean loss is {mean:.3g}, against {untrained:.3g} before training"
             if self.run.given.lr or self.settings.solver == "sgd":

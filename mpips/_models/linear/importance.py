@@ -1,0 +1,53 @@
+"""How much each column of a table matters: how far its part of the margin varies between rows."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+import mpips
+from mpips._kernels.models.sparse_model import SparseRows
+from mpips._models.linear.parameters import Doubles, Parameters
+from mpips.data import Batch
+
+ROWS = 2048
+_NUMBERS = 1 << 21  # that a worker pulls for it
+
+
+def column_importance(
+    ps: "mpips.Worker", model: Parameters, samples: list[Batch]
+) -> dict[str, float]:
+    """Return each column's standard deviation over the workers' rows, largest first. Collective."""
+    sums: Any = Counter()  # by column, and under None the rows
+    for sample in samples:
+        width = len(sample.keys) / len(sample) * (model.factors or model.weights).dim
+        count = max(min(ROWS / ps.size, _NUMBERS / max(width, 1)), 1)
+        rows = sample.take(np.arange(0, len(sample), max(int(len(sample) / count), 1)))
+        sums.update(dict(zip(rows.columns, _moments(model, rows), strict=True)))
+        sums[None] += len(rows)
+    sums = ps.comm.allreduce(sums, lambda own, other: own.update(other) or own)
+    count = sums.pop(None, 0)
+    means = {name: np.divide(moments, count) for name, moments in sums.items() if name}
+    found = {name: float(np.mean((m[1] - m[0] ** 2).clip(0)) ** 0.5) for name, m in means.items()}
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
+
+
+def _moments(model: Parameters, batch: Batch) -> Doubles:
+    """Return for each column the sums of its parts and of their squares, for each output."""
+    assert batch.fields is not None
+    row = np.repeat(np.arange(len(batch)), np.diff(batch.offsets))
+    # The keys of each cell stand together, and make a row of their own here.
+    starts = np.flatnonzero(np.diff(row * len(batch.columns) + batch.fields, prepend=-1))
+    cells = SparseRows(np.append(starts, len(row)), batch.keys, batch.values)
+    parts = cells.margins(model.weights.pull(cells.keys))
+    if model.factors is not None:
+        own = cells.add_pairs(model.factors.pull(cells.keys, default=0), parts)
+        whole = np.zeros((len(batch), own.shape[1]), own.dtype)
+        np.add.at(whole, row[starts], own)
+        shared = own * (whole[row[starts]] - own) / 2  # two columns share their pair's term
+        parts += shared.reshape(*parts.shape, own.shape[1] // parts.shape[1]).sum(axis=2)
+    if parts.shape[1] > 1:
+        parts -= parts.mean(axis=1, keepdims=True)  # what all classes gain changes nothing
+    moments = np.zeros((len(batch.columns), 2, parts.shape[1]))
+    np.add.at(moments, batch.fields[starts], np.stack([parts, parts**2], axis=1))
+    return moments
