@@ -1,6 +1,6 @@
-"""Cutting sorted numbers into nested bins."""
+"""Summing up a sorted column of numbers: its nested bins, its scale, and how its labels vary."""
 
-from libc.math cimport fabs, floor, log10, pow
+from libc.math cimport fabs, floor, log10, pow, sqrt
 from libc.stdint cimport int64_t, uint8_t
 
 import numpy as np
@@ -70,3 +70,71 @@ def find_edges(
                 level_of[found] = min(level, finest)
                 found += 1
     return edges[:found], levels[:found]
+
+
+def find_scale(const double[::1] values not None, const int64_t[::1] counts not None):
+    """Return the mean and the deviation, and the limits beyond which a value is an outlier.
+
+    The values and their counts are as for ``find_edges``.
+    """
+    cdef Py_ssize_t n = values.shape[0], i
+    if counts.shape[0] != n or n == 0:
+        raise ValueError("there must be some values, and a count for each")
+    cdef int64_t rows = 0, passed = 0
+    cdef double low = 0, high = 0, mean = 0, variance = 0
+    with nogil:
+        for i in range(n):
+            rows += counts[i]
+        for i in range(n):
+            if passed <= rows // 1000:
+                low = min(max(values[i], -1e100), 1e100)
+            if passed < rows - rows // 1000:
+                high = min(max(values[i], -1e100), 1e100)
+            passed += counts[i]
+        low, high = low - (high - low), high + (high - low)
+        for i in range(n):
+            mean += min(max(values[i], low), high) * counts[i]
+        mean /= rows
+        for i in range(n):
+            variance += (min(max(values[i], low), high) - mean) ** 2 * counts[i] / rows
+    return mean, sqrt(variance) or 1.0, low, high
+
+
+def compare_neighbours(const double[::1] values not None, const double[::1] labels not None):
+    """Return how alike the labels are of rows with the same value, and with the next value.
+
+    The finite ``values`` are sorted, and the ``labels`` centred. Each of the two results is a
+    covariance, its standard error, and the count of values that it is the mean of.
+    """
+    cdef Py_ssize_t n = values.shape[0], start = 0, end, count, last_count = 0, which
+    if labels.shape[0] != n:
+        raise ValueError("there must be a label for each value")
+    cdef double total, squares, last_mean = 0, weight
+    cdef double term[2]
+    cdef Py_ssize_t rows[2]
+    # The count of terms; the sums of w and w t; and those of w w, w w t and w w t t.
+    cdef double[:, ::1] sums = np.zeros((2, 6))
+    with nogil:
+        while start < n:
+            end, total, squares = start, 0, 0
+            while end == start or end < n and values[end] == values[start]:
+                total, squares, end = total + labels[end], squares + labels[end] ** 2, end + 1
+            count = end - start
+            term[0], rows[0] = (total * total - squares) / max(count * (count - 1), 1), count - 1
+            term[1], rows[1] = total / count * last_mean, min(count, last_count)
+            for which in range(2):
+                weight = min(rows[which], 8)  # a value counts by its rows, up to a few
+                sums[which, 0] += weight > 0
+                sums[which, 1] += weight
+                sums[which, 2] += weight * term[which]
+                sums[which, 3] += weight ** 2
+                sums[which, 4] += weight ** 2 * term[which]
+                sums[which, 5] += (weight * term[which]) ** 2
+            start, last_count, last_mean = end, count, total / count
+    found = []
+    for which in range(2):
+        weight = max(sums[which, 1], 1)
+        total = sums[which, 2] / weight
+        squares = sums[which, 5] - 2 * total * sums[which, 4] + total ** 2 * sums[which, 3]
+        found.append((total, sqrt(max(squares, 0)) / weight, sums[which, 0]))
+    return found

@@ -95,7 +95,8 @@ cdef class Cells:
         return self.count
 
     def __reduce__(self):
-        return Cells, (self.starts, self.ends, self.text)
+        packed = self.joined()  # the text may hold many other columns
+        return Cells, (packed.starts, packed.ends, packed.text)
 
     cdef inline Cell at(self, Py_ssize_t i) noexcept nogil:
         return Cell(self.base + self.start[i], self.end[i] - self.start[i])

@@ -33,19 +33,6 @@ def find_day_levels(seconds: NDArray[np.float64], most: int) -> Levels:
     return tuple(tuple(float(DAY * math.ceil(day)) for day in edges) for edges in levels)
 
 
-def find_scale(values: NDArray[np.float64], counts: NDArray[np.int64]) -> tuple[float, ...]:
-    """Return a column's mean and deviation, and the limits beyond which a value is an outlier."""
-    passed = np.cumsum(counts)
-    rows = int(passed[-1])
-    places = passed.searchsorted([rows // 1000, rows - 1 - rows // 1000], "right")
-    low, high = (min(max(value, -1e100), 1e100) for value in values[places].tolist())
-    low, high = low - (high - low), high + (high - low)
-    limited = np.minimum(np.maximum(values, low), high)
-    mean = float((limited * counts).sum()) / rows
-    deviation = math.sqrt(float((np.square(limited - mean) * counts).sum()) / rows)
-    return mean, deviation or 1.0, low, high
-
-
 def bin_names(
     levels: Levels, first: int, prefix: str, show: Callable[[float], str]
 ) -> list[list[str]]:

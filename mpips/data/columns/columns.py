@@ -157,8 +157,7 @@ class Columns(Options):
     def _digest(self) -> str:
         """Return a checksum of all that decides the labels, weights and keys."""
         schema = self._decided
-        features = json.loads(schema.text)["features"]
-        decisions = json.dumps((self.label, self.weight, schema.classes, schema.crosses, features))
+        decisions = json.dumps([self.label, self.weight]) + schema.text.partition(', "rows": ')[0]
         return legacy.digest(self, schema) or hashlib.sha256(decisions.encode()).hexdigest()[:12]
 
     def _hints(self) -> Hints:

@@ -6,13 +6,13 @@ count of workers.
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mpips.data.columns import kinds, labels
+from mpips.data.columns.labels import Labels
 from mpips.data.columns.options import LIST_SEPARATOR, Options, key_names
-from mpips.data.columns.report import Labels, Report
+from mpips.data.columns.report import Report
 from mpips.data.columns.sample import SampledColumn, Sampler, shapes_in
 from mpips.data.columns.schema import BINNED, Feature, Schema
 from mpips.data.columns.spelling import needs_all_rows
@@ -56,12 +56,18 @@ class Fitting:
         sampler, label = self._sampler, self._options.label
         width = getattr(sampler.table.data, "matrix_width", None)
         samples = self._samples([] if width is not None else self._names)
-        classes, is_sorted, task = None, False, kinds.Task(sampler.rows, False)
+        classes, is_sorted, task = None, False, kinds.Task(sampler.rows, len(self._names))
         if label:
             spread = samples[-2:][0][label]
             classes = self._classes(spread, labels_are)
-            codes = labels.label_codes(spread, classes is not None)
-            is_sorted, task = labels.comes_in_runs(codes), self._task(codes, labels_are)
+            for sample in samples[::-1]:
+                self._labels |= dict.fromkeys(sample, Labels(sample[label], classes is not None))
+            found = Labels(spread, classes is not None)
+            # The sample may lack the rarer class.
+            share = min(2 * max(found.uncommon, 1) / spread.rows, 1)
+            is_regression = classes is None and found.count > 2 and labels_are != "classes"
+            task = kinds.Task(sampler.rows * share, task.columns, is_regression)
+            is_sorted = found.come_in_runs()
             self._report.describe_label(label, classes)
         if width is not None:
             if self._crosses or self._ids or self._text or self._numeric:
@@ -70,9 +76,6 @@ class Fitting:
             entries = sampler.table.data.nbytes // 8 // sampler.rows + 1  # type: ignore[union-attr]
         else:
             columns = {name: column for sample in samples[::-1] for name, column in sample.items()}
-            for sample in samples[::-1] if label else ():
-                known = Labels(labels.label_codes(sample[label], classes is not None))
-                self._labels |= dict.fromkeys(sample, known)
             features = self._features(columns, task)
             self._describe(features, columns)
             entries = sum(_entries(it, columns[it.name]) for it in features) + len(self._crosses)
@@ -113,13 +116,6 @@ class Fitting:
             return None
         return labels.all_classes(self._sampler, str(self._options.label))
 
-    def _task(self, codes: Any, labels_are: str | None) -> kinds.Task:
-        counts = np.unique(codes[codes == codes], return_counts=True)[1]
-        # The sample may lack the rarer class.
-        share = 2 * max(len(codes) - counts.max(initial=0), 1) / len(codes)
-        is_regression = codes.dtype.kind == "f" and len(counts) > 2 and labels_are != "classes"
-        return kinds.Task(self._sampler.rows * min(share, 1), is_regression)
-
     def _features(self, columns: dict[str, SampledColumn], task: kinds.Task) -> list[Feature]:
         unsure = [it for it in self._names if needs_all_rows(columns[it], it in self._ids)]
         for name, shapes in self._sampler.distinct(dict.fromkeys(unsure, shapes_in)).items():
@@ -133,12 +129,10 @@ class Fitting:
             completed = kinds.id_features(group, [columns[feature.name] for feature in group])
             judged |= {feature.name: feature for feature in completed}
         required = set(self._old or self._sampler.first_names(self._names))
-        return [
-            grown(self._old[name], new)
-            if name in self._old
-            else replace(new, used=name not in self._ignored, optional=name not in required)
-            for name, new in judged.items()
-        ]
+        for name in (self._ignored & judged.keys()) | (judged.keys() - required):
+            flags = {"used": name not in self._ignored, "optional": name not in required}
+            judged[name] = replace(judged[name], **flags)  # type: ignore[arg-type]
+        return [grown(self._old[it], new) if it in self._old else new for it, new in judged.items()]
 
     def _feature(self, name: str, column: SampledColumn, task: kinds.Task) -> Feature:
         """Return how a column is read, but for the spelling of a category or a list."""
@@ -156,11 +150,10 @@ class Fitting:
         kind = None if is_ids and not is_numeric else kinds.binned_kind(column)
         if kind is None and not is_numeric:
             return Feature(name, "category", key_name=key_name)
-        span = self._old[name].span if name in self._old else ()
-        feature = kinds.binned_feature(name, kind or "number", column, task, is_numeric, span)
-        if feature.spelling and feature.levels and name in self._labels:
-            return kinds.weighed(feature, column, self._labels[name].targets)
-        return feature
+        feature = Feature(
+            name, kind or "number", span=self._old[name].span if name in self._old else ()
+        )
+        return kinds.binned_feature(feature, column, task, self._labels.get(name), is_numeric)
 
     def _describe(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
         report, options = self._report, self._options

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import NO_VALUE, PADDED, TRAILING_ZERO, TRUTH_WORD
 from mpips.data.columns.ids import Ids, Spelling
-from mpips.data.columns.kinds import is_mostly_read
 from mpips.data.columns.sample import RUNS, Piece, SampledColumn, Sampler
-from mpips.data.columns.values import stored_kind
+from mpips.data.columns.values import is_mostly_read, stored_kind
 from mpips.data.tables.arrow import cells_from
 from mpips.errors import InputError
 
@@ -103,25 +102,49 @@ class Classes:
         return {name: places[0] if len(places) == 1 else UNSURE for name, places in alike.items()}
 
 
-def label_codes(column: SampledColumn, has_classes: bool) -> NDArray[Any]:
-    """Return the sample's labels as numbers, or as the keys of their classes."""
-    if has_classes:
-        return Ids(column.cells, Spelling(_PLAIN_FOLDS)).keys
-    return column.read("number")[0]
+class Labels:
+    """The labels of a sample."""
 
+    def __init__(self, column: SampledColumn, has_classes: bool) -> None:
+        self._has_classes = has_classes
+        labels = (
+            Ids(column.cells, Spelling(_PLAIN_FOLDS)).keys
+            if has_classes
+            else column.read("number")[0]
+        )
+        _, self._codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        self.count = len(counts) - int(np.isnan(labels).any())
+        """Of the different labels."""
+        self.uncommon = len(labels) - int(counts.max())
+        """The count of rows whose label is not the commonest."""
+        self.targets: Any = 1.0 * (self._codes == counts.argmax()) if has_classes else labels
 
-def comes_in_runs(labels: NDArray[Any]) -> bool:
-    """Say whether labels in one run of the sample are more alike than those of all runs."""
-    length = len(labels) // RUNS
-    if length < 2:
-        return False
-    codes = np.unique(labels[: RUNS * length], return_inverse=True)[1]
-    if labels.dtype.kind == "f":
-        codes = codes * min(codes.max() + 1, 8) // (codes.max() + 1)
-    counts = np.unique(codes * RUNS + np.arange(len(codes)) // length, return_counts=True)[1]
-    within = (counts * (counts - 1)).sum() / (len(codes) * (length - 1))
-    overall = np.square(np.bincount(codes) / len(codes)).sum()
-    return bool(within - overall > 0.05 * (1 - overall) > 0)
+    def come_in_runs(self) -> bool:
+        """Say whether labels in one run of the sample are more alike than those of all runs."""
+        length = len(self._codes) // RUNS
+        if length < 2:
+            return False
+        codes = self._codes[: RUNS * length]
+        if not self._has_classes:
+            codes = codes * min(codes.max() + 1, 8) // (codes.max() + 1)
+        counts = np.unique(codes * RUNS + np.arange(len(codes)) // length, return_counts=True)[1]
+        within = (counts * (counts - 1)).sum() / (len(codes) * (length - 1))
+        overall = np.square(np.bincount(codes) / len(codes)).sum()
+        return bool(within - overall > 0.05 * (1 - overall) > 0)
+
+    def follow_from(self, values: NDArray[Any]) -> bool:
+        """Say whether a column, in the order of its values, tells the labels all but exactly."""
+        order = np.argsort(values)
+        values, codes = values[order], self._codes[order]
+        changes = codes[1:] != codes[:-1]
+        is_repeat = values[1:] == values[:-1]
+        if self.uncommon < 5:
+            return False  # so few may follow by chance
+        if 4 * np.count_nonzero(is_repeat) >= 3 * len(values):
+            return bool(np.count_nonzero(changes & is_repeat) <= 0.02 * self.uncommon)
+        steps = codes[1:] - codes[:-1]  # numbers that seldom repeat must rise or fall with them
+        against = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+        return values.dtype.kind == "f" and bool(against <= 0.01 * self.uncommon)
 
 
 def _distinct(column: Any) -> tuple[list[str], NDArray[np.int64]]:

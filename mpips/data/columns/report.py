@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.cells import NO_VALUE
 from mpips.data.columns.ids import Ids
 from mpips.data.columns.kinds import has_rounded_numbers
-from mpips.data.columns.labels import Classes
+from mpips.data.columns.labels import Classes, Labels
 from mpips.data.columns.sample import SampledColumn
 from mpips.data.columns.schema import BINNED, Feature
 from mpips.data.columns.unicode import plain
@@ -48,7 +48,7 @@ class Report:
             if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
                 self.warnings.append(f"the labels {other!r} and {name!r} count as two classes")
 
-    def describe(self, feature: Feature, column: SampledColumn, labels: "Labels | None") -> None:
+    def describe(self, feature: Feature, column: SampledColumn, labels: Labels | None) -> None:
         """``labels`` are those of the column's rows."""
         name = feature.name
         if feature.kind in BINNED:
@@ -61,7 +61,7 @@ class Report:
             self.note(name, "text, as words and word pairs")
 
     def _describe_binned(
-        self, feature: Feature, column: SampledColumn, labels: "Labels | None"
+        self, feature: Feature, column: SampledColumn, labels: Labels | None
     ) -> None:
         name, values = feature.name, column.read(feature.kind)[0]
         filled = values[~np.isnan(values)]
@@ -82,16 +82,13 @@ class Report:
             )
         if len(filled) < _FEWEST_ROWS_TO_JUDGE:
             return
-        groups: NDArray[Any] = values
-        if feature.has_edges and not feature.span:
-            groups = np.searchsorted(np.array([*feature.levels[0], np.inf]), values, "right")
-        if labels and (labels.correlate_with(values) or labels.follow_from(groups)):
+        if labels and labels.follow_from(values):
             self._warn_of_leak(name)
         elif feature.spelling and not feature.span and _counts_rows(filled):
             self._warn_of_row_id(name)
 
     def _describe_category(
-        self, feature: Feature, column: SampledColumn, labels: "Labels | None"
+        self, feature: Feature, column: SampledColumn, labels: Labels | None
     ) -> None:
         assert feature.spelling
         name, ids = feature.name, Ids(column.cells, feature.spelling, rewrite=plain)
@@ -129,36 +126,6 @@ class Report:
 
     def _warn_of_row_id(self, name: str) -> None:
         self.warn(name, "looks like an id of the row: no value recurs, so its keys teach nothing")
-
-
-class Labels:
-    """The labels of a sample, to tell if a column gives them away."""
-
-    def __init__(self, labels: NDArray[Any]) -> None:
-        self._numbers = labels if labels.dtype.kind == "f" else None
-        _, self._codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        self._guessing = len(labels) - counts.max()  # the mistakes of always naming the commonest
-        self.targets = 1.0 * (self._codes == counts.argmax()) if self._numbers is None else labels
-
-    def correlate_with(self, values: NDArray[np.float64]) -> bool:
-        if self._numbers is None:
-            return False
-        known = np.isfinite(values + self._numbers)
-        if 2 * np.count_nonzero(known) <= len(known):
-            return False
-        one, other = (it - it.sum() / len(it) for it in (values[known], self._numbers[known]))
-        with np.errstate(all="ignore"):
-            return bool((one * other).sum() ** 2 > 0.9998 * (one**2).sum() * (other**2).sum())
-
-    def follow_from(self, groups: NDArray[Any]) -> bool:
-        """Say whether nearly all rows of each group have one label."""
-        order = np.argsort(groups)
-        groups, codes = groups[order], self._codes[order]
-        inside = groups[1:] == groups[:-1]
-        # Values that seldom repeat tell the sample's labels by chance, and so do few odd labels.
-        if self._guessing < 5 or 4 * np.count_nonzero(inside) < 3 * len(groups):
-            return False
-        return bool(np.count_nonzero(inside & (codes[1:] != codes[:-1])) <= 0.02 * self._guessing)
 
 
 def _gaps(filled: NDArray[Any], values: NDArray[Any]) -> str:

@@ -34,6 +34,7 @@ RUNS = 64
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 1 << 15, 1 << 10, 1 << 22
 _FEWEST_ROWS_OF_A_FILE = 16
 _PROBED = 32
+_EVEN_STEPS = np.arange(_PROBED)
 _READERS = 8  # at most: every worker gets all that each has read
 
 
@@ -60,7 +61,8 @@ class SampledColumn:
 
     @cached_property
     def cells(self) -> Cells:
-        return _joined([piece.cells for piece in self.pieces])
+        cells = [piece.cells for piece in self.pieces]
+        return cells[0] if len(cells) == 1 else concatenate(cells)
 
     @cached_property
     def date_order(self) -> str:
@@ -83,7 +85,11 @@ class SampledColumn:
 
     @cached_property
     def _probe(self) -> Cells:
-        return self.cells.take(np.arange(0, len(self.cells), len(self.cells) // _PROBED + 1))
+        return (
+            self.cells.take(_EVEN_STEPS * len(self.cells) // _PROBED)
+            if len(self.cells)
+            else self.cells
+        )
 
     def read(self, kind: str) -> Read:
         """Return the cells as ``values_as`` reads them."""
@@ -92,7 +98,11 @@ class SampledColumn:
                 values_as(kind, it.cells, self.date_order if kind == "time" else it.thousands)
                 for it in self.pieces
             ]
-            self._reads[kind] = tuple(map(np.concatenate, zip(*reads, strict=True)))  # type: ignore[assignment]
+            self._reads[kind] = (
+                reads[0]
+                if len(reads) == 1
+                else tuple(map(np.concatenate, zip(*reads, strict=True)))
+            )  # type: ignore[assignment]
         return self._reads[kind]
 
     def items(self, separator: str) -> "SampledColumn":
@@ -169,7 +179,7 @@ class Sampler:
         for records in (records for run in runs for records in cursor.read(*run) if len(records)):
             for name, piece in _pieces(records, names):
                 found[name].append(piece)
-        return {name: _merged(pieces, copy=True) for name, pieces in found.items()}
+        return {name: _merged(pieces) for name, pieces in found.items()}
 
 
 def shapes_in(piece: Piece) -> set[int]:
@@ -203,16 +213,14 @@ def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece
             yield name, Piece(*piece)
 
 
-def _merged(pieces: list[Piece], copy: bool = False) -> list[Piece]:
-    """Join neighbours that were stored alike. A copy does not keep their blocks of text alive."""
+def _merged(pieces: list[Piece]) -> list[Piece]:
+    """Join neighbours that were stored alike. The copy does not keep their blocks of text alive."""
+    if len(pieces) == 1:
+        return pieces
     merged = []
     for _, group in groupby(pieces, attrgetter("stored", "thousands", "is_list", "is_categorical")):
         alike = list(group)
-        cells = (concatenate if copy else _joined)([piece.cells for piece in alike])
+        cells = concatenate([piece.cells for piece in alike])
         rounded = sum(piece.rounded_floats for piece in alike)
         merged.append(replace(alike[0], cells=cells, rounded_floats=rounded))
     return merged
-
-
-def _joined(columns: list[Cells]) -> Cells:
-    return columns[0] if len(columns) == 1 else concatenate(columns)

@@ -45,6 +45,9 @@ class Feature:
         return bool(self.levels and self.levels[0])
 
 
+_DEFAULTS = {it.name: it.default for it in fields(Feature) if it.name != "version"}
+
+
 @dataclass(frozen=True)
 class Schema:
     features: tuple[Feature, ...]
@@ -73,11 +76,8 @@ def schema_from(text: str) -> Schema:
 
 def _changed_fields(feature: Feature) -> dict[str, Any]:
     """Defaults are left out, so they must never change."""
-    return {
-        name: vars(value) if isinstance(value, Spelling) else value
-        for name, value in vars(feature).items()
-        if value != getattr(Feature, name, None) or name == "version"
-    }
+    changed = {name: it for name, it in vars(feature).items() if it != _DEFAULTS.get(name)}
+    return changed | {"spelling": vars(feature.spelling)} if feature.spelling else changed
 
 
 def _feature(saved: dict[str, Any]) -> Feature:

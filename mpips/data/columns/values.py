@@ -107,6 +107,11 @@ def shown(column: Any, row: int) -> str:
     return quote(cells_of(cell).joined().text.tobytes().strip())
 
 
+def is_mostly_read(states: NDArray[np.uint8], share: float) -> bool:
+    filled = np.count_nonzero(states != EMPTY)
+    return bool(filled and np.count_nonzero(states == INVALID) <= (1 - share) * filled + 1e-9)
+
+
 def why_not(kind: str, state: int) -> str:
     """Return what is wrong with a cell that should be a "number", a "time" or a "duration"."""
     if state != AMBIGUOUS:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from cell_properties import check_cells
 
-from mpips._kernels.readers.bins import find_edges
+from mpips._kernels.readers.bins import compare_neighbours, find_edges, find_scale
 from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, duration_cells, integer_cells
 from mpips._kernels.readers.coder import Coded, Coder
 from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, first_in_row
@@ -77,6 +77,22 @@ def test_edges_are_round_and_nested_and_cut_equal_shares():
         below = np.searchsorted(values, edges[coarsest <= level])
         assert below.tolist() == list(range(6400 // bins, 6400, 6400 // bins))
     assert all(float(f"{edge:.6g}") == edge for edge in edges)
+
+
+def test_the_scale_is_that_of_numbers_without_their_outliers():
+    numbers = np.random.default_rng(0).standard_cauchy(5000).round(1)
+    low, high = np.sort(numbers)[[5, -6]]
+    limits = 2 * low - high, 2 * high - low
+    expected = numbers.clip(*limits).mean(), numbers.clip(*limits).std(), *limits
+    assert find_scale(*np.unique(numbers, return_counts=True)) == pytest.approx(expected)
+
+
+def test_neighbours_are_compared_by_the_covariance_of_their_labels():
+    labels = np.random.default_rng(0).normal(size=(50, 2))
+    means = labels.mean(axis=1)
+    found = compare_neighbours(np.arange(100.0) // 2, labels.ravel())
+    for result, terms in zip(found, (labels.prod(axis=1), means[1:] * means[:-1]), strict=True):
+        assert result == pytest.approx((terms.mean(), terms.std() / len(terms) ** 0.5, len(terms)))
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 64, 255])
