@@ -33,6 +33,7 @@ class KMeans(training.Model):
     def step(self, batch, clusters=None):
         distances, (rows, keys, values) = self.distances(batch), batch.entries()
         members = np.eye(self.settings.clusters)[clusters or distances.argmin(axis=1)]
+        members *= self.tables["counts"].pull().clip(1).sum() ** 0.8  # so that early steps fade
         self.tables["sums"].push(keys, values * members[rows])
         self.tables["counts"].push(members.sum(axis=0))
         return distances.min(axis=1).sum()
