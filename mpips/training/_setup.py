@@ -111,11 +111,14 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
                 chosen.refits = settings.refit
 
     validation = record.validation
-    if validation is None or not validation.automatic:
-        # The model has a say in the rule only where mpips has chosen the rows.
-        run._fixed.update(RULE[:2] if validation else RULE)
+    # The model has no say in the parts of the rule that the user has settled in another way.
     if validation is None:
+        run._fixed.update(RULE)
         return
+    if settings.patience:
+        run._fixed.add("min_epochs")
+    if not validation.automatic:
+        run._fixed.update(("patience", "min_gain"))
     if validation.automatic:
         if run.ps.rank == 0 and not run.ps.restored:
             share = 100 * validation.share

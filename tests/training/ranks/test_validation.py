@@ -1,12 +1,14 @@
 """Runs that stop by themselves and keep their best epoch."""
 
 import os
+import runpy
 import signal
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
+from launcher import ROOT
 from mpi4py import MPI
 from planted import metrics_of, summary_of
 
@@ -104,3 +106,15 @@ def test_stops_after_every_epoch_change_nothing(train, folder, monkeypatch, shar
     for name in ("epochs", "best_epoch", "rows_seen"):
         assert summary_of(run)[name] == summary_of(folder / "unbroken")[name]
     np.testing.assert_allclose(model.predict(data), unbroken.predict(data), atol=1e-5)
+
+
+def test_a_model_of_ones_own_passes_the_checks_on_any_ranks():
+    kmeans = runpy.run_path(ROOT / "jobs" / "kmeans.py")["KMeans"]
+    random = np.random.default_rng(0)
+    data, held_out = (
+        9 * np.eye(3)[random.integers(3, size=n)] + random.random((n, 3)) for n in (900, 90)
+    )
+    assert (
+        len(mpips.training.check_model(kmeans, data, held_out, clusters=3, server_memory="32M"))
+        == 7
+    )
