@@ -34,7 +34,7 @@ cdef class Tickets:
 
 @cython.no_gc
 cdef class Legs:
-    """An exchange's distinct ``keys``. Its ``parts`` are as ``router`` cuts them, with a ``Leg``."""
+    """The distinct ``keys`` of an exchange, in ``parts`` as ``router`` cuts them, with legs."""
 
     cdef readonly object keys, router
     cdef readonly list parts
