@@ -44,9 +44,9 @@ def write_correlated_table(folder, rows, test_rows, columns=30):
 
 
 def _sleep_before_pushes(seconds):
-    from mpips import Table
+    from mpips import Exchange, Table
 
-    pull, push, has_pulled = Table.pull_async, Table.push_async, False
+    pull, push, has_pulled = Table.exchange, Exchange.push, False
 
     def noted_pull(*arguments, **options):
         nonlocal has_pulled
@@ -60,7 +60,7 @@ def _sleep_before_pushes(seconds):
             time.sleep(seconds * random.uniform(0.75, 1.25))
         return push(*arguments)
 
-    Table.pull_async, Table.push_async = noted_pull, late_push
+    Table.exchange, Exchange.push = noted_pull, late_push
 
 
 if __name__ == "__main__":
