@@ -1,6 +1,6 @@
 """Cuts a worker's pulls and writes of one table at the servers' ranges, and starts each part."""
 
-from mpips._kernels.store.aggregate import all_finite, sum_by_key
+from mpips._kernels.store.aggregate import all_finite, number_keys, sum_by_key
 from mpips._kernels.transport.outbox import Call, Flights
 from mpips._kernels.transport.service import Leg
 from mpips._kernels.transport.slicing import first_outside
@@ -98,7 +98,7 @@ cdef class Dispatcher:
     def delete(self, keys):
         return (self.start(DELETE, keys, None, None, None, self.write_stamp(keys)),)
 
-    def plan(self, keys):
+    cpdef plan(self, keys):
         """Return the legs of an exchange of distinct ``keys``, which must not change."""
         self.sample.note(keys)
         return Legs(keys, self.router, self.tickets, self.worker)
@@ -106,7 +106,7 @@ cdef class Dispatcher:
     def pull_legs(self, Legs legs, out, fill, stamp):
         return (self.submit(EXCHANGE_PULL, legs.parts, out, fill, stamp, out),)
 
-    def push_legs(self, Legs legs, values, where):
+    cpdef push_legs(self, Legs legs, values, where):
         """Push a row for each key of a finished pull, or for those that ``where`` marks."""
         self.sample.note(legs.keys)
         stamp = self.write_stamp(values)
@@ -155,10 +155,37 @@ cdef class Dispatcher:
         self.stats.call_seconds += monotonic() - began
         return call
 
-    cdef usable_keys(self, keys):
-        if self.owner.ended or self.mailbox.failure is not None:
+    def try_exchange(self, keys, fill):
+        """Like ``try_pull``, for an exchange. Returns a handle, legs, and as ``number_keys``."""
+        cdef double began = monotonic()
+        if self.reads_wait or (keys := self.usable_keys(keys)) is None:
             return None
-        if not (is_plain(keys, 1) and 0 < len(keys) < MAX_BATCH_KEYS):
+        keys, numbers = number_keys(keys)
+        cdef Legs legs = self.plan(keys)
+        out = new_matrix(len(keys), self.dim, self.typenum)
+        stamp = self.gate.read() if self.fixed_stamp is None else self.fixed_stamp
+        call = self.submit(EXCHANGE_PULL, legs.parts, out, fill, stamp, out)
+        call.result, call.stats = out, self.stats
+        self.stats.call_seconds += monotonic() - began
+        return call, legs, numbers
+
+    def try_push_legs(self, Legs legs not None, values):
+        """Like ``try_push``, for all distinct keys of an exchange."""
+        cdef double began = monotonic()
+        if self.pushes_bounded or legs.router is not self.router or not self.is_running():
+            return None
+        if not self.are_rows(values, 2, len(legs.keys), self.push_dim) or not all_finite(values):
+            return None
+        (call,) = self.push_legs(legs, values, None)
+        call.stats = self.stats
+        self.stats.call_seconds += monotonic() - began
+        return call
+
+    cdef bint is_running(self) except -1:
+        return not self.owner.ended and self.mailbox.failure is None
+
+    cdef usable_keys(self, keys):
+        if not (self.is_running() and is_plain(keys, 1) and 0 < len(keys) < MAX_BATCH_KEYS):
             return None
         if cnp.PyArray_TYPE(keys) == cnp.NPY_INT64:
             keys = view_of(keys, 0, cnp.NPY_UINT64, len(keys), 0)

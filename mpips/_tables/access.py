@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Protocol
@@ -29,8 +29,6 @@ SCANNED_AT_ONCE = 16
 """How many shards a scan asks for their next batch before it waits for the first."""
 
 Mask = NDArray[np.bool_]
-PushBack = Callable[[Rows, Mask | None], Sequence[Pending]]
-"""Pushes a row for each key of an exchange, or for those that a mask marks."""
 
 
 class Access(Protocol):
@@ -40,6 +38,12 @@ class Access(Protocol):
         """Start a pull of a user's unchecked arguments, or return None if that takes more."""
 
     def try_push(self, keys: object, values: object) -> Call | None: ...
+
+    def try_exchange(
+        self, keys: object, fill: Rows | None
+    ) -> tuple[Call, Legs, Sources] | None: ...
+
+    def try_push_legs(self, legs: Legs, values: object) -> Call | None: ...
 
     def pull(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
         """Wait for the clock, then read."""
@@ -52,10 +56,11 @@ class Access(Protocol):
     ) -> Sequence[Pending]:
         """Push distinct keys, as ``sum_by_key`` gives them."""
 
-    def exchange(
-        self, keys: Keys, out: Rows, fill: Rows | None
-    ) -> tuple[Sequence[Pending], PushBack]:
-        """As ``pull_later``, for distinct keys that will not change."""
+    def exchange(self, legs: Legs, out: Rows, fill: Rows | None) -> Sequence[Pending]:
+        """As ``pull_later``, for the keys of ``legs``."""
+
+    def push_back(self, legs: Legs, values: Rows, where: Mask | None) -> Sequence[Pending]:
+        """Push a row for each key of a finished exchange, or for those that ``where`` marks."""
 
     def put(self, keys: Keys, values: Rows) -> Sequence[Pending]: ...
 
@@ -79,7 +84,7 @@ class Access(Protocol):
 
 
 def push_by_key(access: Access, keys: Keys, values: Rows, where: Mask | None) -> Sequence[Pending]:
-    """The push of an exchange that has no legs to follow."""
+    """The push of an exchange that cannot follow its legs."""
     if where is not None:
         keys, values = keys[where], values[where]
     return access.push(keys, values, None, None)
@@ -123,14 +128,10 @@ class ShardAccess(Dispatcher):
         own_keys = keys if self.gate.slack is None else keys.copy()
         return self.gate.read_later(lambda stamp: self.fetch(own_keys, out, fill, stamp))
 
-    def exchange(
-        self, keys: Keys, out: Rows, fill: Rows | None
-    ) -> tuple[Sequence[Pending], PushBack]:
-        legs = self.plan(keys)
-        parts = self.gate.read_later(partial(self.pull_legs, legs, out, fill))
-        return parts, partial(self._push_back, legs)
+    def exchange(self, legs: Legs, out: Rows, fill: Rows | None) -> Sequence[Pending]:
+        return self.gate.read_later(partial(self.pull_legs, legs, out, fill))
 
-    def _push_back(self, legs: Legs, values: Rows, where: Mask | None) -> Sequence[Pending]:
+    def push_back(self, legs: Legs, values: Rows, where: Mask | None) -> Sequence[Pending]:
         if legs.router is not self.router:  # a rebalance has moved the rows since
             return push_by_key(self, legs.keys, values, where)
         return self.push_legs(legs, values, where)

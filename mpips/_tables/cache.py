@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,10 +18,11 @@ from numpy.typing import NDArray
 
 from mpips._kernels.store.aggregate import gather
 from mpips._kernels.store.row_cache import RowCache, WriteLog
+from mpips._kernels.transport.dispatch import Legs
 from mpips._store.arguments import overflowed, require_finite
 from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
-from mpips._tables.access import PushBack, ShardAccess, push_by_key
+from mpips._tables.access import Mask, ShardAccess, push_by_key
 from mpips._tables.clocks import Pending, ThreadClock
 from mpips.keys import Keys
 
@@ -98,6 +98,12 @@ class CachedAccess:
     def try_push(self, keys: object, values: object) -> None:
         pass
 
+    def try_exchange(self, keys: object, fill: Rows | None) -> None:
+        pass
+
+    def try_push_legs(self, legs: Legs, values: object) -> None:
+        pass
+
     def pull(self, keys: Keys, out: Rows, fill: Rows | None) -> Sequence[Pending]:
         if fill is not None:  # only the server knows which keys are missing
             self.send_log()
@@ -113,10 +119,11 @@ class CachedAccess:
         writer, own_keys = self._writer(), keys.copy()
         return self._gate.read_later(lambda stamp: self._read(writer, own_keys, out, stamp, False))
 
-    def exchange(
-        self, keys: Keys, out: Rows, fill: Rows | None
-    ) -> tuple[Sequence[Pending], PushBack]:
-        return self.pull_later(keys, out, fill), partial(push_by_key, self, keys)
+    def exchange(self, legs: Legs, out: Rows, fill: Rows | None) -> Sequence[Pending]:
+        return self.pull_later(legs.keys, out, fill)
+
+    def push_back(self, legs: Legs, values: Rows, where: Mask | None) -> Sequence[Pending]:
+        return push_by_key(self, legs.keys, values, where)
 
     def _read(
         self, writer: _Writer, keys: Keys, out: Rows, stamp: Stamp, waits: bool

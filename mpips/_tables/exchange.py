@@ -5,13 +5,13 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpips._kernels.store.aggregate import all_finite, gather, number_keys
+from mpips._kernels.store.aggregate import all_finite, gather
+from mpips._kernels.transport.dispatch import Legs
 from mpips._store.arguments import add_by_number, require_finite, require_storable, rows_for
 from mpips._store.spec import TableSpec
-from mpips._store.steps import Rows
+from mpips._store.steps import Rows, Sources
 from mpips._tables.access import Access, Mask
 from mpips._tables.shared import Handle, Owner, PartsHandle, require_running
-from mpips.keys import Keys
 
 
 class Exchange:
@@ -25,15 +25,15 @@ class Exchange:
         owner: Owner,
         spec: TableSpec,
         access: Access,
-        keys: Keys,
-        shape: tuple[int, ...],
-        fill: Rows | None,
+        pull: Handle[Rows],
+        legs: Legs,
+        numbers: Sources,
+        shape: tuple[int, ...] | None = None,
     ) -> None:
-        self._owner, self._spec, self._shape = owner, spec, shape
-        self._keys, self._numbers = number_keys(keys)
-        self._distinct_rows = np.empty((len(self._keys), spec.dim), spec.dtype)
-        parts, self._push = access.exchange(self._keys, self._distinct_rows, fill)
-        self._pull = PartsHandle(owner, spec, parts, lambda: None)
+        self._owner, self._spec, self._access, self._pull = owner, spec, access, pull
+        # The pull is of the distinct keys, and the numbers lead from the caller's to those.
+        self._legs, self._numbers = legs, numbers
+        self._shape = (len(legs.keys if numbers is None else numbers),) if shape is None else shape
         self._rows: Rows | None = None
 
     def done(self) -> bool:
@@ -43,11 +43,10 @@ class Exchange:
     def wait(self) -> Rows:
         """Return the rows, in shape ``keys.shape + (dim,)``."""
         if self._rows is None:
-            self._pull.wait()
-            rows = self._distinct_rows
+            rows, shape = self._pull.wait(), self._shape
             if self._numbers is not None:
                 rows = gather(rows, self._numbers)
-            self._rows = rows.reshape(*self._shape, self._spec.dim)
+            self._rows = rows if len(shape) == 1 else rows.reshape(*shape, self._spec.dim)
         return self._rows
 
     def push(self, values: ArrayLike, where: ArrayLike | None = None) -> Handle[None]:
@@ -55,19 +54,21 @@ class Exchange:
 
         Its staleness is the number of pushes, this worker's too, that came after the pull.
         """
-        owner, spec = self._owner, self._spec
-        require_running(owner, spec)
         if self._rows is None:
             self._pull.wait()
-        start = perf_counter()
+        is_plain = where is None and self._numbers is None and len(self._shape) == 1
+        if is_plain and (call := self._access.try_push_legs(self._legs, values)):
+            return call
+        start, owner, spec, keys = perf_counter(), self._owner, self._spec, self._legs.keys
+        require_running(owner, spec)
         rows = rows_for(spec, self._shape, values, spec.push_dim, "the push")
         rows, chosen = self._summed(rows, None if where is None else self._mask(where))
         if spec.stores_pushes_as_half or not all_finite(rows):
             which = slice(None) if chosen is None else chosen
-            require_finite(spec, self._keys[which], rows[which], "the push")
+            require_finite(spec, keys[which], rows[which], "the push")
             if spec.stores_pushes_as_half:
-                require_storable(spec, self._keys[which], rows[which], "the push")
-        parts = self._push(rows, chosen)
+                require_storable(spec, keys[which], rows[which], "the push")
+        parts = self._access.push_back(self._legs, rows, chosen)
         owner.clocks.stats.call_seconds += perf_counter() - start
         return PartsHandle(owner, spec, parts, lambda: None)
 
@@ -86,8 +87,8 @@ class Exchange:
             return rows, where
         if where is not None:
             rows, numbers = rows[where], numbers[where]
-            where = np.zeros(len(self._keys), bool)
+            where = np.zeros(len(self._legs.keys), bool)
             where[numbers] = True
-        sums = np.zeros((len(self._keys), rows.shape[1]), rows.dtype)
-        add_by_number(self._spec, self._keys, rows, numbers, sums)
+        sums = np.zeros((len(self._legs.keys), rows.shape[1]), rows.dtype)
+        add_by_number(self._spec, self._legs.keys, rows, numbers, sums)
         return sums, where

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mpips._checks import share, whole
-from mpips._kernels.store.aggregate import gather
+from mpips._kernels.store.aggregate import gather, number_keys
 from mpips._kernels.transport.dispatch import MAX_BATCH_KEYS
 from mpips._store.arguments import (
     checked_out,
@@ -103,12 +103,17 @@ class Table(Parameters):
 
     def exchange(self, keys: ArrayLike, *, default: ArrayLike | None = None) -> Exchange:
         """Start a ``pull_async`` whose handle can then ``push`` to the same keys, at less cost."""
+        owner, spec, access = self._owner, self._spec, self._access
+        fill = None if default is None else default_row(spec, default)
+        if started := access.try_exchange(keys, fill):
+            return Exchange(owner, spec, access, *started)
         start = perf_counter()
         flat, shape = self._keys(keys)
-        fill = None if default is None else default_row(self._spec, default)
-        exchange = Exchange(self._owner, self._spec, self._access, flat, shape, fill)
+        distinct, numbers = number_keys(flat)
+        legs, rows = self._shards.plan(distinct), np.empty((len(distinct), spec.dim), spec.dtype)
+        pull = PartsHandle(owner, spec, access.exchange(legs, rows, fill), lambda: rows)
         self._stats.call_seconds += perf_counter() - start
-        return exchange
+        return Exchange(owner, spec, access, pull, legs, numbers, shape)
 
     def put(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Overwrite rows, the last repeat winning. The optimizer continues from the new values."""

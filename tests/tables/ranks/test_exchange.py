@@ -34,7 +34,7 @@ def test_it_does_what_a_pull_and_a_push_do(ps):
         for step, shape in enumerate([(0,), (3, 4), (9000,), (9000,), (9000,)]):
             own = random.choice(20_000, shape, replace=step % 2 == 1)
             keys = own * ps.size + ps.rank
-            gradient = random.integers(-1, 2, (*shape, dim))
+            gradient = random.integers(-1, 2, (*shape, dim)).astype(table.dtype)
             where = random.random(shape) < 0.5 if step in (1, 4) else None
             exchange = table.exchange(given := keys.copy(), default=default)
             given[...] = 0
@@ -62,7 +62,7 @@ def test_a_push_finds_its_rows_whatever_has_happened_since_the_pull(ps):
         ps.barrier()
         event()
         ps.barrier()
-        exchange.push(keys)
+        exchange.push(keys[:, None].astype(np.float32))
         ps.barrier()
         assert np.array_equal(table.pull(keys)[:, 0], count * ps.size * keys)
 
