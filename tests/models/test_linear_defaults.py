@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mpips._models.fm.command import FM
+from mpips._models.fm.training import centred
 from mpips._models.linear.defaults import Job, choose
 from mpips._models.linear.statistics import Statistics
 from mpips.training import Settings
@@ -53,3 +54,20 @@ def test_a_long_epoch_must_gain_more_and_is_not_waited_out():
 def test_only_many_classes_of_plain_features_get_dropout():
     jobs = Job(outputs=3), Job(), Job(outputs=3, is_standardised=True)
     assert [choose(TEXT, job, given())["dropout"] for job in jobs] == [0.08, 0, 0]
+
+
+def test_rates_do_not_fall_as_workers_are_added():
+    data = replace(TEXT, rows=4e9)
+    alone, two, many = (choose(data, Job(workers), given()) for workers in (1, 2, 2800))
+    assert many == two
+    assert many["lr"] == alone["lr"]
+    assert Job(2800).combines
+
+
+@pytest.mark.parametrize("weights", [None, np.float32([1, 0, 3])])
+def test_the_factors_see_no_error_that_all_rows_share(weights):
+    shares = np.ones((3, 1), np.float32) if weights is None else weights[:, None]
+    slopes = np.float32([[1, 2], [0, 0], [-1, -2]])
+    assert np.allclose(centred(slopes + shares * 5, weights), slopes)
+    alone = centred(slopes[:1], None if weights is None else weights[:1])
+    assert np.array_equal(alone, slopes[:1])

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.optimizers import ScaledFTRL
@@ -18,6 +19,19 @@ from mpips.training import Metrics, Run
 _MOST_FACTORS = 1 << 14  # of a feature, over all classes
 _UNDECIDED = 1e-4, 0.25  # the size of pair terms that have neither died nor begun to count
 _SETTLED = 0.05  # the change of that size in an epoch
+
+
+def centred(slopes: NDArray[np.float32], weights: NDArray[Any] | None) -> NDArray[np.float32]:
+    """Return a batch's ``slopes`` without their mean, which is the linear part's to correct.
+
+    All factors would follow it at once, and so make a second bias, far steeper than the first.
+    That swings, the more so when steps are large or late, and uses up their adaptive rates.
+    """
+    if weights is None:
+        return slopes - slopes.mean(axis=0) if len(slopes) > 1 else slopes
+    if np.count_nonzero(weights) < 2:
+        return slopes
+    return slopes - (weights / weights.sum())[:, None] * slopes.sum(axis=0)
 
 
 class FactorizationMachine(OnlineLinear):
@@ -46,6 +60,7 @@ class FactorizationMachine(OnlineLinear):
             optimizer=rule,
             init=Normal(settings.factor_init),
             admit_after=max(settings.min_count, settings.admit_after),
+            combine=self.combines,
         )
 
     def learn(self, batch: Batch, rows: SparseRows, pulled: Parameters) -> float:
@@ -58,6 +73,8 @@ class FactorizationMachine(OnlineLinear):
         if (decay := self.settings.factor_l2) is None:
             error = math.sqrt(np.square(slopes, dtype=np.float64).mean())
             decay = self.settings.factor_decay * error
+        if not self.released_step or self.run.ps.size > 1:
+            slopes = centred(slopes, batch.weights)
         gradient = self.pushed(rows, rows.factor_gradient(factors, sums, slopes, decay))
         # A row of zeros does not travel, but counts towards admission. Only the first epoch's
         # should, since a later one meets the same rows again.

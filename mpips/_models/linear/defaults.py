@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpips._models.linear.statistics import Statistics
+from mpips.consistency import ASP, BSP, SSP, Consistency, SoftSync
 from mpips.training import Settings
 
 FIRST_STEP = 0.8, 1
@@ -25,27 +26,31 @@ _FIRST_FACTOR_STEP = 0.4
 _FACTOR_DAMPING = 0.2  # the factors' beta, and their first size as a share of a first step
 _NOISE_THRESHOLD = 1.1  # of the penalty under which factors that only fit noise just fail to grow
 _NOISY_ROWS = 2.5  # times the root of all rows; in so few, noise outweighs the common error
-_TOLERATED_VALUES = 1 << 15  # by the factors, in one other worker's batch
 
 
 class Job(NamedTuple):
     """What the defaults depend on, besides the data and the options."""
 
     workers: int = 1
-    is_synchronous: bool = False
+    consistency: Consistency | None = None
     held_out_rows: float = 0
     outputs: int = 1
     is_standardised: bool = False
     per_feature: bool = False
     """Whether each feature takes its steps in its own units."""
 
+    @property
+    def combines(self) -> bool:
+        """Whether the tables combine. Two workers miss just one step of each other's anyway."""
+        model = self.consistency or ASP()
+        return self.workers > 2 and isinstance(model, ASP | SSP) and not model.scale_by_staleness
 
-class _Sharing(NamedTuple):
-    batch_size: int
-    rows_at_once: int
-    weight_rate: float
-    """The share of a lone worker's rate that suits weights."""
-    factor_rate: float
+    @property
+    def missed_steps(self) -> float:
+        """How many steps a shard takes between a worker's pull and its push."""
+        if self.workers == 1 or isinstance(model := self.consistency, BSP):
+            return 0
+        return max(self.workers / model.n, 1) if isinstance(model, SoftSync) else 1
 
 
 def choose(
@@ -56,16 +61,16 @@ def choose(
     if given.loss == "poisson":  # a row's slope and curvature grow with its count
         count = math.hypot(data.label_mean, data.label_std)
         data = replace(data, weight=data.weight * max(count, 1))
-    sharing = _among_workers(data, job, given.batch_size)
+    batch_size = given.batch_size or _batch_size(data, job)
     unit = 1 if job.per_feature else data.scale
     if given.solver == "sgd":
-        chosen = _constant_rates(data, job, given, sharing.rows_at_once)
+        chosen = _constant_rates(data, job, given, batch_size * max(job.workers - 1, 1))
     else:
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
         step, beta = (math.log(job.outputs), _SOFTMAX_BETA) if job.outputs > 1 else first_step
         margin_step = step * error
-        rate = sharing.weight_rate * margin_step / math.sqrt(data.entries)
+        rate = margin_step / math.sqrt(data.entries) / max(job.missed_steps, 1) ** 0.25
         chosen = {
             "lr": rate / unit,
             "bias_lr": given.lr * unit if given.lr else rate,
@@ -75,10 +80,10 @@ def choose(
     memorises = job.outputs > 1 and not (job.is_standardised or job.per_feature)
     chosen["dropout"] = min(data.unseen, _MOST_DROPOUT) if memorises else 0
     if hasattr(given, "rank"):
-        chosen |= _factor_settings(data, job, error, sharing.factor_rate)
+        chosen |= _factor_settings(data, job, error)
     if job.held_out_rows:
         chosen |= _stopping(data, job, given, error)
-    return {"batch_size": sharing.batch_size, **chosen}
+    return {"batch_size": batch_size, **chosen}
 
 
 def first_error(data: Statistics, given: Settings) -> float:
@@ -88,24 +93,15 @@ def first_error(data: Statistics, given: Settings) -> float:
     return math.hypot(data.label_std, 0 if given.bias else data.label_mean) or 1
 
 
-def _among_workers(data: Statistics, job: Job, batch_size: int | None) -> _Sharing:
-    """Workers that miss each other's steps all correct the same error, and together overshoot."""
+def _batch_size(data: Statistics, job: Job) -> int:
+    """Small data needs many steps to learn at all; large data, large batches to be fast."""
     smallest, largest = _BATCH_SIZES
-    # Small data needs many steps to learn at all; large data, large batches to be fast.
     cached = _CACHED_NUMBERS / (data.entries * max(job.outputs, 2))
-    largest = int(np.clip(cached, smallest if job.outputs > 1 else largest // 4, largest))
-    alone = batch_size or int(np.clip(data.rows / _STEPS_PER_EPOCH, smallest, largest))
-    others = job.workers - 1
-    tolerated = max(data.rows / _STEPS_PER_EPOCH, _NOISY_ROWS * math.sqrt(data.rows))
-    size = batch_size or min(alone, max(int(tolerated / max(others, 1)), smallest))
-    # Adaptive rates fall by the squares of each worker's gradient, and not by their sum's.
-    missed = 0 if job.is_synchronous else others * others * size
-    return _Sharing(
-        batch_size=size,
-        rows_at_once=max(alone, others * size),
-        weight_rate=max(missed / tolerated, 1) ** -0.25,
-        factor_rate=(1 + missed * data.entries / _TOLERATED_VALUES) ** -0.5,
-    )
+    largest = min(largest, max(cached, smallest if job.outputs > 1 else largest // 4))
+    alone = data.rows / _STEPS_PER_EPOCH
+    # The batches of all workers make one step.
+    together = max(alone, _NOISY_ROWS * math.sqrt(data.rows))
+    return int(np.clip(min(alone, together / max(job.workers - 1, 1)), smallest, largest))
 
 
 def _constant_rates(data: Statistics, job: Job, given: Settings, rows: int) -> dict[str, Any]:
@@ -126,10 +122,12 @@ def _constant_rates(data: Statistics, job: Job, given: Settings, rows: int) -> d
     }
 
 
-def _factor_settings(data: Statistics, job: Job, error: float, share: float) -> dict[str, Any]:
+def _factor_settings(data: Statistics, job: Job, error: float) -> dict[str, Any]:
     step = _FIRST_FACTOR_STEP * math.sqrt(error / data.entries)
     # In its own units a feature of small values starts with tiny gradients, and must still move.
     unit, beta_unit = (1, 1e-6) if job.per_feature else (data.scale, data.scale)
+    # A step that lands one late overshoots at half the rate, for two workers as for thousands.
+    share = 0.5 / math.sqrt(job.missed_steps) if job.missed_steps else 1
     return {
         "factor_lr": share * step / unit,
         "factor_beta": _FACTOR_DAMPING * error**1.5 * data.weight * beta_unit,

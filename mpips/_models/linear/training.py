@@ -47,13 +47,14 @@ class OnlineLinear(LinearModel):
         self.released_step = resumed.get("first_step")
         """Set if the run is one of an earlier release, and goes on as that would have."""
         job = defaults.Job(
-            workers=ps.size,
-            is_synchronous=isinstance(settings.consistency, mpips.BSP),
+            workers=run.workers,
+            consistency=settings.consistency,
             held_out_rows=run.valid_rows,
             outputs=outputs,
             is_standardised=bool(units),
             per_feature=bool(self.scaling.per_feature),
         )
+        self.combines = job.combines
         first_step = self.released_step or defaults.FIRST_STEP
         chosen = defaults.choose(self.data, job, settings, first_step)
         run.choose(**chosen, scale=job.is_standardised or job.per_feature)
@@ -124,11 +125,12 @@ class OnlineLinear(LinearModel):
     def declare(self, prefix: str) -> None:
         """Declare the tables to train, whose names start with ``prefix``."""
         settings, dim = self.settings, self.loss.outputs
-        self.run.table(f"{prefix}weights", dim, optimizer=self._optimizer(settings.l1, settings.l2))
+        steps = self._optimizer(settings.l1, settings.l2)
+        self.run.table(f"{prefix}weights", dim, optimizer=steps, combine=self.combines)
         if settings.bias:
             beta = (settings.beta or 0) / (1 if self.scaling.per_feature else self.data.scale)
             steps = optimizer(settings.solver, dim, settings.bias_lr, beta)
-            self.run.table(f"{prefix}bias", dim, optimizer=steps, plain=True)
+            self.run.table(f"{prefix}bias", dim, optimizer=steps, plain=True, combine=self.combines)
 
     def _declare_converted(self) -> None:
         """Declare the tables in the input's units, where large terms must cancel precisely."""
