@@ -1,10 +1,12 @@
 """A job that counts the rows it sees in four places, so a torn checkpoint cannot add up.
 
 python counting_job.py DATA FOLDER EPOCHS [--servers N] [--every SECONDS] [--pause SECONDS]
+    [--incremental] [--combine]
 """
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 
@@ -19,10 +21,13 @@ def write_rows(path, rows):
     return path
 
 
-def count(ps, data, epochs, consistency=None, after_push=lambda: None, batch_size=50):
+def count(
+    ps, data, epochs, consistency=None, after_push=lambda: None, batch_size=50, combine=False
+):
     consistency = consistency or mpips.ASP()
-    seen = ps.table("seen", dtype="int64", consistency=consistency)
-    momentum = ps.table("momentum", DIM, "float64", optimizer=mpips.optim.SGD(1, momentum=0.5))
+    seen = ps.table("seen", dtype="int64", consistency=consistency, combine=combine)
+    steps = mpips.optim.SGD(1, momentum=0.5)
+    momentum = ps.table("momentum", DIM, "float64", optimizer=steps, combine=combine)
     total = ps.array("total", 7, "int64")
     rows = ps.dataset("rows", data, format="libsvm", batch_size=batch_size)
     ps.state["rows"] = sum(state["rows"] for state in ps.restored[ps.rank :: ps.size])
@@ -58,13 +63,15 @@ def main():
     parser.add_argument("--servers", type=int)
     parser.add_argument("--every", type=float)
     parser.add_argument("--incremental", action="store_true")
+    parser.add_argument("--combine", action="store_true")
     parser.add_argument("--pause", type=float, default=0)
     options = parser.parse_args()
 
     def work(ps):
         if ps.rank == 0:
             print(f"started at clock {ps.step}", flush=True)
-        count(ps, options.data, options.epochs, after_push=lambda: time.sleep(options.pause))
+        pause = partial(time.sleep, options.pause)
+        count(ps, options.data, options.epochs, after_push=pause, combine=options.combine)
 
     mpips.run(
         work,
