@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--baseline", default=os.environ.get("MPIPS_BASELINE"))
     parser.add_argument("--models", nargs="+", default=("linear", "fm"))
     parser.add_argument("--nodes", nargs="+", type=int, default=(2, 4))
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     report, log = Report(f"combining-{options.part}"), PairLog()

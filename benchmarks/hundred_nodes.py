@@ -17,7 +17,7 @@ from simulated_cluster import TEST_ROWS, Cluster
 
 NODES, WORKERS = 100, 2800
 REAL_NODES, REAL_RANKS, REAL_WORKERS = 4, 32, 27
-MOST_EPOCHS = 4
+MOST_EPOCHS = 3
 
 
 def curve(cluster: Cluster, epochs: int) -> list[float]:
@@ -61,7 +61,7 @@ def beside_real_ranks(report: Report, log: PairLog, rows: int, folder: Path) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=30_000_000, help="0 leaves this part out")
-    parser.add_argument("--real-rows", type=int, default=1_000_000, help="likewise")
+    parser.add_argument("--real-rows", type=int, default=500_000, help="likewise")
     parser.add_argument("--epochs", type=int, default=MOST_EPOCHS, help="of one worker, at most")
     options, report, log = parser.parse_args(), Report("hundred_nodes"), PairLog()
     if options.rows:
