@@ -87,7 +87,8 @@ class Layout:
 
     def _summarise(self) -> list[Any]:
         groups = self._optimizer.param_groups if self._optimizer else []
-        lists = self._model.parameters(), *(group["params"] for group in groups)
+        named = self._model.named_parameters(remove_duplicate=False)
+        lists = [each for _, each in named], *(group["params"] for group in groups)
         types = [(each.dtype, each.shape) for each in self._dense]
         return [types, *(list(map(id, parameters)) for parameters in lists)]
 

@@ -25,8 +25,10 @@ def wire_type(dtype: torch.dtype) -> torch.dtype:
 
 def wide_gradient(parameter: torch.Tensor) -> torch.Tensor:
     """Return the gradient as a dense tensor of the ``wire_type``; it may be the gradient itself."""
-    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.detach()
-    return gradient.to_dense().to(wire_type(parameter.dtype))
+    gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+    if gradient.dtype == torch.float32 and not (gradient.is_sparse or gradient.requires_grad):
+        return gradient
+    return gradient.detach().to_dense().to(wire_type(parameter.dtype))
 
 
 class Replica:

@@ -71,10 +71,10 @@ class _Weight:
         return not np.array_equal(values.numpy(force=True), self.pulled.numpy())
 
     def start_push(self, share: float, decay: float) -> None:
-        pushed = wide_gradient(self.parameter) * share
+        pushed = np.asarray(wide_gradient(self.parameter).numpy() * float(share))
         if decay:
-            pushed.add_(self.parameter.detach(), alpha=decay * share)
-        start_push(self.array, pushed.numpy())
+            torch.from_numpy(pushed).add_(self.parameter.detach(), alpha=decay * share)
+        start_push(self.array, pushed)
 
 
 class ServerExchange(Exchange):
