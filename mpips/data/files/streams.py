@@ -1,6 +1,7 @@
 """A file's text as a stream of UTF-8 bytes, whatever its compression and encoding."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ from mpips.errors import InputError
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _SKIPPED_AT_ONCE = 256 << 10
+_USUAL_LINE_BYTES = 4096
 
 
 class TextStream:
@@ -52,6 +54,9 @@ class TextStream:
     def read_lines(self, size: int, longest: int) -> bytes:
         """Return ``size`` bytes and the rest of their last line, up to just past ``longest``."""
         with self._blaming():
+            if self.file.seekable:  # to find the line's end first saves a copy of all the lines
+                ahead = os.pread(self._text.fileno(), _USUAL_LINE_BYTES, self.position + size - 1)
+                size += found.end() - 1 if (found := _LINE_END.search(ahead)) else 0
             parts, added = [self._text.read(size)], 0
             while not parts[-1].endswith(b"\n") and added <= longest:
                 ahead = self._text.peek(1)

@@ -94,7 +94,8 @@ def cells_from(strings: Sequence[str]) -> Cells:
 
 
 def strings_of(cells: Cells) -> Any:
-    packed = cells.joined()
+    is_packed = np.array_equal(cells.starts, np.append(np.int32(0), cells.ends[:-1]))
+    packed = cells if is_packed else cells.joined()
     buffers = [pa.py_buffer(np.append(np.int32(0), packed.ends)), pa.py_buffer(packed.text)]
     return pa.Array.from_buffers(pa.string(), len(cells), [None, *buffers])
 
