@@ -56,6 +56,9 @@ class Worker:
         answer.wait = answer.result
         return answer
 
+    def spent_reading(self, seconds):
+        pass
+
     def with_all_threads(self, action):
         return action()
 
