@@ -42,7 +42,7 @@ RETURNED |= {"Numbering", "Role", "Run", "Settings", "Source", "Stored", "Value"
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
     plain = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-    return re.sub(r"self(, )?", "", str(plain))
+    return re.sub(r"self(, )?| at 0x\w+", "", str(plain))
 
 
 def described(name, thing):
