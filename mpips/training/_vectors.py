@@ -21,11 +21,9 @@ class Vectors:
     Names come and go as Arrow arrays of text.
     """
 
-    def __init__(
-        self, saved: Any, table: str, first_column: int = 0, keys_of: Any = hash_strings
-    ) -> None:
+    def __init__(self, saved: Any, table: str, first_column: int = 0, keys_of: Any = None) -> None:
         self._saved, self.table, self._first = saved, saved[table], first_column
-        self.dim, self._keys_of = self.table.dim - first_column, keys_of
+        self.dim, self._keys_of = self.table.dim - first_column, keys_of or hash_strings
 
     @property
     def has_names(self) -> bool:

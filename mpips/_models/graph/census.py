@@ -8,14 +8,22 @@ import numpy as np
 import mpips
 from mpips._models.graph.edges import FOLDER, READ_ROWS, EdgeFile, triples_of
 from mpips.keys import Keys
-from mpips.training import Run, RunFiles, Source, Vectors
+from mpips.training import Run, RunFiles, Source
 
 
 def take_census(
     run: Run, data: Source, tables: list[mpips.Table], degrees: mpips.Table
 ) -> Generator[tuple[int, float], None, list[EdgeFile]]:
     """Fill the tables, yielding where the job may stop, and return the edges' files. Collective."""
-    ps, files = run.ps, RunFiles(run.folder)
+    ps, files, ids_of = run.ps, RunFiles(run.folder), data.format.ids_of
+
+    def store(tables: list[mpips.Table], keys: Keys, new: Any, names: Any) -> None:
+        """Give rows and names to the keys in the places ``new``."""
+        if names is not None:
+            ps.name_keys(lambda some: ids_of(names).cells_of(new[some]), keys=keys[new])
+        for table in tables:
+            create_rows(table, np.unique(keys[new]))
+
     # A census that was stopped starts again, perhaps on fewer workers.
     for name in files.names(FOLDER) if ps.rank == 0 else ():
         if name.startswith(f"{FOLDER}/train-"):
@@ -28,23 +36,15 @@ def take_census(
             add(edges)
             for column, role in (0, "head"), (2, "tail"):
                 ends = np.ascontiguousarray(edges[:, column])
-                _store(ps, tables[:1], ends, np.flatnonzero(~degrees.contains(ends)), names[role])
+                store(tables[:1], ends, np.flatnonzero(~degrees.contains(ends)), names[role])
                 degrees.push(ends, np.ones(len(ends), np.float32))
             if tables[1:]:
                 firsts = np.unique(edges[:, 1], return_index=True)[1]
                 relations = names["relation"] if own.width == 3 else None
-                _store(ps, tables[1:], edges[:, 1], firsts, relations)
+                store(tables[1:], edges[:, 1], firsts, relations)
             yield 0, 0.0
     ps.barrier()
     return ps.comm.allgather(own)
-
-
-def _store(ps: mpips.Worker, tables: list[mpips.Table], keys: Keys, new: Any, names: Any) -> None:
-    """Give rows and names to the keys in the places ``new``."""
-    if names is not None:
-        ps.name_keys(lambda some: names.take(Vectors.as_arrow(new[some])), keys=keys[new])
-    for table in tables:
-        create_rows(table, np.unique(keys[new]))
 
 
 def create_rows(table: mpips.Table, keys: Keys) -> None:

@@ -50,14 +50,14 @@ class Edges(TableFormat):
         return pairs if is_plain or self.by_pair else mix(pairs) + batch.keys[heads + 1]
 
     def keys_of(self, names: Any) -> NDArray[np.uint64]:
-        return self._ids(names).keys
+        return self.ids_of(names).keys
 
     def unused_columns(self, data: Any) -> list[str]:
         part = Table(data, self.hints).first_part
         used = edge_columns(part, self.width).values()
         return [n for place, n in enumerate(part.names) if not (place in used or is_row_index(n))]
 
-    def _ids(self, column: Any) -> Ids:
+    def ids_of(self, column: Any) -> Ids:
         if self.version > 1:
             return read_ids(column)
         return Ids(legacy.cells_of(as_column(column)), Spelling(TRIM), rewrite=str)
@@ -82,7 +82,7 @@ class _Encoder(Encoder):
 
     def encode(self, records: Records) -> Batch:
         roles = [role for role in ("head", "relation", "tail") if role in records.columns]
-        ids = {role: self._format._ids(records.columns[role]) for role in roles}
+        ids = {role: self._format.ids_of(records.columns[role]) for role in roles}
         if (usable := self._usable(records, ids)) is not records:
             return self.encode(usable)
         keys = np.column_stack([column.keys for column in ids.values()]).ravel()
