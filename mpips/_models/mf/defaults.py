@@ -15,7 +15,7 @@ def _pair(of_bias: float, of_factors: float) -> Floats:
     return np.array([[of_bias], [of_factors]], np.float32)
 
 
-_STEPS_PER_EPOCH = 8
+_STEPS_PER_EPOCH = 10
 _SMALLEST_BATCH = 256
 _MOST_BATCH_VALUES = 1 << 25  # of one side's rows, if none of them recurs
 
