@@ -16,7 +16,7 @@ from mpips.data.columns.hashing import NameKeys
 from mpips.data.columns.ids import ROUNDED, Ids, read_ids
 from mpips.data.columns.unicode import rewritten
 from mpips.data.columns.values import numbers_of, shown, why_not
-from mpips.data.formats.pair_columns import find_pair, named, names_columns
+from mpips.data.formats.pair_columns import find_pair, names_columns
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
 from mpips.data.tables.records import Part, Places, Records
@@ -71,10 +71,6 @@ class Pairs(TableFormat):
         """Return the keys of a list or an Arrow array of users (``side`` 0) or of items."""
         return self._keys(read_ids(ids, numbers_as_keys=True), side)
 
-    def names_side(self, name: str, side: int) -> bool:
-        """Say whether this may be the header of a list of users (``side`` 0) or of items."""
-        return bool(named(_SIDES[side], {0: name})) or name.lower() == "id"
-
     def report(self, data: Any) -> tuple[str, list[str]]:
         """Return a line that says which columns of ``data`` are read, and the others' names."""
         part = Table(data, self.hints).first_part
@@ -86,9 +82,15 @@ class Pairs(TableFormat):
             unused
         ), unused
 
-    def _keys(self, ids: Ids, side: int, is_text: bool = False) -> Keys:
+    def _keys(self, ids: "Ids | _Numbers", side: int, is_text: bool = False) -> Keys:
         if self.exact_ids and not self.respell:
             return ids.keys
+        if isinstance(ids, _Numbers):
+            return (
+                self.respell(side, ids.keys, ids.keys)
+                if self.respell and self.exact_ids
+                else ids.keys
+            )
         cells = ids.cells
         if is_text and not self.exact_ids:
             cells = rewritten(cells, lambda id: id.translate(_NO_BREAKS))
@@ -100,6 +102,18 @@ class _Fault(NamedTuple):
     column: str
     rows: NDArray[np.bool_]
     words: str
+
+
+class _Numbers(NamedTuple):
+    """Ids that are their own keys, and so need not be spelled."""
+
+    keys: Keys
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.keys), np.bool_)
+
+    rounded = missing
 
 
 class _PairEncoder(Encoder):
@@ -120,13 +134,12 @@ class _PairEncoder(Encoder):
         labels, keys = read
         if format.value == "count" and labels.min() <= 0:
             return None
-        if format.respell and format.exact_ids:
-            for side in (0, 1):
-                keys[side::2] = format.respell(side, keys[side::2], keys[side::2])
+        for side in (0, 1) if format.respell else ():
+            keys[side::2] = format._keys(_Numbers(keys[side::2]), side)
         return _batch(labels, keys)
 
     def encode(self, records: Records) -> Batch:
-        ids = [read_ids(records.columns[side], numbers_as_keys=True) for side in _SIDES]
+        ids = [self._ids(records.columns[side]) for side in _SIDES]
         labels, value_faults = self._values(records)
         faults = [*map(_Fault, _SIDES, [it.missing for it in ids], [_MISSING] * 2)]
         faults += [*map(_Fault, _SIDES, [it.rounded for it in ids], [ROUNDED] * 2), *value_faults]
@@ -143,8 +156,18 @@ class _PairEncoder(Encoder):
         for side, column in enumerate(ids):
             is_text = isinstance(records.columns[_SIDES[side]], Cells)
             keys[side::2] = self._format._keys(column, side, is_text)
-            self._name(column, keys[side::2])
+            if isinstance(column, Ids):
+                self._name(column, keys[side::2])
         return _batch(labels, keys, _kept(ids[0]) if self._format.keeps_users else None)
+
+    def _ids(self, column: Any) -> Any:
+        if not (isinstance(column, Cells) or self._format.keeps_users or column.null_count):
+            from mpips.data.tables.arrow import values_of
+
+            is_whole = str(column.type).startswith(("int", "uint"))
+            if is_whole and (values := values_of(column)).min(initial=0) >= 0:
+                return _Numbers(values.astype(np.uint64))
+        return read_ids(column, numbers_as_keys=True)
 
     def _values(self, records: Records) -> tuple[NDArray[np.float32], list[_Fault]]:
         value = self._format.value
