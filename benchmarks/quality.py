@@ -157,7 +157,7 @@ def stopped_and_resumed(out: Path, *arguments: object) -> dict[str, Any]:
 def implicit(report: Report, out: Path) -> None:
     data, test = real(DATA, "lastfm")
     for layout, where in LAYOUTS.items():
-        found = train(out, "mf", data, "--implicit", "--rank", 64, "--test", test, **where)["test"]
+        found = train(out, "mf", data, "--implicit", "--test", test, **where)["test"]
         label, ndcg = f"lastfm, recall@20: {layout}", round(found["ndcg_at_20"], 4)
         report.figure(label, found["recall_at_20"], at_least=LOWEST_RECALL, NDCG=ndcg)
 

@@ -72,22 +72,31 @@ class Model(SavedModel):
         return self._evaluate(Source.of(data, format, **reading), group)
 
     def recommend(
-        self, users: Any = None, top: int = 10, *, exclude: Any = (), history: Any = ()
+        self,
+        users: Any = None,
+        top: int = 10,
+        *,
+        exclude: Any = (),
+        history: Any = (),
+        items: Any = None,
+        fallback: str | None = None,
     ) -> Any:
         """Return what ``mpips recommend`` prints, as an Arrow table whose ids are text.
 
-        ``users`` is an id, a list of them, or a ``pathlib.Path`` with one a line.
+        ``users`` is an id, a list of them, a table, or a ``pathlib.Path``; ``items`` likewise, but
+        that a string is a path.
         """
         import pyarrow as pa
 
-        inputs = (Source.of(() if data is None else data) for data in (exclude, history))
-        answer = self._recommender()(users, whole("top", top, least=1), *inputs)
-        schema = pa.schema(
-            zip(answer.columns, (pa.large_string(),) * 2 + (pa.float32(),), strict=True)
+        given = {"exclude": exclude, "history": history}
+        inputs = {name: Source.of(data) for name, data in given.items() if data is not None}
+        items, top = (
+            Source.of(items) if isinstance(items, str) else items,
+            whole("top", top, least=1),
         )
-        return pa.concat_tables(
-            [schema.empty_table(), *(it.cast(schema) for it in answer.tables())]
-        )
+        answer = self._recommender()(users=users, top=top, items=items, fallback=fallback, **inputs)
+        blocks = [block.cast(answer.schema) for block in answer.tables()]
+        return pa.concat_tables(blocks or [answer.schema.empty_table()])
 
     def similar(self, names: Any = None, top: int = 10, *, table: str | None = None) -> Any:
         """Return what ``mpips similar`` prints, as an Arrow table.

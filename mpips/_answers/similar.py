@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mpips.data import read
+from mpips.data import read_names
 from mpips.keys import Keys
 from mpips.training import Best, Candidates, KeyLists, Vectors, as_names
 
@@ -61,7 +61,7 @@ def _queries(vectors: Vectors, given: Any) -> tuple[Keys, Any]:
         scanned = (keys for keys, _ in vectors.table.scan())
         return np.sort(np.concatenate([np.empty(0, np.uint64), *scanned])), None
     if isinstance(given, os.PathLike):
-        given = [line for lines in read(given, format="lines") for line in lines if line.strip()]
+        given = read_names(given, "item", lambda some: vectors.is_stored(vectors.keys_of(some)))
     return vectors.find(names := as_names(given)), names
 
 

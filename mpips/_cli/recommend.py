@@ -3,23 +3,35 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from mpips._cli import launch, values
+from mpips._cli.options import parameter_for
 from mpips.training import _ranks as ranks
+from mpips.training import _shared_options as shared
 from mpips.training._progress import logging_to_stderr
 
 _DIRECTORY = click.argument("directory", metavar="DIR", type=values.RUN_FOLDER)
 
 
-@click.command(epilog="\b\nExample:\n  mpips recommend run1 --top 20 --exclude train.csv > top.tsv")
+@click.command(
+    params=list(map(parameter_for, shared.READING)),
+    epilog="\b\nExample:\n  mpips recommend run1 --top 20 --exclude train.csv > top.tsv",
+)
 @_DIRECTORY
 @click.option(
     "--users",
-    type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Serve these users, one a line.  [default: those of --history, or else all]",
+    help="Serve these users: one a line, or a table with a column of them.  "
+    "[default: those of --history, or else all]",
+)
+@click.option("--items", metavar="FILE", help="Recommend only these items, listed like --users.")
+@click.option(
+    "--fallback",
+    type=click.Choice(["popular"]),
+    help="Give unknown users the most popular items, and add a column that marks those lines.",
 )
 @click.option("--top", type=click.IntRange(1), metavar="K", default=10, help="Items for each user.")
 @click.option(
@@ -35,13 +47,7 @@ _DIRECTORY = click.argument("directory", metavar="DIR", type=values.RUN_FOLDER)
     help="Serve users from these pairs, which are read like the training data and are not "
     "recommended again. The model need not know the users; may be repeated.",
 )
-def recommend(
-    directory: Path,
-    users: Path | None,
-    top: int,
-    exclude: tuple[str, ...],
-    history: tuple[str, ...],
-) -> None:
+def recommend(directory: Path, top: int, fallback: str | None, **given: Any) -> None:
     """Print the best items for each user of a `train mf` run.
 
     The columns are user, item and score, with tabs between them. Under mpiexec or srun the ranks
@@ -54,9 +60,12 @@ def recommend(
     launch.share_work()
     with logging_to_stderr():
         recommender = ranks.on_all(lambda: load(directory)._recommender())
-        inputs = Source.of(exclude), Source.of(history)
-        answer = recommender(users, top, *inputs, comm=ranks.world(), on_all=ranks.on_all)
-        print_tables(answer.columns, answer.tables(), sys.stdout.buffer)
+        reading = {option.name: option.parse(given.pop(option.name)) for option in shared.READING}
+        inputs = {name: Source.of(paths, **reading) for name, paths in given.items() if paths}
+        answer = recommender(
+            top=top, fallback=fallback, comm=ranks.world(), on_all=ranks.on_all, **inputs
+        )
+        print_tables(answer.schema.names, answer.tables(), sys.stdout.buffer)
 
 
 @click.command(

@@ -52,6 +52,7 @@ def start_job(
     local_servers = len(members.keys() & roles.servers)
     from_slurm = _memory_from_slurm(comm)
     arena_bytes = _agree_on_memory(comm, server_memory, local_servers, node.size, host, from_slurm)
+    all_arenas = comm.allreduce(0 if server is None else arena_bytes)
     local_workers = len(members.keys() & roles.workers)
     data_memory = int(memory_limit(from_slurm) * DATA_MEMORY_SHARE / max(1, local_workers))
     try:
@@ -95,6 +96,7 @@ def start_job(
         mailbox=mailbox,
         calls=calls,
         data_memory=data_memory,
+        server_memory=all_arenas,
         abort=failure.end_job,
     )
 

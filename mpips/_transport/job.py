@@ -40,6 +40,8 @@ class Job:
     calls: Calls
     data_memory: int
     """The bytes that each worker of this node may keep of parsed data."""
+    server_memory: int
+    """The bytes for tables on all servers together."""
     abort: Callable[[BaseException], None]
     """Reports an error and ends all ranks. It returns only in a lone process."""
     usage: Usage = field(default_factory=Usage)

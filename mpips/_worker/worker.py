@@ -262,6 +262,11 @@ class Worker:
         """Return ``fn(0)`` to ``fn(n - 1)``, each run on a thread with its own clock and cache."""
         return run_threads(self._session, fn, whole("threads: n", n, least=1, most=MAX_THREADS))
 
+    @property
+    def server_memory(self) -> int:
+        """The bytes that all servers together have for tables."""
+        return self._session.job.server_memory
+
     def usage(self) -> list[dict[str, Any]]:
         """Return each rank's role, host, peak memory and time, on the first worker. Collective.
 

@@ -18,6 +18,7 @@ from mpips.data.formats.pairs import Pairs
 if TYPE_CHECKING:
     from mpips.data.formats.documents import Documents
     from mpips.data.formats.edges import Edges
+    from mpips.data.formats.names import read_names
 
 __all__ = [
     "Batch",
@@ -32,12 +33,14 @@ __all__ = [
     "hash_strings",
     "read",
     "read_ids",
+    "read_names",
     "split_words",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Formats are imported only when they are needed."""
-    if name not in ("Documents", "Edges"):
+    modules = {"Documents": "documents", "Edges": "edges", "read_names": "names"}
+    if name not in modules:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(f"{__name__}.formats.{name.lower()}:{name}")
+    return resolve_name(f"{__name__}.formats.{modules[name]}:{name}")

@@ -2,9 +2,11 @@
 
 import csv
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from commands import real, run_commands, train
@@ -16,11 +18,15 @@ from references import LOWEST_RECALL
 import mpips
 from mpips._cli import cli
 from mpips._models.als import held_out
+from mpips._models.als.defaults import default_rank
+from mpips._models.als.sweeps import census_of
+from mpips._models.mf.matrix import collect
 from mpips.errors import InputError
 
 RELEASED = FIXTURES / "mf-0.1.0"
 # User 7 and item 007 are the same number. Other items are text, some of it awkward.
 ITEMS = [f"{n:03d}" for n in range(40)] + [f"Bj\u00f6rk, no. {n}" for n in range(40)]
+ON_SALE = ITEMS[30:50]
 IMPLICIT = "--implicit", "--rank", 6
 
 
@@ -66,12 +72,16 @@ def folder(tmp_path_factory):
     rows = [(u, ITEMS[i], 1 + (u + i) % 5) for u, i in zip(users, items, strict=True)]
     write(folder / "train.csv", rows[:2500] + rows[:50])
     write(folder / "test.csv", [*rows[2500:], ("stranger", ITEMS[0], 1), (0, "new", 1)])
+    (folder / "sale.txt").write_text("\n".join(ON_SALE), encoding="utf-8")
+    write(folder / "guests.csv", [("city", "user"), ("Oslo", 5), ("Rome", "guest")])
+    lists = "--users", folder / "guests.csv", "--items", folder / "sale.txt"
     files, run = (folder / "train.csv", folder / "test.csv"), folder / "implicit"
     commands = [
         train(files, run, *IMPLICIT, model="mf"),
         train(files, folder / "explicit", "--rank", 3, "--epochs", 20, "--seed", 4, model="mf"),
         ["recommend", run, "--top", 70, "--exclude", files[0]],
         ["similar", run, "007", ITEMS[50], "--top", 5],
+        ["recommend", run, *lists, "--top", 2, "--fallback", "popular"],
     ]
     printed = run_commands(commands, ranks=3).stdout
     (folder / "printed.txt").write_text(printed, encoding="utf-8")
@@ -147,6 +157,68 @@ def test_users_come_from_a_file_in_its_order(folder):
     (folder / "users.txt").write_bytes(b'\xef\xbb\xbfUser ID\r\n 12\r\n\r\n"7"\r\n12\r\n')
     table = mpips.load(folder / "implicit").recommend(folder / "users.txt", top=2)
     assert table["user"].to_pylist() == ["12", "12", "7", "7"]
+
+
+@pytest.mark.parametrize(
+    "text", ["city,user_id\nOslo,12\nRome,7\n", "12\tOslo\n7\tRome\n", ",id,age\n0,12,5\n1,7,6\n"]
+)
+def test_users_come_from_a_table_with_more_columns(folder, tmp_path, text):
+    (tmp_path / "users.csv").write_text(text)
+    pq.write_table(frame := pa.table({"age": [5, 6], "user": [12, 7]}), tmp_path / "users.parquet")
+    for users in (tmp_path / "users.csv", tmp_path / "users.parquet", frame, frame.to_pandas()):
+        table = mpips.load(folder / "implicit").recommend(users, top=1)
+        assert table["user"].to_pylist() == ["12", "7"]
+
+
+def test_a_list_of_items_limits_the_candidates(folder, caplog):
+    model, seen = mpips.load(folder / "implicit"), items_of(folder / "train.csv")
+    expected = [
+        ("3", item, pytest.approx(score, abs=1e-6))
+        for item, score in plain_ranking(model, "3", seen["3"] | set(ITEMS).difference(ON_SALE))
+    ]
+    for items in ([*ON_SALE, "gone"], folder / "sale.txt", str(folder / "sale.txt")):
+        assert (
+            rows_of(model.recommend(3, 99, items=items, exclude=folder / "train.csv")) == expected
+        )
+    assert "'gone'; they cannot be recommended" in caplog.text
+    with pytest.raises(InputError, match="unknown name"):
+        model.recommend(3, items=["gone"])
+
+
+@pytest.mark.parametrize("run", ["implicit", "explicit"])
+def test_unknown_users_can_fall_back_on_popular_items(folder, run):
+    with open(folder / "train.csv", encoding="utf-8") as file:
+        pairs = [(user, item) for user, item, _ in csv.reader(file)]
+    counts = Counter(item for _, item in (set(pairs) if run == "implicit" else pairs))
+    first, *others = sorted(ON_SALE, key=counts.get, reverse=True)
+    model, bought = mpips.load(folder / run), pa.table({"user": ["guest"], "item": [first]})
+    rows = rows_of(
+        model.recommend(["guest", 3], 4, items=ON_SALE, exclude=bought, fallback="popular")
+    )
+    assert [row[2:] for row in rows[:4]] == [(counts[item], True) for item in others[:4]]
+    assert all(user == "guest" and counts[item] == count for user, item, count, _ in rows[:4])
+    assert rows[4:] == [(*row, False) for row in rows_of(model.recommend(3, 4, items=ON_SALE))]
+
+
+def test_the_flags_give_what_python_does(folder):
+    lists = {"users": folder / "guests.csv", "items": folder / "sale.txt"}
+    table = mpips.load(folder / "implicit").recommend(top=2, fallback="popular", **lists)
+    lines = (folder / "printed.txt").read_text(encoding="utf-8").splitlines()
+    printed = [line.split("\t") for line in lines[lines.index("\t".join(table.column_names)) + 1 :]]
+    expected = [[user, item, str(marked).lower()] for user, item, _, marked in rows_of(table)]
+    assert [[*cells[:2], cells[3]] for cells in printed] == expected
+    assert [cells[3] for cells in printed] == ["false"] * 2 + ["true"] * 2
+
+
+def test_the_default_rank_follows_the_groups_and_the_memory():
+    users, items = np.indices((6000, 10), np.uint64).reshape(2, -1)
+    items, ones = users % 100 * 10 + items, np.ones(len(users), np.float32)
+    sides = collect([(users, items, ones)]), collect([(items, users, ones)])
+    census = census_of(SimpleNamespace(allreduce=lambda value, op=None: value), sides)
+    assert census.groups == 100
+    assert 100 < default_rank(census, 1 << 30) <= 200
+    assert 0 < default_rank(census, 1 << 20) * 4 * 7000 < 1 << 20
+    assert default_rank(census._replace(groups=3), 1 << 30) == 32
 
 
 def test_neighbours_are_those_of_plain_cosines(folder):
@@ -240,5 +312,5 @@ def test_a_bad_line_in_one_share_ends_all_ranks_with_one_message(folder):
 
 @pytest.mark.slow
 def test_defaults_on_play_counts(data, tmp_path):
-    run_commands([train(real(data, "lastfm"), tmp_path, "--implicit", "--rank", 64, model="mf")])
+    run_commands([train(real(data, "lastfm"), tmp_path, "--implicit", model="mf")])
     assert summary_of(tmp_path)["test"]["recall_at_20"] >= LOWEST_RECALL

@@ -57,6 +57,10 @@ class ImplicitModel(Factors):
         pairs = collect(map(listed, self.read(source, None)))
         return HeldOut(pairs, seen, source).score(self.tables)
 
+    def item_counts(self) -> Iterator[tuple[Keys, Any]]:
+        for pairs in map(seen_pairs, self.stored.states):
+            yield pairs.column_keys, np.bincount(pairs.columns, minlength=len(pairs.column_keys))
+
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
         items = self.tables["items"].pull(history.column_keys)
         return self._basis.solved(self.objective.problems(history, USERS), len(history.keys), items)

@@ -29,6 +29,9 @@ class Census(NamedTuple):
     """The geometric mean."""
     has_counts: bool
     """Whether any two differ."""
+    groups: float = 1
+    """The exponential of what a pair's user tells of its item (their mutual information). Users in
+    so many groups, each of which has all of its own items and no others, would tell as much."""
 
     def mean_pairs(self, side: int) -> float:
         return self.pairs / (self.users, self.items)[side]

@@ -17,7 +17,7 @@ from mpips.training import store_rows
 
 INITIAL_LENGTH = 0.5
 """Of a random row."""
-BLOCK_BYTES = 128 << 20
+BLOCK_BYTES = 256 << 20
 """The most that a worker pulls of either table at once, unless one row has more pairs."""
 _MOST_BLOCK_PAIRS = 1 << 24  # so that a job can be stopped within seconds
 _STEPS = 2  # of conjugate gradients; more are wasted while the other side still moves
@@ -28,13 +28,17 @@ _OVERSHOOT = 1.3
 def census_of(ps: Any, sides: Sequence[PairMatrix]) -> Census:
     """Collective."""
     counts = sides[USERS].values
-    own = [len(counts), *(len(side.keys) for side in sides), np.log(counts).sum(dtype=float)]
-    pairs, users, items, logs = ps.allreduce(np.array(own, float))
+    sizes = [side.sizes for side in sides]
+    own = [len(counts), *map(len, sizes), np.log(counts).sum(dtype=float)]
+    own.append(sum(size @ np.log(size) for size in sizes))
+    pairs, users, items, count_logs, size_logs = ps.allreduce(np.array(own, float))
     bounds = np.array([counts.max(initial=0), -counts.min(initial=np.inf)])
     highest, minus_lowest = ps.allreduce(bounds, op="max")
-    # Rounded, since the sum's last bits depend on the number of workers.
-    typical = float(f"{np.exp(logs / max(pairs, 1)):.4g}")
-    return Census(int(pairs), int(users), int(items), typical, bool(highest > -minus_lowest))
+    typical, squared_size = np.exp(np.array([count_logs, size_logs]) / max(pairs, 1))
+    # Rounded, since the sums' last bits depend on the number of workers.
+    typical, groups = (float(f"{value:.4g}") for value in (typical, pairs / squared_size))
+    has_counts = bool(highest > -minus_lowest)
+    return Census(int(pairs), int(users), int(items), typical, has_counts, groups)
 
 
 def blocks_of(pairs: PairMatrix, dim: int, others: int) -> list[PairMatrix]:
@@ -61,14 +65,19 @@ class Sweeps:
     """``tables`` and ``sides`` are of the users and of the items; the latter are this worker's."""
 
     def __init__(
-        self, ps: Any, tables: Sequence[Any], sides: Sequence[PairMatrix], objective: Objective
+        self,
+        ps: Any,
+        tables: Sequence[Any],
+        sides: Sequence[PairMatrix],
+        objective: Objective,
+        rank: int,
     ) -> None:
-        self._ps, self._tables = ps, tables
+        self._ps, self._tables, self._rank = ps, tables, rank
         counts = objective.census.users, objective.census.items
         self._blocks = [
             [
                 _Block.of(block, objective, side)
-                for block in blocks_of(sides[side], tables[side].dim, counts[1 - side])
+                for block in blocks_of(sides[side], rank, counts[1 - side])
             ]
             for side in (USERS, ITEMS)
         ]
@@ -101,7 +110,7 @@ class Sweeps:
     def _gram(self, side: int) -> NDArray[np.float64]:
         """Return the sum of each row's outer product with itself. Collective."""
         table = self._tables[side]
-        gram = np.zeros((table.dim, table.dim))
+        gram = np.zeros((self._rank, self._rank))
         for keys, *_ in self._blocks[side]:
             rows = table.pull(keys)
             gram += rows.T @ rows

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from mpips._models.als.defaults import default_rank, default_weights
 from mpips._models.als.held_out import HeldOut
 from mpips._models.als.model import ImplicitModel, seen_pairs
-from mpips._models.als.objective import USERS
-from mpips._models.als.search import Given, choose
+from mpips._models.als.objective import USERS, Census, Objective
+from mpips._models.als.search import search
 from mpips._models.als.sweeps import INITIAL_LENGTH, Sweeps, census_of
 from mpips._models.mf.ids import SIDES
 from mpips._models.mf.matrix import ROUND_PAIRS, Listed, PairMatrix, collect, listed
@@ -35,13 +36,12 @@ class ImplicitTraining(ImplicitModel):
     resumes_mid_epoch = False
 
     def setup(self, run: Run) -> None:
-        ps, rank = run.ps, self.settings.rank
+        ps = run.ps
         if run.initial and "objective" not in run.initial.state:
             raise InputError(f"--init-from needs a run of --implicit; {run.initial.folder} is none")
-        init = Normal(INITIAL_LENGTH / math.sqrt(rank))
-        tables = [run.table(side, rank, init=init) for side in SIDES]
         if run.earlier:
             self.take_state(run.earlier.state)
+            self._declare_tables(run)  # their ids are looked up as the data is read
         self.open_inputs(run)
 
         self._trained = self._seen = collect(self._training_pairs(run), ps.comm)
@@ -61,12 +61,28 @@ class ImplicitTraining(ImplicitModel):
             counts = f"typically {census.typical_count:g}" if census.has_counts else "all equal"
             log.info("%d pairs of %d users and %d items; their counts are %s", *census[:3], counts)
 
+        if not run.earlier:
+            rank = default_rank(census, ps.server_memory)
+            run.choose(rank=run.initial.tables["users"].dim if run.initial else rank)
+            self._declare_tables(run)
         if not ps.restored:
-            given = Given(run.given.alpha, run.given.l2, run.given.count_power)
-            self.objective = choose(ps, self._trained, census, rank, given)
+            self.objective = self._choose_objective(run, census)
         _, alpha, l2, count_power = self.objective
         run.choose(alpha=alpha, l2=l2, count_power=count_power if census.has_counts else None)
-        self._sweeps = Sweeps(ps, tables, sides, self.objective)
+        tables = [self.tables[side] for side in SIDES]
+        self._sweeps = Sweeps(ps, tables, sides, self.objective, self.settings.rank)
+
+    def _declare_tables(self, run: Run) -> None:
+        for side in SIDES:
+            rank = self.settings.rank
+            run.table(side, rank, init=Normal(INITIAL_LENGTH / math.sqrt(rank)))
+
+    def _choose_objective(self, run: Run, census: Census) -> Objective:
+        settings, rank = default_weights(census, run.given.alpha), self.settings.rank
+        given = {name: it for name in settings if (it := getattr(run.given, name)) is not None}
+        objective = Objective(census, **settings | given)
+        names = ["l2", "alpha", "count_power"][: 2 + census.has_counts]
+        return search(run.ps, self._trained, objective, [n for n in names if n not in given], rank)
 
     def _training_pairs(self, run: Run) -> Iterable[Listed]:
         """Least squares has no memory of its own, so a continued run solves for old pairs too."""

@@ -30,8 +30,8 @@ class MF(Model):
         Option(
             "rank",
             values.whole(0, 1024, "K"),
-            "Factors for each user and item; 0 fits biases alone.",
-            32,
+            "Factors for each user and item; 0 fits biases alone.  "
+            "[default: 32; with --implicit, from the data and the servers' memory]",
         ),
         Option(
             "lr",
@@ -89,5 +89,7 @@ class MF(Model):
 
     @classmethod
     def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
+        if "exact_ids" not in state and given.get("rank") is not None:
+            chosen["rank"], given["rank"] = given["rank"], None  # it may have been the default
         state.setdefault("exact_ids", False)
         state.setdefault("by_identity", False)

@@ -15,6 +15,7 @@ def _pair(of_bias: float, of_factors: float) -> Floats:
     return np.array([[of_bias], [of_factors]], np.float32)
 
 
+_RANK = 32
 _STEPS_PER_EPOCH = 10
 _SMALLEST_BATCH = 256
 _MOST_BATCH_VALUES = 1 << 25  # of one side's rows, if none of them recurs
@@ -31,10 +32,12 @@ _CHANCE_PENALTY = 0.22
 _LARGEST_ERROR = 3
 
 
-def defaults(rows: int, workers: int, rank: int) -> dict[str, int]:
+def defaults(rows: int, workers: int, rank: int | None) -> dict[str, int]:
     """Return the settings of a run. Steps are long, since a row that recurs travels only once."""
-    largest = _MOST_BATCH_VALUES // max(rank, 32)
-    return {"batch_size": min(max(rows // workers // _STEPS_PER_EPOCH, _SMALLEST_BATCH), largest)}
+    rank = _RANK if rank is None else rank
+    largest = _MOST_BATCH_VALUES // max(rank, _RANK)
+    batch_size = min(max(rows // workers // _STEPS_PER_EPOCH, _SMALLEST_BATCH), largest)
+    return {"rank": rank, "batch_size": batch_size}
 
 
 class StepRule(NamedTuple):

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from mpips._models.mf.ids import SIDES, Ids, respell
-from mpips._models.mf.matrix import Floats, PairMatrix
-from mpips._models.mf.recommend import Recommender
+from mpips._models.mf.matrix import Floats, LocalTable, PairMatrix, collect
 from mpips.data import Batch, Pairs
 from mpips.errors import InputError
 from mpips.training import (
@@ -162,8 +162,17 @@ class Factors(Model):
         """Return the rows of a batch's users and of its items. An unknown one is all zeros."""
         return [self.tables[side].pull(batch.keys[n::2], default=0) for n, side in enumerate(SIDES)]
 
-    def recommender(self, *request: Any, **where: Any) -> Recommender:
-        return Recommender(self, *request, **where)
+    def recommender(self, **request: Any) -> Any:
+        return resolve_name("mpips._models.mf.recommend:Recommender")(self, **request)
+
+    @cached_property
+    def popularity(self) -> LocalTable:
+        counts = collect((keys, np.zeros_like(keys), some) for keys, some in self.item_counts())
+        return LocalTable(counts.keys, counts.values[:, None])
+
+    def item_counts(self) -> Iterable[tuple[Keys, Any]]:
+        """Yield items with counts that add up to how often training met them."""
+        raise NotImplementedError
 
     @cached_property
     def candidates(self) -> Candidates:

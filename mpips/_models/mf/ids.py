@@ -60,7 +60,7 @@ class Ids(Vectors):
         return self._format.keys_of(names, self._side)
 
     def names_of(self, keys: Keys) -> Any:
-        names = super().names_of(keys)
+        names = super().names_of(keys) if self.has_names else self.numerals(keys)
         if self._format.exact_ids or not self.has_names:
             return names
         from pyarrow import compute

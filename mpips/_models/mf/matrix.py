@@ -120,3 +120,23 @@ def collect(
         scatter(*parts.pop(), ends, entries)
     merged = merge_repeats(offsets, entries, columns.count)
     return PairMatrix(keys[order], offsets, columns.keys(), *merged)
+
+
+class LocalTable(NamedTuple):
+    """Stands in for a table. Its ``keys`` are in order."""
+
+    keys: Keys
+    rows: Floats
+
+    def pull(self, keys: Keys) -> Floats:
+        return self.rows[self.keys.searchsorted(keys)]
+
+    def put(self, keys: Keys, rows: Floats) -> None:
+        self.rows[self.keys.searchsorted(keys)] = rows
+
+    def scan(self, part: None) -> Iterator[tuple[Keys, Floats]]:
+        yield self.keys, self.rows
+
+    def only(self, keys: Keys) -> LocalTable:
+        is_kept = np.isin(self.keys, keys)
+        return LocalTable(self.keys[is_kept], self.rows[is_kept])

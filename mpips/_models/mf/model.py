@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips._models.mf.rating_scale import RatingScale
 from mpips.data import Batch, Pairs
 from mpips.errors import InputError
+from mpips.keys import Keys
 from mpips.training import CONSTANT, Metrics, Source, Stored
 
 if TYPE_CHECKING:
@@ -61,6 +63,9 @@ class RatingModel(Factors):
         if not held_out.rows:
             raise InputError(f"there are no rows to score in {source}")
         return {"rmse": math.sqrt(squares / held_out.rows), CONSTANT: math.sqrt(held_out.variance)}
+
+    def item_counts(self) -> Iterable[tuple[Keys, Any]]:
+        return ((keys, counts[:, 0]) for keys, counts in self.tables["item_counts"].scan())
 
     def queries(self, users: Floats) -> Floats:
         return np.insert(users[:, 1:], 0, 1, axis=1)  # the 1 meets the item's bias

@@ -34,8 +34,8 @@ class RatingTraining(RatingModel):
     """Of the ratings that this worker has met in the first epoch, while that lasts."""
 
     def setup(self, run: Run) -> None:
+        run.choose(**defaults(run.rows, run.workers, self.settings.rank))
         rank, first = self.settings.rank, first_rows(run.data)
-        run.choose(**defaults(run.rows, run.workers, rank))
         init = Normal(INITIAL_SIZE * math.sqrt(RatingScale.of(first.labels).spread))
         # Changes are pushed as gradients for a step of 1, since soft-sync needs an optimizer.
         table = partial(run.table, optimizer=SGD(1.0))

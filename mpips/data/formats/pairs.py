@@ -104,7 +104,8 @@ class _Fault(NamedTuple):
     words: str
 
 
-class _Numbers(NamedTuple):
+@dataclass
+class _Numbers:
     """Ids that are their own keys, and so need not be spelled."""
 
     keys: Keys
