@@ -104,8 +104,8 @@ class Fitting:
         unsure = [name for name in names if name not in words] + label
         samples = [sampler.sample(unsure, runs) if unsure else {}, first]
         # What is empty or constant so far may vary in a small file that no run has met.
-        flat = [it for it in unsure if it not in label and not np.ptp(samples[0][it].cells.hash())]
-        if flat and sampler.table.parts > 1:
+        doubted = unsure[: len(unsure) - len(label)] if sampler.table.parts > 1 else []
+        if flat := [name for name in doubted if _is_flat(samples[0][name])]:
             samples.insert(0, sampler.sample(flat + label, sampler.runs_in_each_file()))
         return samples
 
@@ -185,6 +185,11 @@ def grown(old: Feature, new: Feature) -> Feature:
         stricter = replace(old.spelling, digits=0, needs_text=True)
         return replace(old, spelling=stricter) if new.spelling.needs_text else old
     return old
+
+
+def _is_flat(column: SampledColumn) -> bool:
+    numbers = column.read("number")[0]
+    return not np.fmin.reduce(numbers) < np.fmax.reduce(numbers) and not np.ptp(column.cells.hash())
 
 
 def _entries(feature: Feature, column: SampledColumn) -> int:

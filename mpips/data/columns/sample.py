@@ -1,6 +1,6 @@
 """The rows from which a table's columns are judged: runs of them, from all over the table.
 
-Every value is kept as text, so that what is decided does not depend on how the table is stored.
+Values are judged as their text would be, so nothing depends on how the table is stored.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +25,7 @@ from mpips.data.columns.values import (
     values_as,
 )
 from mpips.data.files.together import share_out
+from mpips.data.tables.arrow import pa
 from mpips.data.tables.names import places_in
 from mpips.data.tables.records import Records
 from mpips.data.tables.table import Table
@@ -42,12 +43,16 @@ _READERS = 8  # at most: every worker gets all that each has read
 class Piece:
     """Consecutive cells of a column that were stored alike; of a stored list, its items."""
 
-    cells: Cells
+    column: Any  # Cells, or 64-bit floats, which are slow to write and seldom needed as text
     stored: str  # as ``stored_kind`` says; "absent" if its file lacks the column
     thousands: str
     is_list: bool = False
     is_categorical: bool = False
     rounded_floats: int = 0
+
+    @cached_property
+    def cells(self) -> Cells:
+        return cells_of(self.column)
 
 
 class SampledColumn:
@@ -80,6 +85,8 @@ class SampledColumn:
 
     def may_be(self, kind: str) -> bool:
         """Rule out from a few cells what would be slow to try on all: words are slow as dates."""
+        if kind == "number" and all(piece.stored == kind for piece in self.pieces):
+            return True
         states = self._probe.read(kind, "?")[1].tobytes()
         return states.count(INVALID) <= max(len(states) - states.count(EMPTY), _PROBED // 4) // 2
 
@@ -95,7 +102,7 @@ class SampledColumn:
         """Return the cells as ``values_as`` reads them."""
         if kind not in self._reads:
             reads = [
-                values_as(kind, it.cells, self.date_order if kind == "time" else it.thousands)
+                values_as(kind, it.column, self.date_order if kind == "time" else it.thousands)
                 for it in self.pieces
             ]
             self._reads[kind] = (
@@ -108,7 +115,7 @@ class SampledColumn:
     def items(self, separator: str) -> "SampledColumn":
         """Return the items of a column of lists."""
         pieces = [
-            it if it.is_list else replace(it, cells=items_of(it.cells, separator)[1])
+            it if it.is_list else replace(it, column=items_of(it.cells, separator)[1])
             for it in self.pieces
         ]
         return SampledColumn(pieces, self.rows, self.is_whole)
@@ -186,7 +193,8 @@ def shapes_in(piece: Piece) -> set[int]:
     """Return the shapes of a piece's cells, if they were stored as text."""
     if piece.stored != "text":
         return set()
-    return set(np.unique(piece.cells.shapes(piece.thousands)).tolist())
+    shapes = np.sort(piece.cells.shapes(piece.thousands))
+    return set(shapes[np.append(True, shapes[1:] != shapes[:-1])[: len(shapes)]].tolist())
 
 
 def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece]]:
@@ -209,7 +217,8 @@ def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece
             items = items_of(column, "")[1] if stored == "list" else column
             kind, rounded = stored_kind(items), int(rounded_floats(items).sum())
             thousands = part.thousands if kind == "text" else ""
-            piece = cells_of(items), kind, thousands, stored == "list", name in declared, rounded
+            kept = pa.concat_arrays([items]) if items.type == pa.float64() else cells_of(items)
+            piece = kept, kind, thousands, stored == "list", name in declared, rounded
             yield name, Piece(*piece)
 
 
@@ -218,9 +227,11 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
     if len(pieces) == 1:
         return pieces
     merged = []
-    for _, group in groupby(pieces, attrgetter("stored", "thousands", "is_list", "is_categorical")):
+    how = attrgetter("stored", "thousands", "is_list", "is_categorical", "column.__class__")
+    for _, group in groupby(pieces, how):
         alike = list(group)
-        cells = concatenate([piece.cells for piece in alike])
+        join = concatenate if isinstance(alike[0].column, Cells) else pa.concat_arrays
+        column = join([piece.column for piece in alike])
         rounded = sum(piece.rounded_floats for piece in alike)
-        merged.append(replace(alike[0], cells=cells, rounded_floats=rounded))
+        merged.append(replace(alike[0], column=column, rounded_floats=rounded))
     return merged

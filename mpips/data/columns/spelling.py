@@ -44,10 +44,11 @@ def spelling_of_ids(columns: Sequence[SampledColumn]) -> Spelling:
     """Return the spelling of the ids in some columns that share them."""
     cells = kernel.concatenate([column.cells for column in columns])
     shapes = np.concatenate([column.shapes for column in columns])
-    gaps, filled = shapes == NO_VALUE, cells.take(shapes != NO_VALUE)
+    gaps = cells.take(shapes == NO_VALUE).hash(b"", _TRIMMED)
     # Beside empty cells, NA is a value of its own: Namibia, say.
-    folds = kernel.MISSING * (len(np.unique(cells.take(gaps).hash(b"", _TRIMMED))) < 2)
+    folds = kernel.MISSING * bool((gaps == gaps[:1]).all())
     if (shapes & (NUMERAL | NO_VALUE | TRUTH_WORD)).all():
+        filled = cells.take(shapes != NO_VALUE)
         folds |= kernel.TRUTH * bool(np.isin(filled.hash(b"", _AS_DIGITS), _FLAG_KEYS).all())
     for clock in filter(columns[0].may_be, ("time", "duration")):
         states = np.concatenate([column.read(clock)[1] for column in columns])
