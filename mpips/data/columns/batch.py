@@ -52,7 +52,7 @@ class Batch:
         first = parts[0]
         starts = np.cumsum([0, *(len(part.keys) for part in parts)])
         ends = (part.offsets[1:] + start for part, start in zip(parts, starts, strict=False))
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
             for name in ("labels", "keys", "values", "weights", "numbers", "fields")
             if getattr(first, name) is not None

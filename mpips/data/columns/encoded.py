@@ -58,7 +58,7 @@ class Codebook:
         for feature in self.coded:
             (own_value, bin_value), field = feature.key_values, len(self.columns)
             self.columns += [feature.name] * feature.used
-            unused = (UNUSED, 0, 0.0) * (not feature.used)
+            unused = None if feature.used else (UNUSED, 0, 0.0)
             codes += [unused or (KEY, field, own_value)] * bool(feature.spelling)
             firsts = {}
             for part, names in bins_of(feature).items():
@@ -75,8 +75,8 @@ class Codebook:
             self.columns.append(":".join(feature.name for feature in cross))
         self.first_bag = len(self.columns)
         self.columns += [feature.name for feature in self.bags]
-        kinds, fields, values = np.array(codes, np.float32).reshape(-1, 3).T.copy()
-        fields = fields.astype(np.uint16)
+        kinds, columns, values = np.array(codes, np.float32).reshape(-1, 3).T.copy()
+        fields = columns.astype(np.uint16)
         self.codes = kinds.astype(np.uint8), fields, values, hash_strings(self.columns)[fields]
 
         self.names = [*chain.from_iterable(all_bins), *(it.name for it in binned if it.scale)]
@@ -109,7 +109,7 @@ def bins_of(feature: Feature, first_level: int = 0) -> dict[str, list[Sequence[s
 def _add_to(coder: Coder, feature: Feature, first_bins: dict[str, int]) -> None:
     coder.add(
         feature.prefix.encode(),
-        feature.spelling and feature.spelling.rules(),
+        feature.spelling.rules() if feature.spelling else None,
         feature.kind if feature.kind in BINNED else "",
         feature.date_order,
         feature.kind == "number" and bool(feature.span),

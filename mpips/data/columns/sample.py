@@ -105,11 +105,10 @@ class SampledColumn:
                 values_as(kind, it.column, self.date_order if kind == "time" else it.thousands)
                 for it in self.pieces
             ]
-            self._reads[kind] = (
-                reads[0]
-                if len(reads) == 1
-                else tuple(map(np.concatenate, zip(*reads, strict=True)))
-            )  # type: ignore[assignment]
+            values, states = (
+                reads[0] if len(reads) == 1 else map(np.concatenate, zip(*reads, strict=True))
+            )
+            self._reads[kind] = values, states
         return self._reads[kind]
 
     def items(self, separator: str) -> "SampledColumn":
