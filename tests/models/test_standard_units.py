@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from commands import real, run_commands, train
 from planted import draw_classes, split, summary_of
-from scipy import sparse
+from scipy import sparse, special
 
 import mpips
 
@@ -78,8 +78,11 @@ def test_raw_numbers_do_as_well_as_standardised_ones(tmp_path):
         chances = 1 / (1 + np.exp(-exported_margins(tmp_path / name, test)))
         np.testing.assert_allclose(predictions(tmp_path / name, test), chances, atol=1e-6)
     # A warm start converts the model to standard units, and the epoch converts it back.
-    before, after = (predictions(tmp_path / name, raw[1]) for name in ("fm-ftrl", "fm-warm"))
-    np.testing.assert_allclose(after, before, atol=1e-4)
+    # It also sets the bias anew, which moves all margins alike.
+    before, after = (exported_margins(tmp_path / name, raw[1]) for name in ("fm-ftrl", "fm-warm"))
+    shift = np.mean(after - before)
+    assert abs(shift) < 0.005
+    np.testing.assert_allclose(special.expit(after - shift), special.expit(before), atol=1e-4)
 
 
 def test_nearly_equal_columns_are_told_apart(tmp_path, nodes):

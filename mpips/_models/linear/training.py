@@ -144,8 +144,6 @@ class OnlineLinear(LinearModel):
     def start(self, old: Stored | None) -> None:
         super().start(old)
         run, units = self.run, self.scaling.units
-        if run.ps.continued:
-            return
         self.is_converted = bool(old) or not units
         if old:
             run.copy_tables(old, [name for name in Parameters._fields if name in self.tables])
