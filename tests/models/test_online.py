@@ -216,8 +216,8 @@ def test_an_fm_waits_for_pairs_that_begin_slowly(tmp_path):
     factors = random.normal(0, 1.3, (120, 2))[keys]
     labels = draw_classes(random, (factors[:, 0] * factors[:, 1]).sum(axis=1))
     data, test = split(tmp_path, labels, keys, np.ones(keys.shape), 2000)
-    slow = {"factor_lr": 0.01, "factor_init": 0.01, "batch_size": 250, "quiet": True}
-    slow |= {"patience": 1, "epochs": 25}
+    slow = {"factor_lr": 0.005, "factor_init": 0.01, "batch_size": 250, "quiet": True}
+    slow |= {"refit": False}
     hasty, patient = (mpips.train("fm", data, min_epochs=n, **slow) for n in (1, None))
     assert hasty.evaluate(test)["auc"] < 0.6 < 0.7 < patient.evaluate(test)["auc"]
 
