@@ -247,8 +247,11 @@ class ByteSource(Source):
         places = encoder.columns(part)
 
         def parse(block: Block) -> Any:
+            # Most text is normal already, and making sure takes longer than reading it.
+            if (batch := encoder.encode_text(block.text, part, places)) is not None:
+                return batch
             text = part.dialect.normalised(block.text)
-            if (batch := encoder.encode_text(text, part, places)) is not None:
+            if text != block.text and (batch := encoder.encode_text(text, part, places)):
                 return batch
             records = part.records(block, text, places)
             return encoder.encode(records) if len(records) else ()
