@@ -9,6 +9,7 @@ from collections.abc import Collection
 from types import SimpleNamespace
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from mpips import Worker
@@ -39,18 +40,21 @@ def search(
     if not free or rows * rank**2 > _MOST_WORK:
         return best
     trials = _Trials(ps, by_user, best.census.pairs, rank)
-    scores: dict[Objective, float] = {}
+    scores: dict[Objective, NDArray[np.float64]] = {}
     for _ in range(_MOST_STEPS if len(trials.truth.keys) >= _FEWEST_JUDGES else 0):
         start = best
         for name in free:
             rivals = _neighbours(best, name, "l2" in free)
             new = [objective for objective in (best, *rivals) if objective not in scores]
-            found, own = np.zeros(len(new)), slice(ps.rank, None, ps.size)
+            found = np.zeros((len(new), len(trials.truth.keys)))
             with threadpool_limits(1):  # on matrices this small, threads only wait for each other
-                found[own] = list(map(trials.score, new[own]))
+                for place in range(ps.rank, len(new), ps.size):
+                    found[place] = trials.scores(new[place])
             scores.update(zip(new, ps.allreduce(found), strict=True))
-            rival = max(rivals, key=scores.__getitem__)
-            best = rival if scores[rival] > scores[best] * (1 + _LEAST_GAIN) else best
+            rival = max(rivals, key=lambda objective: scores[objective].mean())
+            gains = scores[rival] - scores[best]
+            chance = gains.std() / math.sqrt(len(gains))
+            best = rival if gains.mean() > max(chance, _LEAST_GAIN * scores[best].mean()) else best
         if best == start:
             break
     return best
@@ -92,7 +96,8 @@ class _Trials:
             for side in self._sides
         ]
 
-    def score(self, objective: Objective) -> float:
+    def scores(self, objective: Objective) -> NDArray[np.float64]:
+        """Return the NDCG of each user who has held-out pairs."""
         users, items = (LocalTable(keys, rows.copy()) for keys, rows in self._starts)
         l2 = objective.l2 * self._census.noise / objective.census.noise
         objective = objective._replace(census=self._census, l2=l2)
@@ -100,4 +105,4 @@ class _Trials:
         for number in range(_SWEEPS):
             list(sweeps.sweep(is_first=number == 0))
         queries = users.pull(self.truth.keys)
-        return judge(queries, items, self._sides[0], self.truth, _DEPTH)[1].mean()
+        return judge(queries, items, self._sides[0], self.truth, _DEPTH)[1]
