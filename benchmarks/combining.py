@@ -45,7 +45,8 @@ def traffic(report: Report, options: Any, out: Path, model: str, *data: object) 
         losses = f"{now['loss']:.4f} - {alone:.4f}"
         label = f"{title}: log loss above one worker's"
         report.figure(label, now["loss"] - alone, at_most=0.002, of=losses)
-        before = options.baseline and counted_run([options.baseline], nodes, out, model, *data)
+        release = ["env", "-u", "PYTHONPATH", options.baseline]
+        before = options.baseline and counted_run(release, nodes, out, model, *data)
         for count, most in ("bytes", 0.4), ("messages", 0.2), ("packets", None):
             if before:
                 label = f"{title}: {count}, to those of 0.2.0"

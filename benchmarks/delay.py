@@ -82,7 +82,7 @@ def main() -> None:
             runs = {name: partial(training_seconds, ms, *command) for name, ms in delays.items()}
             seconds = interleave(runs, options.repeats)
             label = f"{application}: share of its speed that is kept"
-            report.ratio(label, *seconds.values(), "s", at_least=0.8, runs=options.repeats)
+            report.ratio(label, *seconds.values(), "s", at_least=0.85, runs=options.repeats)
     report.finish()
 
 

@@ -14,7 +14,7 @@ import mpips
 from mpips._transport.mailbox import Topic
 
 KEYS, STEPS = 4096, 30
-HEAD_BYTES = 72
+HEAD_BYTES = 80
 """What goes before the keys of each shard in a request."""
 
 

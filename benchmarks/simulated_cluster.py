@@ -23,7 +23,7 @@ from mpips._models.linear import defaults
 from mpips._models.linear.command import Linear
 from mpips._models.linear.optimizers import optimizer
 from mpips._models.linear.parameters import BIAS_KEY
-from mpips._models.linear.statistics import SAMPLED_ENTRIES, Statistics
+from mpips._models.linear.statistics import Statistics
 from mpips._store.spec import TableSpec
 from mpips._store.steps import FOREVER, Stamp
 from mpips._store.stored_table import StoredTable, create_table
@@ -49,8 +49,7 @@ class Cluster:
             option.name: option.default for option in (FM if model == "fm" else Linear).options
         }
         given = Settings(**options | {"batch_size": None, "loss": "logistic", "solver": "ftrl"})
-        first = (part[: SAMPLED_ENTRIES // log.fields] for part in log.chunk(0))
-        data = Statistics.of(*batch_of(*first), rows)
+        data = Statistics.of(*batch_of(*log.chunk(0)), rows)
         job = defaults.Job(workers)
         self.combines = job.combines
         self.settings = Settings(**vars(given) | defaults.choose(data, job, given))
