@@ -97,11 +97,11 @@ def _batch_size(data: Statistics, job: Job) -> int:
     """Small data needs many steps to learn at all; large data, large batches to be fast."""
     smallest, largest = _BATCH_SIZES
     cached = _CACHED_NUMBERS / (data.entries * max(job.outputs, 2))
-    largest = min(largest, max(cached, smallest if job.outputs > 1 else largest // 4))
+    most = min(largest, max(cached, smallest if job.outputs > 1 else largest // 4))
     alone = data.rows / _STEPS_PER_EPOCH
     # The batches of all workers make one step.
     together = max(alone, _NOISY_ROWS * math.sqrt(data.rows))
-    return int(np.clip(min(alone, together / max(job.workers - 1, 1)), smallest, largest))
+    return int(np.clip(min(alone, together / max(job.workers - 1, 1)), smallest, most))
 
 
 def _constant_rates(data: Statistics, job: Job, given: Settings, rows: int) -> dict[str, Any]:

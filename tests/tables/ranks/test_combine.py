@@ -53,7 +53,7 @@ def test_a_barrier_shows_every_push_of_uneven_workers(ps):
     tables = [ps.table(f"t{n}", **own, combine=True) for n, own in enumerate(settings)]
     random, expected = np.random.default_rng(ps.rank), np.zeros(len(KEYS))
     for turn in range(3):
-        for step in range(3 * ((ps.rank + turn) % ps.size)):
+        for step in range(3 * ((ps.rank + turn) % 4)):  # float16 counts exactly up to 2,048
             keys = random.zipf(1.1, 300) % len(KEYS)
             where = random.random(300) < (1, 0.5, 0)[step % 3]
             np.add.at(expected, keys[where], 1)
