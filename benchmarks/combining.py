@@ -1,7 +1,7 @@
 """What linear models and FMs send between nodes, and how much faster a second core makes them.
 
 Settings are the defaults. Bytes and packets are counted at the loopback interface of a network
-namespace, which needs root. ``--baseline`` names the ``mpips`` command of release 0.2.0.
+namespace, which needs root. ``MPIPS_BASELINE`` may name the ``mpips`` command of release 0.2.0.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pair_log import PairLog
 from training import train
 
 RANKS_A_NODE, TEST_ROWS = 8, 200_000
+BASELINE = os.environ.get("MPIPS_BASELINE")
 _COUNTED = 'ip link set lo up && "$@" && grep lo: /proc/net/dev'
 
 
@@ -45,8 +46,8 @@ def traffic(report: Report, options: Any, out: Path, model: str, *data: object) 
         losses = f"{now['loss']:.4f} - {alone:.4f}"
         label = f"{title}: log loss above one worker's"
         report.figure(label, now["loss"] - alone, at_most=0.002, of=losses)
-        release = ["env", "-u", "PYTHONPATH", options.baseline]
-        before = options.baseline and counted_run(release, nodes, out, model, *data)
+        release = ["env", "-u", "PYTHONPATH", BASELINE]
+        before = BASELINE and counted_run(release, nodes, out, model, *data)
         for count, most in ("bytes", 0.4), ("messages", 0.2), ("packets", None):
             if before:
                 label = f"{title}: {count}, to those of 0.2.0"
@@ -70,7 +71,6 @@ def speed_up(report: Report, options: Any, out: Path, model: str, data: Path) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("traffic", "speed"))
-    parser.add_argument("--baseline", default=os.environ.get("MPIPS_BASELINE"))
     parser.add_argument("--models", nargs="+", default=("linear", "fm"))
     parser.add_argument("--nodes", nargs="+", type=int, default=(2, 4))
     parser.add_argument("--rows", type=int, default=500_000)
