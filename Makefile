@@ -32,7 +32,7 @@ fuzz: $(VENV)/.built
 # A missed target does not stop the rest; the tables mark it.
 BENCHMARKS ?= tables requests_cost orders ftrl text darlin lda mf graph recommend gowalla dense strategies \
 	embedding_bag staleness traffic checkpoint memory names growth graph_growth named_columns wide_table scaling control_plane \
-	clones crash stops schedules delay daily bounded incremental half "quality half" "quality linear" \
+	clones crash stops restarts schedules delay daily bounded incremental half "quality half" "quality linear" \
 	"quality fm" "quality workers" "quality defaults" "quality mf" "quality lda" "quality graph" \
 	"quality implicit" "combining traffic" "combining speed" hundred_nodes server_time \
 	"quick --record"

@@ -110,7 +110,7 @@ cdef class Splitter:
     cdef Py_ssize_t quoted_row(
         self, const uint8_t** position, const uint8_t* end, bint final, Row* row
     ) noexcept nogil:
-        """Move past a row, filling ``row`` if there is one; return its cells' count or its fault."""
+        """Move past a row, filling ``row`` if there is one; return its width or its fault."""
         cdef const uint8_t* p = position[0]
         cdef const uint8_t* start
         cdef const uint8_t* closing

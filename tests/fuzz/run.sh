@@ -1,7 +1,8 @@
 #!/bin/bash
 # Usage: run.sh SECONDS [LIBFUZZER OPTION...]
-# Fuzzes the readers with their kernels built under AddressSanitizer. Needs clang, and atheris
-# and Cython in the current Python. The corpus and any failing input stay in build/fuzz.
+# Fuzzes the readers with their kernels built under AddressSanitizer. Needs clang with its
+# runtime (Debian's libclang-rt-dev), and atheris and Cython in the current Python. The corpus and
+# any failing input stay in build/fuzz.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 seconds=$1
