@@ -18,7 +18,7 @@ from stores import Store
 
 from mpips._kernels.models.sparse_model import SparseRows, logistic_loss
 from mpips._models.fm.command import FM
-from mpips._models.fm.training import centred
+from mpips._models.fm.training import factor_slopes
 from mpips._models.linear import defaults
 from mpips._models.linear.command import Linear
 from mpips._models.linear.optimizers import optimizer
@@ -112,7 +112,8 @@ class Cluster:
         ]
         if has_factors:
             decay = self.settings.factor_decay * math.sqrt(np.square(slopes).mean())
-            slopes = np.vstack([centred(own, None) for own in np.array_split(slopes, among)])
+            own = np.array_split(slopes, among)
+            slopes = np.vstack([factor_slopes(each, None, self.workers) for each in own])
             gradient = rows.factor_gradient(factors, sums, slopes, decay)
             gradient[missing] = 0
             if self.epoch:

@@ -83,7 +83,7 @@ static void use_ledger(int worker, int round) {
     journal_t *journal = &ledger->journals[0];
     ledger_set_lr(ledger, ledger_lr(ledger));
     ledger_note_pull(ledger, worker);
-    CHECK(ledger_note_push(ledger, worker) < WORKERS * ROUNDS);
+    CHECK(ledger_note_push(ledger, worker, 1, -1) < WORKERS * ROUNDS);
     lock_take(&ledger->lock, 1);
     for (int i = 0; i < 50; i++) CHECK(journal_append(arena, journal, round, 8 * i));
     journal_drop(arena, journal, LOAD(&board.shared->job[CLOCK]));

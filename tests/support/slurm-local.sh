@@ -41,11 +41,13 @@ install_packages() {
 start() {
     if running slurmctld; then echo "already running in $dir" >&2; exit 1; fi
     install_packages >&2
-    exec unshare --net "$0" start_daemons "$dir"
+    exec unshare --net --mount "$0" start_daemons "$dir"
 }
 
 start_daemons() {
     local port=6817
+    # A killed MPICH job leaves a file there that is named for its job id, which we will use again.
+    mount -t tmpfs -o size=100% tmpfs /dev/shm
     ip link set lo up
     # Open MPI's daemons will not talk over the loopback interface.
     ip link add cluster type veth peer name cluster-peer

@@ -18,6 +18,7 @@ from mpips.training import Metrics, Run
 
 _MOST_FACTORS = 1 << 14  # of a feature, over all classes
 _UNDECIDED = 1e-4, 0.25  # the size of pair terms that have neither died nor begun to count
+_ROWS_OF_A_NOISY_MEAN = 256
 _SETTLED = 0.05  # the change of that size in an epoch
 
 
@@ -32,6 +33,15 @@ def centred(slopes: NDArray[np.float32], weights: NDArray[Any] | None) -> NDArra
     if np.count_nonzero(weights) < 2:
         return slopes
     return slopes - (weights / weights.sum())[:, None] * slopes.sum(axis=0)
+
+
+def factor_slopes(
+    slopes: NDArray[np.float32], weights: NDArray[Any] | None, workers: int
+) -> NDArray[np.float32]:
+    """Centre them as far as their mean is an error: that of a few rows is mostly their noise."""
+    at_once = len(slopes) * workers
+    share = np.float32(at_once / (at_once + _ROWS_OF_A_NOISY_MEAN))
+    return slopes + share * (centred(slopes, weights) - slopes)
 
 
 class FactorizationMachine(OnlineLinear):
@@ -74,7 +84,7 @@ class FactorizationMachine(OnlineLinear):
             error = math.sqrt(np.square(slopes, dtype=np.float64).mean())
             decay = self.settings.factor_decay * error
         if not self.released_step or self.run.ps.size > 1:
-            slopes = centred(slopes, batch.weights)
+            slopes = factor_slopes(slopes, batch.weights, self.run.ps.size)
         gradient = self.pushed(rows, rows.factor_gradient(factors, sums, slopes, decay))
         # A row of zeros does not travel, but counts towards admission. Only the first epoch's
         # should, since a later one meets the same rows again.
