@@ -77,6 +77,7 @@ class Fitting:
         else:
             columns = {name: column for sample in samples[::-1] for name, column in sample.items()}
             features = self._features(columns, task)
+            self._check_lists(features, columns)
             self._describe(features, columns)
             entries = sum(_entries(it, columns[it.name]) for it in features) + len(self._crosses)
         # The order of the columns in a file then makes no difference, even to the rounding of sums.
@@ -154,6 +155,17 @@ class Fitting:
             name, kind or "number", span=self._old[name].span if name in self._old else ()
         )
         return kinds.binned_feature(feature, column, task, self._labels.get(name), is_numeric)
+
+    def _check_lists(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
+        """A stored list is known from its type alone, so no check of the options has met it."""
+        for feature in features:
+            name = feature.name
+            if feature.kind != "list" and any(piece.is_list for piece in columns[name].pieces):
+                raise InputError(
+                    f"column {name!r} was a {feature.kind}, and is now lists; store it as before"
+                )
+            if feature.kind == "list" and any(name in cross for cross in self._crosses):
+                raise InputError(f"column {name!r} holds lists, so --cross cannot use it")
 
     def _describe(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
         report, options = self._report, self._options

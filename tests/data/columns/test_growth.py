@@ -74,3 +74,11 @@ def test_only_more_unknown_values_than_training_expects_are_drift():
     assert drifted(log(1)) == drifted(log(1)[:3].assign(site="z")) == []
     moved = log(1).assign(site=lambda it: it.site.replace("a", "A"), price=None)
     assert drifted(moved.assign(user=moved.user + 4000)) == ["price", "user", "site"]
+
+
+def test_stored_lists_are_refused_where_one_value_is_needed():
+    lists = day(1).assign(site=[["a", "b"]] * 200)
+    with pytest.raises(InputError, match="'site' was a category, and is now lists"):
+        Columns(label="y").fit(day(1)).grow(lists)
+    with pytest.raises(InputError, match="'site' holds lists, so --cross cannot"):
+        Columns(label="y", cross="site:price").fit(lists)
