@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 
 import mpips
+from mpips.errors import InputError
 from mpips.training import _inputs as inputs
 from mpips.training._model import Model
 from mpips.training._option import Role, Settings
@@ -131,7 +133,8 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
 
 def _warn_of_drift(model: Model, old: Record) -> None:
     data = inputs.as_trained(model.run.data._subset(0, 1).read_as(None), old)
-    with inputs.watching_drift(data, model) as rows:
+    # A column that was empty or constant may no longer fit its old kind. Training meets bad lines.
+    with inputs.watching_drift(data, model) as rows, suppress(InputError):
         for _ in rows.read() if rows._watch and model.run.ps.rank == 0 else ():
             if rows._watch.full:
                 break

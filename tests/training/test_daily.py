@@ -194,3 +194,13 @@ def test_the_daily_script_is_safe_to_run_twice(days, tmp_path):
     assert "already finished" in run([*script, "03-03", *data], env=launch).stdout
     assert "is later than" in run([*script, "03-02", *data], env=launch, status=2).stderr
     assert summary(tmp_path / "03-03") == done
+
+
+@pytest.mark.parametrize(("before", "values"), [(None, [["a"], ["b", "c"]]), (0, ["a", "b"])])
+def test_an_empty_or_constant_column_may_go_on_as_another_kind(tmp_path, before, values):
+    options = {"epochs": 3, "server_memory": "32M"}
+    first = pd.DataFrame({"y": [0, 1] * 100, "tags": before})
+    mpips.train("linear", first, tmp_path, label="y", **options)
+    second = first.assign(tags=values * 100)
+    model = mpips.train("linear", second, continue_from=tmp_path, **options)
+    assert model.evaluate(second)["auc"] == 1
