@@ -126,7 +126,10 @@ def _from_frame(frame: Any) -> MemoryTable:
             raise InputError("a dict of data must give each column a list, all of one length")
         columns = list(map(_arrow_column, frame.values()))
         return MemoryTable(pa.table(columns, names=list(map(str, frame))), "the dict")
-    pandas = sys.modules.get("pandas")
+    pandas, polars = map(sys.modules.get, ("pandas", "polars"))
+    if polars and isinstance(frame, polars.DataFrame):
+        # Arrow has no 128-bit integers, which is how Polars reads unsigned 64-bit ids from text.
+        frame = frame.cast({n: str for n, it in frame.schema.items() if str(it).endswith("Int128")})
     if not (pandas and isinstance(frame, pandas.DataFrame)):
         # Polars gives views unless it is asked in its own way, and early pyarrow cannot cast them.
         return MemoryTable(pa.table(getattr(frame, "to_arrow", lambda: frame)()), "the table")

@@ -131,6 +131,11 @@ def test_frames_keep_their_types():
         Table({"a": [1], "b": 2})
 
 
+def test_polars_widest_integers_keep_their_digits():
+    frame = pl.DataFrame({"id": pl.Series([2**63 + 1], dtype=pl.Int128), "n": [1]})
+    assert rows_of(Table(frame)) == [(str(2**63 + 1), 1)]
+
+
 def test_sparks_times_do_not_wrap(tmp_path):
     times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]
     table = pa.table({"until": pa.array(times, pa.timestamp("us"))})
