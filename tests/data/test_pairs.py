@@ -130,6 +130,7 @@ def test_a_bad_line_is_named_or_counted(tmp_path, line, message, after):
         ("user,item,a,b\n1,2,3,4\n", "cannot tell which of .* is the rating"),
         ("1\t2\t3\n1\t3\t1,234\n", "line 2: the rating '1,234' has a comma that may mark"),
         ("user,item,timestamp\n1,2,3\n", "cannot tell which of .* is the rating"),
+        ("event,user_id,sku\n1,2,3\n", "cannot tell which of .* is the item"),
         ("user,item,rating_a,rating_b\n1,2,3,4\n", "more than one"),
         ("1,2\n3,4\n", "should have a user, an item and a rating"),
         ("user,item,rating\n1,2,3,5\n1,2,4,5\n1,3,4,5\n", "4 cells, and the table has 3"),

@@ -60,6 +60,9 @@ def find_pair(part: Part, value: str | None) -> Places:
     if missing and not len(missing) <= len(free) <= 3 - len(found):
         raise _unclear(part, f"cannot tell which of {_listed(part)} is the {missing[-1]}", value)
     found |= zip(missing, free, strict=False)
+    # Among several columns an id is chosen by the usual order, which a named one may contradict.
+    if len(free) > 1 and missing and missing[0] != "rating" and found["item"] < found["user"]:
+        raise _unclear(part, f"cannot tell which of {_listed(part)} is the {missing[0]}", value)
     if "rating" in missing:
         _check_third(part, found["rating"], "rating")
     rating = found.pop("rating", None)
