@@ -5,6 +5,7 @@ from typing import IO, Any
 import numpy as np
 
 from mpips.data.tables.arrow import pa, pc
+from mpips.errors import InputError
 
 _FORMULA = r"^([\t\r]|\s*[-=+@])"
 _NUMBER = r"^ *[-+]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?$|^ *[-+]?\.[0-9]+$"
@@ -20,6 +21,12 @@ def write_csv(table: Any, file: IO[bytes], header: bool, delimiter: str = ",") -
     Text that a spreadsheet would run as a formula gets an apostrophe in front. A null is an
     empty cell.
     """
+    for field in table.schema:
+        if field.type.num_fields:
+            raise InputError(
+                f"column {field.name!r} has the type {field.type}, which a cell of text cannot "
+                "hold; leave it out"
+            )
     if header:
         _write_lines([pa.array([name]) for name in table.column_names], file, delimiter)
     for batch in table.to_batches():

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from mpips.data.tables.writing import write_csv
+from mpips.errors import InputError
 
 PLAIN = [
     "a",
@@ -51,3 +52,11 @@ def test_only_what_needs_quotes_has_them():
         }
     )
     assert written(table, header=False) == b'caf\xe9,\'=x,0.1\n,y,\n"a;b",,-2\n'
+
+
+@pytest.mark.parametrize("cell", [[1, 2], {"a": 1}])
+def test_a_nested_column_is_refused_before_anything_is_written(cell):
+    file = io.BytesIO()
+    with pytest.raises(InputError, match="column 'history' has the type"):
+        write_csv(pa.table({"n": [1], "history": [cell]}), file, header=True)
+    assert not file.getvalue()
