@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from mpips._files.ownership import is_run_file
@@ -22,11 +22,19 @@ def output_file(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> It
         if path.name != "plot.png" and is_run_file(path):
             raise InputError(f"{path} is part of a checkpoint or its run; write to another file")
         for given in inputs:
-            with suppress(OSError):
-                if path.samefile(given):
-                    raise InputError(f"{path} is an input of the run; write to another file")
+            if _is_or_was(path, Path(given)):
+                raise InputError(f"{path} is an input of the run; write to another file")
     with replacing(path) as partial:
         yield partial
+
+
+def _is_or_was(path: Path, given: Path) -> bool:
+    """A run may have been moved or copied together with its data, whose old path it knows."""
+    try:
+        same_size = path.stat().st_size == given.stat().st_size
+        return path.samefile(given) or (path.name == given.name and same_size)
+    except OSError:
+        return path.name == given.name
 
 
 def write_new(path: Path, content: bytes) -> None:

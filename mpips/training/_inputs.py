@@ -35,6 +35,8 @@ def training_rows(settings: Settings, trained_on: str | None) -> Source:
     data = settings.data
     for flag, held_out in (("--valid", settings.valid), ("--test", settings.test)):
         rest = data._without(held_out) if held_out else data
+        if rest is data and held_out and held_out.digest() == data.digest():
+            rest = Source()  # a copy
         if rest is data:
             continue
         if rest and data.digest() != trained_on:

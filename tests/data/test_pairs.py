@@ -130,6 +130,8 @@ def test_a_bad_line_is_named_or_counted(tmp_path, line, message, after):
         ("user,item,a,b\n1,2,3,4\n", "cannot tell which of .* is the rating"),
         ("1\t2\t3\n1\t3\t1,234\n", "line 2: the rating '1,234' has a comma that may mark"),
         ("user,item,timestamp\n1,2,3\n", "cannot tell which of .* is the rating"),
+        ("user_id,user_age,sku,rating\n1,2,3,4\n", "cannot tell which of .* is the item"),
+        ("customer,sku,product_category,rating\n1,2,3,4\n", "cannot tell which of .* is the item"),
         ("event,user_id,sku\n1,2,3\n", "cannot tell which of .* is the item"),
         ("user,item,rating_a,rating_b\n1,2,3,4\n", "more than one"),
         ("1,2\n3,4\n", "should have a user, an item and a rating"),

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -153,8 +154,13 @@ def test_a_named_output_replaces_anything_but_the_runs_data(run, tmp_path):
     for path in data, other:
         path.write_text("mine")
     (tmp_path / "link.csv").symlink_to(data)
-    for path in data, tmp_path / "link.csv", run / "latest" / "shard-00000.h5":
-        with pytest.raises(InputError, match="another file"), output_file(path, [data]):
+    for path in (
+        data,
+        shutil.copy(data, run),
+        tmp_path / "link.csv",
+        run / "latest" / "shard-00000.h5",
+    ):
+        with pytest.raises(InputError, match="another file"), output_file(Path(path), [data]):
             pass
     with output_file(other, [data, "gone.csv"]) as partial:
         partial.write_text("new")

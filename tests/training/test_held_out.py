@@ -1,6 +1,7 @@
 """Held-out rows are not trained on, the stopping rule, and what the summary accounts for."""
 
 import logging
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,9 @@ def test_held_out_files_are_left_out_under_any_name(days, tmp_path):
 def test_all_the_files_cannot_validate_and_as_a_test_are_called_training_rows(days, caplog):
     with pytest.raises(InputError, match="--valid names all of"):
         mpips.train("linear", days, valid=days / "*", label="y")
+    copy = shutil.copy(days / "day=0" / "a.csv", days.parent)
+    with pytest.raises(InputError, match="--valid names all of"):
+        mpips.train("linear", days / "day=0" / "a.csv", valid=copy, label="y")
     frame = pd.read_csv(days / "day=0" / "a.csv")
     with pytest.raises(InputError, match="--valid names all of"):
         mpips.train("linear", frame, valid=frame.copy(), label="y")

@@ -18,6 +18,7 @@ _NAMES = {
     "visit visitcount quantity qty frequency freq n r",
 }
 _ROW_NUMBERS_OR_TIMES = re.compile(r"|index|indexlevel\d|unnamed\d*|.*(time|timestamp|date)")
+_ENDS_AN_ID = re.compile(r".*id|name|no|num|number|code|key|idx|index|hash|token|sku")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _EARLIEST_TIME = 1e7  # below dates such as 19991231 and Unix times, and above ratings and counts
 
@@ -63,6 +64,9 @@ def find_pair(part: Part, value: str | None) -> Places:
     # Among several columns an id is chosen by the usual order, which a named one may contradict.
     if len(free) > 1 and missing and missing[0] != "rating" and found["item"] < found["user"]:
         raise _unclear(part, f"cannot tell which of {_listed(part)} is the {missing[0]}", value)
+    for role in ("user", "item") if free.keys() - found.values() else ():
+        if _describes_an_id(stored[found[role]]):
+            raise _unclear(part, f"cannot tell which of {_listed(part)} is the {role}", value)
     if "rating" in missing:
         _check_third(part, found["rating"], "rating")
     rating = found.pop("rating", None)
@@ -102,6 +106,14 @@ def _mentioning(role: str, names: dict[int, str]) -> list[int]:
         for place, name in names.items()
         if any(_stem(word) in words for word in _WORD.findall(name))
     ]
+
+
+def _describes_an_id(name: str) -> bool:
+    """Say whether a name such as ``user_age`` is that of a property, and not of the id itself."""
+    *first, last = _WORD.findall(name) or [""]
+    mentions = [_mentioning(role, dict(enumerate([*first, last]))) for role in ("user", "item")]
+    places = {*mentions[0], *mentions[1]}
+    return bool(places) and len(first) not in places and not _ENDS_AN_ID.fullmatch(last.lower())
 
 
 def _stem(word: str) -> str:
