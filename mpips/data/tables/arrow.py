@@ -72,6 +72,8 @@ def array_of(values: NDArray[Any]) -> Any:
 
 def text_cells(array: Any) -> Cells:
     """Return a view of strings or bytes, in which a null is empty."""
+    if pa.types.is_fixed_size_binary(array.type):
+        array = pa.concat_arrays([array])  # pyarrow 16 crashes if it casts a slice of these
     if array.type not in (pa.string(), pa.binary()):
         array = array.cast(pa.large_binary())
     _, offset_buffer, text_buffer = array.buffers()
