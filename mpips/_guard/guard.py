@@ -68,7 +68,11 @@ class Guard:
             if self._cancelled:
                 self._warn()
             status, events = self._process.wait(), events_in(journal)
-        if status and Event.REFUSED in events:
+        if status == 0 and Event.STARTED in events and launching.open_mpi_daemon(launch.command[0]):
+            # When it loses a node, Open MPI 5 sends SIGTERM to the other ranks and reports success.
+            has_ended = events & {Event.FINISHED, Event.STOPPED, Event.REFUSED}
+            status = int(not has_ended or (Event.TERMINATED in events and not self._cancelled))
+        elif status and Event.REFUSED in events:
             status = _BAD_INPUT
         elif status not in (0, _INTERRUPTED) and Event.STOPPED in events:
             status = _STOPPED

@@ -13,9 +13,13 @@ VARIABLE = "MPIPS_GUARD_JOURNAL"
 
 
 class Event(StrEnum):
+    STARTED = "started"
     HAS_NO_FOLDER = "has-no-folder"
     PROGRESSED = "progressed"
+    FINISHED = "finished"
     STOPPED = "stopped"
+    TERMINATED = "terminated"
+    """Stopped, and by SIGTERM."""
     REFUSED = "refused"
 
 
@@ -35,4 +39,7 @@ def new_journal() -> Iterator[Path]:
 
 
 def events_in(journal: Path) -> set[str]:
-    return set(journal.read_text().split())
+    """Return those of the program's last ``mpips.run``, and any run's progress."""
+    text = journal.read_text()
+    last_run = text[max(text.rfind(Event.STARTED), 0) :]
+    return {*last_run.split(), *[Event.PROGRESSED] * (Event.PROGRESSED in text)}

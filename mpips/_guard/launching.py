@@ -17,7 +17,7 @@ _SETTINGS = {"I_MPI_JOB_SIGNAL_PROPAGATION": "1", "SLURM_KILL_BAD_EXIT": "1"}
 
 def start(launcher: Sequence[str], variables: dict[str, str]) -> "subprocess.Popen[bytes]":
     command, environment = list(launcher), _SETTINGS | variables
-    if open_mpi := _open_mpi_daemon(launcher[0]):
+    if open_mpi := open_mpi_daemon(launcher[0]):
         command = [*_WITHOUT_SIGTERM, *command]
         if int(variables.get("SLURM_JOB_NUM_NODES", 0)) > 1:
             setting, daemon = open_mpi
@@ -31,11 +31,11 @@ def hear_preemption(launcher: str, nodes: int, warn: Callable[[], None]) -> None
     The ranks that mpiexec starts on the batch script's node are in no step, and hear nothing.
     """
     alone = nodes == 1 and Path(launcher).name != "srun"
-    if nodes and (alone or _open_mpi_daemon(launcher)) and shutil.which("srun"):
+    if nodes and (alone or open_mpi_daemon(launcher)) and shutil.which("srun"):
         threading.Thread(target=_listen_in_a_step, args=[warn], daemon=True).start()
 
 
-def _open_mpi_daemon(launcher: str) -> tuple[str, str] | None:
+def open_mpi_daemon(launcher: str) -> tuple[str, str] | None:
     """If ``launcher`` is Open MPI's, return the setting that names its daemon, and that name."""
     if not Path(launcher).name.startswith(("mpiexec", "mpirun")):
         return None

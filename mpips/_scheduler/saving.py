@@ -197,6 +197,8 @@ class Saver:
     def mark_stopped(self, reason: str) -> None:
         self._folder.mark_stopped(reason)
         tell_guard(Event.STOPPED)
+        if reason == "SIGTERM":
+            tell_guard(Event.TERMINATED)
         _announce(f"stopped by {reason}; run the job again to resume it from {self._folder.path}")
 
 

@@ -47,6 +47,7 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
     """Find where the job begins, and tell every rank. The scheduler then lives in the polls."""
     catalog, continued = Catalog(job, settings.seed, settings.incremental), None
     start: Start | RefuseStart
+    tell_guard(Event.STARTED)
     if settings.folder is None:
         tell_guard(Event.HAS_NO_FOLDER)
     try:
@@ -253,6 +254,8 @@ class Scheduler:
             self._saver.mark_stopped(str(self._coordinator.reason))
         elif self._saver:
             yield from self._saver.save(self._highest, FOREVER, FINAL, time.monotonic())
+        if not self._stop:
+            tell_guard(Event.FINISHED)
         for caller in self._returned.values():
             caller.answer()
         for rank in range(len(self._job.roles.nodes)):
