@@ -15,6 +15,6 @@ _RATIO = re.compile(r"^\| (.*?) \| ([\d.]+) times", re.MULTILINE)
 
 def published_ratios(name: str) -> dict[str, float]:
     """Return the ratios of the table ``name``, by their labels."""
-    slots = (slot for page in DOCS.glob("*.md") for slot in SLOT.finditer(page.read_text()))
+    slots = (slot for page in DOCS.rglob("*.md") for slot in SLOT.finditer(page.read_text()))
     rows = (row for slot in slots if slot[2] == name for row in _RATIO.findall(slot[4]))
     return {label: float(ratio) for label, ratio in rows}

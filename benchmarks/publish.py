@@ -102,14 +102,14 @@ def draw_headlines(path: Path) -> None:
 
 
 def main() -> None:
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         page.write_text(SLOT.sub(filled, page.read_text()))
     # These come from the manual, so that they agree with it when only some benchmarks have run.
     readme = ROOT / "README.md"
     readme.write_text(SLOT.sub(speed_table, readme.read_text()))
-    draw_headlines(DOCS / "peers.png")
+    draw_headlines(DOCS / "reference" / "peers.png")
     if (RESULTS / "staleness.png").exists():
-        shutil.copy(RESULTS / "staleness.png", DOCS)
+        shutil.copy(RESULTS / "staleness.png", DOCS / "reference")
 
 
 if __name__ == "__main__":

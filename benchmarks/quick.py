@@ -51,7 +51,7 @@ def check(headlines: Sequence[Headline], published: Mapping[str, float], measure
         if unknown := sorted(ratios.keys() - published.keys()):
             sys.exit(
                 f"the manual has no figure for {unknown[0]!r} in a table {TABLE!r}: "
-                "see docs/quick-check.md for how to record it"
+                "see docs/reference/quick-check.md for how to record it"
             )
         if fallen(ratios):  # one run may have met a noisy minute
             ratios = medians([ratios, *(measure(headline) for _ in range(RUNS - 1))])

@@ -1,7 +1,7 @@
 """Exact sums on 64 ranks and on 8 hosts, and the messages and bytes of a step as ranks grow.
 
 A step is a pull, a push and a clock on an SSP table. Each count is held against the model in
-docs/scaling.md. The hosts are network namespaces, which need root.
+docs/internals/scaling.md. The hosts are network namespaces, which need root.
 """
 
 import sys

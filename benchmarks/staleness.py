@@ -1,6 +1,6 @@
 """Quality against time under each consistency model, with a straggler that moves.
 
-    MPIPS_DATA=... python benchmarks/staleness.py [--plot docs/staleness.png]
+    MPIPS_DATA=... python benchmarks/staleness.py [--plot docs/reference/staleness.png]
 
 Four workers on two nodes train LDA on KOS, and logistic regression on a generated click log. One
 worker at a time sleeps at each clock, and the role passes on every few clocks. It also counts the

@@ -40,7 +40,7 @@ if [[ $before && ! -e $before/summary.json ]]; then
     exit 2
 fi
 
-# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/guide/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
 exec mpips guard --restarts 10 "${launch[@]}" mpips train "$@" --out "$runs/$day" --incremental \
     ${before:+--continue-from "$before"}

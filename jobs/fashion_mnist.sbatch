@@ -9,7 +9,7 @@
 #SBATCH --no-kill
 set -euo pipefail
 
-# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/guide/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
 # The guard passes warnings on to the ranks, and restarts the job if a rank or a node is lost.
 exec mpips guard --restarts 10 "${launch[@]}" python jobs/fashion_mnist.py "$@"

@@ -6,6 +6,6 @@
 #SBATCH --time=00:05:00
 set -euo pipefail
 
-# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/guide/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
 exec "${launch[@]}" python jobs/hello.py

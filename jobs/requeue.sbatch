@@ -20,7 +20,7 @@ fi
 folder=$1
 shift
 requeues=${SLURM_RESTART_COUNT:-0}
-# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/slurm.md).
+# To use srun instead: export LAUNCH="srun --mpi=pmix --kill-on-bad-exit" (see docs/guide/slurm.md).
 read -ra launch <<<"${LAUNCH:-mpiexec -n $SLURM_NTASKS}"
 
 mpips guard --restarts 10 "${launch[@]}" "$@" &

@@ -1,4 +1,4 @@
-"""Checkpoints on disk, as docs/checkpoint-format.md specifies them. Nothing here uses MPI."""
+"""Checkpoints on disk: see docs/internals/checkpoint-format.md. Nothing here uses MPI."""
 
 from mpips._checkpoint.files import DamagedError
 from mpips._checkpoint.folder import Folder, check_tag

@@ -33,7 +33,9 @@ def test_exports_reproduce_predictions(tmp_path, monkeypatch):
     run_commands(commands, cwd=tmp_path)
 
     monkeypatch.chdir(tmp_path)
-    [formula] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/linear.md").read_text(), re.DOTALL)
+    [formula] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/linear.md").read_text(), re.DOTALL
+    )
     exec(formula, manual := {})
     new = homes[:20].copy()
     new.loc[1, ["rooms", "area", "city"]] = 40, 1e6, "Kiel"

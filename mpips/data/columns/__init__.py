@@ -1,1 +1,1 @@
-"""The schema of a table of features, and how its cells become keys. See docs/columns.md."""
+"""The schema of a table of features, and how cells become keys: see docs/reference/columns.md."""
