@@ -18,6 +18,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import mpips
+
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "tests" / "support"))
 
@@ -140,10 +142,20 @@ def reset_peak_memory() -> float:
     return megabytes("VmRSS")
 
 
-def processor(field: str) -> str:
-    """Return a field of /proc/cpuinfo, or the architecture where it has no such field."""
-    found = re.search(rf"{field}\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else os.uname().machine
+def processor() -> str:
+    """Return the processor's name and its widest vectors, since virtual machines blur names."""
+    about = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", about)
+    vectors = ", AVX-512" if "avx512f" in about else ", AVX2" if "avx2" in about else ""
+    return (name[1] if name else os.uname().machine) + vectors
+
+
+def measured_version() -> str:
+    """Return the version of mpips, and its commit if this is a clone."""
+    if not (ROOT / ".git").exists():
+        return mpips.__version__
+    commit = run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT).stdout.strip()
+    return f"{mpips.__version__} at {commit}"
 
 
 class Report:
@@ -187,7 +199,8 @@ class Report:
         """Save the figures; exit with status 1 if a target was missed."""
         results = {
             "command": " ".join(["python", *sys.argv]),
-            "cpu": processor("model name"),
+            "version": measured_version(),
+            "cpu": processor(),
             "cores": len(os.sched_getaffinity(0)),
             "mpi": mpi_name(),
             "figures": self.figures,

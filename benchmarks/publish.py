@@ -1,4 +1,8 @@
-"""Writes the saved results of the benchmarks into the manual, and its headlines into the README."""
+"""Keeps new results in benchmarks/results, and writes the tables of the manual and the README.
+
+A page asks for a table with ``<!-- figures: NAME... -->`` and ``<!-- end -->``. A benchmark that
+has not run again keeps its last result, and each says on what it was measured.
+"""
 
 import json
 import re
@@ -7,109 +11,166 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import matplotlib.figure
 from harness import RESULTS, ROOT
-from headlines import HEADLINES, ONE_CORE
-from manual import DOCS, SLOT, published_ratios
-from matplotlib.figure import Figure
+from headlines import HEADLINES, Headline
 
-STANDARD = ("label", "value", "unit", "met", "at_least", "at_most")
+KEPT = ROOT / "benchmarks" / "results"
+PAGE = ROOT / "docs" / "reference" / "performance.md"
+README = ROOT / "README.md"
+SLOT = re.compile(r"(<!-- figures: ([\w -]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+# Of these benchmarks the page has only the figures that match, and those that missed their targets.
+SHOWN = {
+    "bounded": "fill",
+    "checkpoint": " / ",
+    "combining-traffic": "4 nodes.*(loss|bytes|messages)",
+    "control_plane": "barrier",
+    "crash": "kills|skipped",
+    "daily": "pass in order|AUC",
+    "darlin": "against",
+    "delay": "share",
+    "ftrl": "against|loss",
+    "growth": "pull|row|memory",
+    "memory": "bytes",
+    "named_columns": "mixed, CSV",
+    "names": "extra memory",
+    "orders": "^push, scan$",
+    "quality-graph": "filtered|4 workers",
+    "quality-half": "lastfm|fb15k",
+    "quality-implicit": "TCP",
+    "quality-lda": "ssp:1",
+    "quality-linear": "log loss",
+    "recommend": "against|as timed",
+    "requests_cost": "plain round trip",
+    "scaling": "8 nodes",
+    "staleness": "BSP's time",
+    "traffic": "bytes|bsp",
+}
+# The labels of these have the form "row: column".
+PIVOTED = {"strategies"}
+
+Figure = dict[str, Any]
+_NO_DETAILS = ("label", "value", "unit", "met", "at_least", "at_most")
+_USUAL_RUNS = 5
 
 
-def results_of(name: str) -> dict[str, Any] | None:
-    path = RESULTS / f"{name}.json"
+def result_of(name: str) -> dict[str, Any] | None:
+    path = KEPT / f"{name}.json"
     return json.loads(path.read_text()) if path.exists() else None
 
 
-def amount(figure: dict[str, Any]) -> str:
-    value = figure["value"] + 0  # turns -0.0 into 0.0
-    digits = 3 if figure["unit"] else 4
-    number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{digits}g}"
-    return f"{number} {figure['unit']}".strip() + ("" if figure["met"] else ", **missed**")
+def measured_on(result: dict[str, Any]) -> str:
+    cores = "" if result["cores"] == 2 else f", {result['cores']} cores"
+    mpi = "" if result["mpi"] == "mpich" else f", {result['mpi']}"
+    return f"{result['version']}, {result['cpu']}{cores}{mpi}"
 
 
-def listed(figures: list[dict[str, Any]]) -> list[list[str]]:
-    rows = [["Figure", "Measured", "Target", "Details"]]
-    for figure in figures:
-        bounds = {"≥": figure.get("at_least"), "≤": figure.get("at_most")}
-        target = [f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None]
-        details = [
-            str(detail) if name == "of" else f"{name.replace('_', ' ')} {detail}"
-            for name, detail in figure.items()
-            if name not in STANDARD
-        ]
-        rows.append([figure["label"].strip(), amount(figure), *map(", ".join, (target, details))])
-    return rows
+def source(result: dict[str, Any]) -> str:
+    _, script, *flags = result["command"].split()
+    return f"**`{' '.join([Path(script).name, *flags])}`**: {measured_on(result)}"
 
 
-def pivoted(figures: list[dict[str, Any]]) -> list[list[str]]:
-    cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for figure in figures:
-        row, column = figure["label"].rsplit(": ", 1)
-        cells[row][column] = amount(figure)
-    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
-    return [
-        ["", *columns],
-        *([name, *(row.get(c, "") for c in columns)] for name, row in cells.items()),
+def amount(figure: Figure) -> str:
+    value, unit = figure["value"] + 0, figure["unit"]  # turns -0.0 into 0.0
+    number = f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.{3 if unit else 4}g}"
+    return f"{number}\N{MULTIPLICATION SIGN}" if unit == "times" else f"{number} {unit}".strip()
+
+
+def details(figure: Figure) -> str:
+    found = [
+        str(detail) if name == "of" else f"{name.replace('_', ' ')} {detail}"
+        for name, detail in figure.items()
+        if name not in _NO_DETAILS and (name, detail) != ("runs", _USUAL_RUNS)
     ]
+    return f" ({', '.join(found).replace(' / ', '/')})" if found else ""
+
+
+def target(figure: Figure) -> str:
+    bounds = {"≥": figure.get("at_least"), "≤": figure.get("at_most")}
+    limits = ", ".join(f"{sign}{bound:g}" for sign, bound in bounds.items() if bound is not None)
+    return limits if figure["met"] else f"{limits}, **missed**"
+
+
+def shown(name: str, figures: list[Figure]) -> list[Figure]:
+    wanted = [figure for figure in figures if re.search(SHOWN.get(name, ""), figure["label"])]
+    return [figure for figure in figures if figure in (wanted or figures) or not figure["met"]]
 
 
 def markdown(header: list[str], *rows: list[str]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+    lines = [f"| {' | '.join(row)} |\n" for row in (header, *rows)]
+    return "".join([lines[0], "|---" * len(header) + "|\n", *lines[1:]])
 
 
-def filled(slot: re.Match[str]) -> str:
-    opening, name, pivot, old, closing = slot.groups()
-    if not (results := results_of(name)):
-        if not old:
-            print(f"the table {name!r} is still empty")
-        return slot[0]
-    table = markdown(*(pivoted if pivot else listed)(results["figures"]))
-    _, path, *flags = results["command"].split()
-    script = " ".join([Path(path).name, *flags])
-    caption = (
-        f"From `benchmarks/{script}`: {results['cores']} cores, {results['cpu']}, {results['mpi']}."
-    )
-    return f"{opening}{table}\n{caption}\n{closing}"
+def listed(results: dict[str, dict[str, Any]]) -> str:
+    rows = []
+    for name, result in results.items():
+        rows.append([source(result), "", ""])
+        for figure in shown(name, result["figures"]):
+            rows.append([figure["label"].strip(), amount(figure) + details(figure), target(figure)])
+    return markdown(["Figure", "Measured", "Target"], *rows)
 
 
-def speed_table(slot: re.Match[str]) -> str:
-    rows = [["Work", "Data", "Peer", "Our speed over the peer's", "With one core"]]
+def pivoted(name: str, result: dict[str, Any]) -> str:
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for figure in shown(name, result["figures"]):
+        row, column = figure["label"].rsplit(": ", 1)
+        cells[row][column] = amount(figure) + ("" if figure["met"] else f" ({target(figure)})")
+    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+    rows = ([label, *(row.get(column, "") for column in columns)] for label, row in cells.items())
+    return markdown([source(result), *columns], *rows)
+
+
+def table_of(slot: re.Match[str]) -> str:
+    names = slot[2].split()
+    results = {name: result for name in names if (result := result_of(name))}
+    tables = [pivoted(name, results.pop(name)) for name in names if name in PIVOTED & {*results}]
+    tables += [listed(results)] if results else []
+    if missing := [f"`{name}`" for name in names if not result_of(name)]:
+        tables.append(f"Not measured yet: {', '.join(missing)}.\n")
+    return slot[1] + "\n".join(tables) + slot[3]
+
+
+def find(headline: Headline, pattern: str) -> Figure:
+    for figure in (result_of(headline.benchmark) or {}).get("figures", []):
+        if re.search(pattern, figure["label"]):
+            return figure
+    raise SystemExit(f"{headline.benchmark} has no figure like {pattern!r}: mend headlines.py")
+
+
+def headline_table(slot: re.Match[str]) -> str:
+    rows, terms = [], {}
     for headline in HEADLINES:
-        ratios = headline.ratios(published_ratios(headline.script))
-        if not ratios:
-            print(f"the manual has no figure for the headline {headline.work!r}")
-        cells = [
-            [f"{ratio:.2g}" for label, ratio in ratios.items() if (ONE_CORE in label) == alone]
-            for alone in (False, True)
-        ]
-        rows.append([headline.work, headline.data, headline.peer, *map(", ".join, cells)])
-    return f"{slot[1]}{markdown(*rows)}{slot[5]}"
+        scores = headline.score
+        if headline.quality:
+            ours, theirs = re.findall(r"-?\d+\.\d+", find(headline, headline.quality)["of"])[:2]
+            scores += f" {ours} ({theirs})"
+        speed = f"{find(headline, headline.speed)['value']:.1f}\N{MULTIPLICATION SIGN}"
+        rows.append([headline.work, headline.peer, speed, scores])
+        terms[measured_on(result_of(headline.benchmark) or {})] = None
+    table = markdown(["Work", "Peer", "Our speed", "Our quality (the peer's)"], *rows)
+    return f"{slot[1]}{table}\nVersion and processor: {'; '.join(terms)}.\n{slot[3]}"
 
 
 def draw_headlines(path: Path) -> None:
-    ratios = {}
-    for headline in HEADLINES:
-        for label, ratio in headline.ratios(published_ratios(headline.script)).items():
-            ratios[f"{label} ({headline.data}): {ratio:.2g}"] = ratio
-    picture = Figure((11, 1 + 0.3 * len(ratios)), layout="constrained")
+    ratios = {f"{each.work}: {each.peer}": find(each, each.speed)["value"] for each in HEADLINES}
+    picture = matplotlib.figure.Figure((9, 1 + 0.3 * len(ratios)), layout="constrained")
     axes = picture.subplots()
-    axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1)
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1f")
     axes.axvline(1, color="black")
-    axes.set(xscale="log", xlabel="speed of mpips over the peer's", xlim=(0.3, 30))
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="speed of mpips over the peer's")
     axes.invert_yaxis()
     picture.savefig(path, dpi=90)
 
 
 def main() -> None:
-    for page in DOCS.rglob("*.md"):
-        page.write_text(SLOT.sub(filled, page.read_text()))
-    # These come from the manual, so that they agree with it when only some benchmarks have run.
-    readme = ROOT / "README.md"
-    readme.write_text(SLOT.sub(speed_table, readme.read_text()))
-    draw_headlines(DOCS / "reference" / "peers.png")
-    if (RESULTS / "staleness.png").exists():
-        shutil.copy(RESULTS / "staleness.png", DOCS / "reference")
+    # Moved, so that a result that was since taken back in git does not return.
+    for pattern, folder in ("*.json", KEPT), ("*.png", PAGE.parent):
+        for path in list(RESULTS.glob(pattern)):
+            shutil.move(path, folder / path.name)
+    PAGE.write_text(SLOT.sub(table_of, PAGE.read_text()))
+    README.write_text(SLOT.sub(headline_table, README.read_text()))
+    draw_headlines(PAGE.with_name("peers.png"))
 
 
 if __name__ == "__main__":
