@@ -38,8 +38,8 @@ cdef class SparseRows:
     """
 
     cdef readonly object keys
-    cdef const int64_t[::1] offsets
-    cdef const float[::1] values
+    cdef readonly const int64_t[::1] offsets
+    cdef readonly const float[::1] values
     cdef readonly int32_t[::1] columns
     cdef Py_ssize_t rows, width
 

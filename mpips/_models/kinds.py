@@ -7,6 +7,7 @@ from mpips.training import Model, OptionError
 KINDS = {
     "linear": "mpips._models.linear.command:Linear",
     "fm": "mpips._models.fm.command:FM",
+    "deep": "mpips._models.deep.command:Deep",
     "mf": "mpips._models.mf.command:MF",
     "graph": "mpips._models.graph.command:Graph",
     "lda": "mpips._models.lda.command:Lda",

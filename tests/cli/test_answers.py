@@ -127,4 +127,7 @@ def test_help_lists_only_formats_that_the_command_takes(kind, folder):
         column = {"text" if kind == "lda" else "label": "note"} if name == "table" else {}
         given = {"data": folder / "train.csv", "out": "unused", "format": name, **column}
         assert make_plan(kind_of(kind), given).settings.data.format == name
-    assert ("uci" in listed, "libsvm" in listed) == (kind == "lda", kind in ("linear", "fm"))
+    assert ("uci" in listed, "libsvm" in listed) == (
+        kind == "lda",
+        kind in ("linear", "fm", "deep"),
+    )

@@ -46,7 +46,7 @@ def factor_slopes(
 
 class FactorizationMachine(OnlineLinear):
     default_epochs = 10
-    has_factors = True
+    has_factors, prefetches = True, False
 
     def setup(self, run: Run) -> None:
         super().setup(run)

@@ -34,6 +34,8 @@ class OnlineLinear(LinearModel):
     """Steps are taken on the ``trained`` tables, which are in standard units if there are any."""
 
     has_factors = False
+    prefetches = True
+    """Whether a step may use rows that were pulled before the last one was pushed."""
 
     def setup(self, run: Run) -> None:
         super().setup(run)
@@ -174,7 +176,7 @@ class OnlineLinear(LinearModel):
         if (passes := max(epoch + 1, self._earlier_passes)) > 1:
             self._weigh_penalties(passes)
         # Factors multiply each other, and a constant rate does not fall when the model swings.
-        stale = run.is_async and not self.has_factors and self.settings.solver != "sgd"
+        stale = run.is_async and self.prefetches and self.settings.solver != "sgd"
         batches = run.batches(epoch, **self.reader_options)
         for batch, fetched in run.fetch_ahead(
             batches, self._fetch, stale=stale, prepare=self._rows
@@ -248,7 +250,9 @@ class OnlineLinear(LinearModel):
         if settings.label:
             self.importance = column_importance(ps, self.trained, seen.sample()) or self.importance
         shift = self._sets_bias and seen.bias_shift(
-            ps, lambda batch: self.margins(batch) + self.training_offset, self.first_error
+            ps,
+            lambda rows: LinearModel.margins(self, rows) + self.training_offset,
+            self.first_error,
         )
         seen.sample().clear()  # a run that resumes from here must not shift again
         if shift:
