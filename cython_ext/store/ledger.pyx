@@ -1,8 +1,13 @@
 """What the ranks of a node share about a shard: learning rate, push counts, journals of writes."""
 
+from mpips._kernels.store.aggregate import gather
+
 cimport numpy as cnp
+from buffers cimport data_of, new_vector
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
 from store cimport PEEK, PUBLISH, arena_t, lock_release, lock_take, rw_lock
+from views cimport start_of, view_of
 
 cnp.import_array()
 
@@ -44,6 +49,15 @@ cdef object payload(entry_t* entry):
     return cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_UINT8, <char*>entry + ENTRY_HEADER)
 
 
+def split(cnp.ndarray entry not None, int64_t count, cnp.dtype dtype not None):
+    """Return the ``count`` keys that the bytes of an entry begin with, and the numbers after."""
+    cdef int64_t numbers = (len(entry) - 8 * count) // dtype.itemsize
+    if numbers < 0:
+        raise IndexError("the entry has too few keys")
+    keys = view_of(entry, 0, cnp.NPY_UINT64, count, 0)
+    return keys, view_of(entry, 8 * count, dtype.type_num, numbers, 0)
+
+
 cdef class Journal:
     """Blocks of bytes, each stamped with a clock, in order of arrival.
 
@@ -73,6 +87,17 @@ cdef class Journal:
         entry.writer, entry.kind, entry.count = writer, kind, count
         return payload(entry)
 
+    def add(self, int64_t clock, int64_t writer, int64_t kind, keys, cnp.ndarray rows not None,
+            sources=None, sums=None):
+        """Add an entry of ``keys``, and after them what ``gather`` makes of the other arrays."""
+        cdef cnp.npy_intp shape[2]
+        shape[0], shape[1] = len(rows if sources is None else sources), (<object>rows).shape[1]
+        cdef int64_t count = len(keys), size = shape[0] * shape[1] * cnp.PyArray_ITEMSIZE(rows)
+        cdef char* start = start_of(self.append(clock, writer, kind, count, 8 * count + size))
+        memcpy(start, data_of(keys, count, 8), 8 * count)
+        room = cnp.PyArray_SimpleNewFromData(2, shape, cnp.PyArray_TYPE(rows), start + 8 * count)
+        gather(rows, sources, sums, room)
+
     def rewrite(self, cnp.ndarray entry not None, int64_t writer):
         """Give the bytes of an ``entry`` to another writer, who may then fill them again."""
         (<entry_t*>(<char*>cnp.PyArray_DATA(entry) - ENTRY_HEADER)).writer = writer
@@ -88,6 +113,27 @@ cdef class Journal:
             if begin <= entry.clock < end:
                 found.append((entry.clock, entry.writer, entry.kind, entry.count, payload(entry)))
         return found
+
+    def joined(self, dtype):
+        """Return a copy of all entries' keys, and one of all their numbers."""
+        cdef uint64_t offset = self.journal.first
+        cdef entry_t* entry
+        cdef int64_t count = 0, size = 0
+        while offset:
+            entry = ENTRY(self.memory, offset)
+            offset, count, size = entry.next, count + entry.count, size + entry.size
+        cdef cnp.ndarray whole = new_vector(size, cnp.NPY_UINT8)
+        cdef char* keys = start_of(whole)
+        cdef char* numbers = keys + 8 * count
+        with nogil:
+            offset = self.journal.first
+            while offset:
+                entry = ENTRY(self.memory, offset)
+                offset, size = entry.next, 8 * entry.count
+                memcpy(keys, <char*>entry + ENTRY_HEADER, size)
+                memcpy(numbers, <char*>entry + ENTRY_HEADER + size, entry.size - size)
+                keys, numbers = keys + size, numbers + entry.size - size
+        return split(whole, count, dtype)
 
     def drop(self, int64_t end):
         """Free the entries whose clocks are below ``end``."""

@@ -1,20 +1,22 @@
-"""Packs rows for a receiver that knows most of them: only those that differ travel.
+"""Packs keys and rows for a receiver that knows most of them: only those that differ travel.
 
 Packed rows are the length of the rest, a bit for each row, and then the rows whose bits are set.
 What the receiver knows is the matrix ``known`` for the first rows, and ``blank`` for all others.
 """
 
-from mpips._kernels.store.aggregate import number_keys
-
 import numpy as np
 
 cimport numpy as cnp
 from buffers cimport data_of, new_vector
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
-from views cimport padded, start_of
+from views cimport bytes_of, padded, start_of, view_of
 
 cnp.import_array()
+
+
+cdef extern from "aggregate.h" nogil:
+    int64_t find_repeats(const uint64_t*, int64_t, uint64_t*, uint32_t*, uint32_t*)
 
 
 cdef struct batch_t:
@@ -110,28 +112,78 @@ def unpack(cnp.ndarray packed not None, known, blank not None, cnp.ndarray rows 
     return used
 
 
-def match_keys(earlier, keys):
-    """Return which ``earlier`` keys are among ``keys``, and an order of ``keys``.
+def pack_keys(earlier, keys, sources):
+    """Put first those ``keys`` that the receiver has among ``earlier``, in their order there.
 
-    It has those first, as ``earlier`` has them, and then the new ones. Neither list has repeats.
+    Returns the keys and their sources in that order, how many it has, and the packed keys: a bit
+    for each earlier one, and then the new ones. Neither list has repeats.
     """
-    cdef int64_t i, at = 0, old = len(earlier), n = len(keys)
-    numbers = number_keys(np.concatenate([earlier, keys]))[1]
-    kept = np.zeros(old, bool)
-    if numbers is None:
-        return kept, np.arange(n, dtype=np.uint32)
-    cdef cnp.ndarray order = new_vector(n + 1, cnp.NPY_UINT32)
-    cdef cnp.ndarray places = np.full(old + n, n, np.uint32)
-    cdef const uint32_t* number = <uint32_t*>start_of(numbers) + old
-    cdef uint32_t* order_out = <uint32_t*>start_of(order)
-    cdef uint32_t* place = <uint32_t*>start_of(places)
-    cdef uint8_t* is_kept = <uint8_t*>start_of(kept)
+    cdef int64_t i, place, count, hot = 0, old = len(earlier), n = len(keys)
+    cdef int64_t head = head_bytes(old) - 8
+    cdef cnp.ndarray lists = new_vector(2 * (old + n), cnp.NPY_UINT64)
+    cdef cnp.ndarray numbers = new_vector(4 * (old + n), cnp.NPY_UINT32)
+    cdef cnp.ndarray ordered = new_vector(n, cnp.NPY_UINT64), order = new_vector(n, cnp.NPY_UINT32)
+    cdef cnp.ndarray packed = new_vector(head + 8 * n, cnp.NPY_UINT8)
+    cdef const uint32_t* source = <uint32_t*>data_of(sources, n, 4)
+    cdef uint64_t* both = <uint64_t*>start_of(lists)
+    cdef uint64_t* key_out = <uint64_t*>start_of(ordered)
+    cdef uint32_t* source_out = <uint32_t*>start_of(order)
+    cdef uint32_t* firsts = <uint32_t*>start_of(numbers)
+    cdef uint32_t* places = firsts + old + n
+    cdef uint32_t* repeats = places + old + n
+    cdef uint8_t* marks = <uint8_t*>start_of(packed)
+    memcpy(both, data_of(earlier, old, 8), 8 * old)
+    memcpy(both + old, data_of(keys, n, 8), 8 * n)
     with nogil:
-        for i in range(n):
-            place[number[i]] = i
-        for i in range(old + n):
-            order_out[at] = place[i]
-            at += place[i] < n
+        count = find_repeats(both, old + n, both + old + n, firsts, repeats)
+        if count < 0:
+            raise MemoryError()
+        memset(marks, 0, head)
+        memset(places, 0, 4 * old)
+        for i in range(old + n - count):
+            if repeats[2 * i] < old or repeats[2 * i + 1] >= old or places[repeats[2 * i + 1]]:
+                raise ValueError("a key is repeated")
+            places[repeats[2 * i + 1]] = repeats[2 * i]
         for i in range(old):
-            is_kept[i] = place[i] < n
-    return kept, order[:n]
+            marks[i >> 3] |= (places[i] > 0) << (i & 7)
+            firsts[hot] = places[i]
+            hot += places[i] > 0
+        for i in range(n):
+            place = firsts[i if i < hot else old + i - hot] - old
+            key_out[i], source_out[i] = both[old + place], source[place] if source else place
+        memcpy(marks + head, key_out + hot, 8 * (n - hot))
+    return ordered, order, hot, bytes_of(packed, 0, head + 8 * (n - hot))
+
+
+cdef inline void keep_each(
+    char* out, const char* rows, const uint8_t* marks, int64_t count, int64_t size
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(count):
+        memcpy(out, rows + i * size, size)  # always, as in pack_each
+        out += (marks[i >> 3] >> (i & 7) & 1) * size
+
+
+def kept(cnp.ndarray packed not None, cnp.ndarray earlier not None, cnp.ndarray new=None):
+    """Return those ``earlier`` keys or rows that packed keys mark, and after them any ``new``."""
+    cdef int64_t i, hot = 0, old = len(earlier), more = 0 if new is None else len(new)
+    cdef int64_t width = earlier.shape[1] if earlier.ndim == 2 else 0
+    cdef int64_t itemsize = cnp.PyArray_ITEMSIZE(earlier), size = max(width, 1) * itemsize
+    cdef const char* rows = <char*>data_of(earlier, old * max(width, 1), itemsize)
+    cdef const uint8_t* marks = <uint8_t*>data_of(packed, len(packed), 1)
+    if 8 * len(packed) < old:
+        raise IndexError("the packed keys are cut short")
+    for i in range(old):
+        hot += marks[i >> 3] >> (i & 7) & 1
+    cdef cnp.ndarray room = new_vector((hot + more + 1) * size, cnp.NPY_UINT8)
+    cdef char* out = start_of(room)
+    with nogil:
+        if size == 4:
+            keep_each(out, rows, marks, old, 4)
+        elif size == 8:
+            keep_each(out, rows, marks, old, 8)
+        else:
+            keep_each(out, rows, marks, old, size)
+    if more:
+        memcpy(out + hot * size, data_of(new, more * max(width, 1), itemsize), more * size)
+    return view_of(room, 0, cnp.PyArray_TYPE(earlier), hot + more, width)

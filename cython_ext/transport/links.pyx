@@ -19,7 +19,7 @@ cimport numpy as cnp
 from buffers cimport new_matrix, new_vector
 from libc.stdint cimport int64_t
 from sections cimport EXCHANGE_PULL, EXCHANGE_PUSH
-from views cimport padded, start_of
+from views cimport bytes_of, padded, start_of, view_of
 
 cnp.import_array()
 
@@ -50,7 +50,7 @@ cdef class End:
         self.pushed_zeros = np.zeros(spec.push_dim, spec.dtype)
 
     cdef int64_t room(self, int64_t count, int64_t width) except -1:
-        return changes.head_bytes(count) + count * width * self.itemsize + SPARE_BYTES
+        return 8 + padded((count + 7) // 8) + count * width * self.itemsize + SPARE_BYTES
 
     cdef int64_t pack(self, rows, sources, known, blank, cnp.ndarray packed, bint exact) except -1:
         cdef int64_t end = changes.pack(rows, sources, known, blank, packed)
@@ -104,31 +104,32 @@ cdef class Link(End):
     cdef pull(self, call, leg, rows, fill, stamp):
         cdef Replica earlier = self.replica
         cdef int64_t count = len(leg.keys), hot = 0
-        kept = None
-        if earlier is not None:
-            kept, order = changes.match_keys(earlier.keys, leg.keys)
-            leg.keys, hot = leg.keys.take(order), np.count_nonzero(kept)
-            leg.sources = order if leg.sources is None else leg.sources.take(order)
-        keys = leg.keys[hot:] if self.codec is None else self.codec.pack_keys(leg.keys[hot:])
-        if earlier is not None:
-            keys = np.concatenate([bits_of(kept), keys.view(np.uint8)])
-        read = partial(self.read, leg, rows, fill, earlier, kept, self.replicate(leg.keys))
+        if earlier is None:
+            keys = leg.keys if self.codec is None else self.codec.pack_keys(leg.keys)
+        else:
+            leg.keys, leg.sources, hot, keys = changes.pack_keys(
+                earlier.keys, leg.keys, leg.sources
+            )
+            if self.codec is not None:
+                new = self.codec.pack_keys(leg.keys[hot:]).view(np.uint8)
+                keys = np.concatenate([keys[:marks_bytes(earlier)], new])
+        read = partial(self.read, leg, rows, fill, earlier, keys, self.replicate(leg.keys))
         room = self.room(count, self.dim)
         self.remote.submit_bytes(
             call, EXCHANGE_PULL, count, keys, fill, stamp, None, room, read, leg.ticket
         )
         self.traffic.keys_pulled += count
         self.traffic.hot_keys += hot
-        self.traffic.raw_bytes_sent += 8 * count - keys.nbytes
+        self.traffic.raw_bytes_sent += 8 * count - cnp.PyArray_NBYTES(keys)
 
-    def read(self, leg, rows, fill, Replica earlier, kept, Replica replica, reply):
+    def read(self, leg, rows, fill, Replica earlier, keys, Replica replica, reply):
         """Take the reply to a pull. That of the ``earlier`` one has come before it."""
         cdef int64_t used, count = len(leg.keys)
         blank = self.zeros if fill is None else fill
         if replica is None:
             used = self.unpack(reply, None, blank, rows, leg.sources)
         else:
-            known = None if earlier is None else earlier.rows.compress(kept, 0)
+            known = None if earlier is None else changes.kept(keys, earlier.rows)
             replica.rows = new_matrix(count, self.dim, self.typenum)
             used = self.unpack(reply, known, blank, replica.rows, None)
             scatter(replica.rows, leg.sources, rows)
@@ -145,8 +146,9 @@ cdef class Link(End):
             chosen = bits_of(where if leg.sources is None else where.take(leg.sources))
         packed = new_vector(self.room(count, self.push_dim), cnp.NPY_UINT8)
         used = self.pack(rows, sources, None, self.pushed_zeros, packed, False)
+        packed = bytes_of(packed, 0, used)
         self.remote.submit_bytes(
-            call, EXCHANGE_PUSH, count, chosen, packed[:used], stamp, ticket=leg.ticket
+            call, EXCHANGE_PUSH, count, chosen, packed, stamp, None, 0, None, leg.ticket
         )
         self.traffic.keys_pushed += count
         self.traffic.raw_bytes_sent += count * self.push_dim * self.itemsize - used
@@ -161,15 +163,17 @@ cdef class ShardEnd(End):
         super().__init__(spec, codec)
         self.legs = {}
 
-    cdef int64_t pull(self, target, int ticket, keys, fill, stamp, reply) except -1:
+    cdef int64_t pull(self, target, int ticket, packed, fill, stamp, reply) except -1:
         cdef Replica earlier = self.replica
+        cdef int64_t head = marks_bytes(earlier)
         known = None
+        if self.codec is None:
+            keys = view_of(packed, head, cnp.NPY_UINT64, (len(packed) - head) // 8, 0)
+        else:
+            keys = self.codec.unpack_keys(packed[head:])
         if earlier is not None:
-            kept = flags_of(keys, len(earlier.keys))
-            keys, known = keys[padded((len(kept) + 7) // 8):], earlier.rows.compress(kept, 0)
-        keys = keys.view(np.uint64) if self.codec is None else self.codec.unpack_keys(keys)
-        if earlier is not None:
-            keys = np.concatenate([earlier.keys.compress(kept), keys])
+            keys = changes.kept(packed, earlier.keys, keys)
+            known = changes.kept(packed, earlier.rows)
         fill = fill.view(self.dtype) if len(fill) else None
         rows = new_matrix(len(keys), self.dim, self.typenum)
         self.legs[ticket] = leg = Leg(keys, None, ticket)
@@ -214,6 +218,10 @@ cdef class ShardEnds:
         if op == EXCHANGE_PULL:
             return end.pull(self.target, ticket, keys, rows, stamp, reply)
         return end.push(self.target, ticket, keys, rows, stamp)
+
+
+cdef int64_t marks_bytes(Replica earlier) except -1:
+    return 0 if earlier is None else padded((len(earlier.keys) + 7) // 8)
 
 
 cdef bits_of(flags):

@@ -55,8 +55,8 @@ cdef class Leg:
 cdef class Target:
     """A ``StoredTable``. If it has no journal, rule or filter to follow, no Python runs."""
 
-    cdef object stored, ledger, shard
-    cdef bint plain
+    cdef object stored, ledger, shard, stage_push
+    cdef bint plain, reads_plain
     cdef int typenum
     cdef int64_t dim, push_dim
 
@@ -64,12 +64,13 @@ cdef class Target:
         spec = stored.spec
         self.stored, self.ledger, self.shard = stored, stored.ledger, stored.shard
         self.plain = stored.plain and not spec.scales_by_staleness
+        self.reads_plain, self.stage_push = stored.reads_plain, stored.stage_push
         self.typenum, self.dim, self.push_dim = spec.dtype.num, spec.dim, spec.push_dim
 
     cpdef int64_t apply(self, int op, keys, rows, sources, extra, stamp) except -1:
         """Take the arguments of ``RemoteShard.submit``; return the staleness of a push."""
         cdef int64_t staleness = 0
-        if op == PULL and self.plain:
+        if op == PULL and self.reads_plain:
             self.ledger.note_pull(stamp[0])
             self.shard.pull(keys, rows, sources, extra)
         elif op == PULL:
@@ -95,16 +96,21 @@ cdef class Target:
         if self.plain:
             leg.version = self.ledger.note_pull(stamp[0])
             leg.trail = self.shard.pull_for_step(leg.keys, rows, leg.sources, fill)
+        elif self.reads_plain:
+            leg.version = self.ledger.note_pull(stamp[0])
+            self.shard.pull(leg.keys, rows, leg.sources, fill)
         else:
             leg.version = self.stored.pull(leg.keys, rows, leg.sources, fill, stamp)
 
     cpdef int64_t push_leg(self, Leg leg, places, rows, sources, stamp) except -1:
         """Push the keys at ``places``, or all if that is None, and return the staleness."""
         keys = leg.keys if places is None else leg.keys.take(places)
-        if not self.plain:
+        if not self.plain and self.stage_push is None:
             return self.stored.push(keys, rows, sources, None, stamp, leg.version)
         cdef int64_t staleness = self.ledger.note_push(stamp[0], stamp[5], leg.version)
-        if places is None and leg.trail is not None:
+        if not self.plain:
+            self.stage_push(keys, rows, sources, None, stamp)
+        elif places is None and leg.trail is not None:
             self.shard.step_on_trail(leg.trail, rows, self.ledger.lr)
         else:
             self.shard.step(keys, rows, sources, None, self.ledger.lr)

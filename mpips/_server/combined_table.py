@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,9 +123,10 @@ class CombinedTable:
         spec, keys, (pushes, batch.pushes) = self._spec, batch.keys, (batch.pushes, [])
         sums = np.zeros((len(keys), spec.push_dim), spec.dtype)
         counts = np.zeros((len(keys), 1), np.int32)
+        ones = np.ones((max(len(numbers) for _, numbers in pushes), 1), np.int32)
         for section, numbers in pushes:
             add_by_number(spec, keys, self._matrix(section.rows, spec.push_dim), numbers, sums)
-            add_rows(np.ones((len(numbers), 1), np.int32), numbers, counts)
+            add_rows(ones[: len(numbers)], numbers, counts)
         require_finite(spec, keys, sums, "the sum of a node's pushes")
         # Under SSP the sum is due as soon as its oldest part is.
         stamp = self._stamp([section for section, _ in pushes], min if self.is_clocked else max)
@@ -157,4 +159,4 @@ def _numbered(sections: list[Section]) -> tuple[Keys, list[Numbers]]:
     lists = [section.keys.view(np.uint64) for section in sections]
     keys, numbers = number_keys(np.concatenate(lists))
     numbers = np.arange(len(keys), dtype=np.uint32) if numbers is None else numbers
-    return keys, np.split(numbers, np.cumsum([len(each) for each in lists[:-1]], dtype=int))
+    return keys, [numbers[a:b] for a, b in pairwise(accumulate(map(len, lists), initial=0))]

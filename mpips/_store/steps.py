@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from mpips._kernels.store import unordered_sum
 from mpips._kernels.store.aggregate import gather
-from mpips._kernels.store.ledger import Journal, Ledger
+from mpips._kernels.store.ledger import Journal, Ledger, split
 from mpips._store.spec import ArraySpec, Spec
 from mpips.consistency import BSP, SoftSync
 from mpips.keys import Keys
@@ -50,6 +50,8 @@ class Kind(IntEnum):
     """Undoes a step where rows expire. Each row is followed by the bytes of its stamp."""
     SUM = 5
     """The bytes of an ``unordered_sum`` of pushes to an array."""
+    JOINED = 6
+    """Several pushes to a table, end to end, so that a key may be repeated."""
 
 
 class Write(NamedTuple):
@@ -72,6 +74,9 @@ class Steps:
 
     A BSP step that some reader may still have to see past leaves the old rows in an undo journal.
     """
+
+    precede_reads = True
+    """Whether a read may have to take a step first, or to see past one."""
 
     def __init__(self, ledger: Ledger, spec: Spec, target: Target) -> None:
         self._ledger, self._dtype, self._target = ledger, spec.dtype, target
@@ -98,21 +103,10 @@ class Steps:
                 self._overwrite(Write(kind, keys, gather(values, sources).reshape(-1)))
                 return
             if not (self._merges and self._merge(kind, values, clock, writer)):
-                self._append(Write(kind, keys, values), sources, sums, clock, writer)
+                self._ledger.staged.add(clock, writer, kind, keys, values, sources, sums)
             self._take(self._due(stamp, stamp.floor), stamp.floor)
         finally:
             self._ledger.release(True)
-
-    def _append(
-        self, write: Write, sources: Sources, sums: Rows | None, clock: int, writer: int
-    ) -> None:
-        kind, keys, values = write
-        shape = (len(values if sources is None else sources), values.shape[1])
-        size = keys.nbytes + shape[0] * shape[1] * values.itemsize
-        entry = self._ledger.staged.append(clock, writer, kind, len(keys), size)
-        kept = self._unpack(kind, len(keys), entry)
-        kept.keys[:] = keys
-        gather(values, sources, sums, kept.values.reshape(shape))
 
     def _merge(self, kind: Kind, values: Rows, clock: int, writer: int) -> bool:
         """Merge a write to an array into an entry of its step, and return whether that was done.
@@ -190,12 +184,10 @@ class Steps:
 
     def _remember(self, clock: int, writes: list[Write]) -> None:
         for kind, keys, values in self._target.undo_of(writes):
-            entry = self._ledger.undo.append(clock, 0, kind, len(keys), keys.nbytes + values.nbytes)
-            kept = self._unpack(kind, len(keys), entry)
-            kept.keys[:], kept.values[:] = keys, values
+            self._ledger.undo.add(clock, 0, kind, keys, values.reshape(1, -1))
 
     def _writes(self, journal: Journal, begin: int, end: int) -> list[Write]:
         return [self._unpack(*entry[2:]) for entry in journal.entries(begin, end)]
 
     def _unpack(self, kind: int, count: int, entry: NDArray[np.uint8]) -> Write:
-        return Write(kind, entry[: 8 * count].view(np.uint64), entry[8 * count :].view(self._dtype))
+        return Write(kind, *split(entry, count, self._dtype))

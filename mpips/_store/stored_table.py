@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +73,10 @@ class StoredTable:
         self._direct = not (self.steps or self._rule or spec.admit_after > 1)
         self.plain = self._direct and not self.ages
         """Whether a call goes straight to the shard, whatever its clock."""
+        self.reads_plain = not self.ages and not (self.steps and self.steps.precede_reads)
+        stage = self.steps.stage if self.steps and not self.ages else None
+        self.stage_push = stage and partial(stage, Kind.PUSH)
+        """Set if that is all that a push does once it is counted."""
 
     def horizon(self, stamp: Stamp) -> int:
         """Return the lowest stamp of a row that a read finds."""
@@ -244,16 +249,16 @@ class StoredTable:
                 self.shard.delete(keys)
             elif kind == Kind.PUT:
                 self.shard.put(keys, values.reshape(-1, self.spec.dim), None, lr)
-            elif self.spec.admit_after > 1:
-                admitted = self.shard.admit(keys, self.spec.admit_after)
-                pushes.append((keys[admitted], values.reshape(len(keys), -1)[admitted]))
             else:
-                pushes.append((keys, values.reshape(len(keys), -1)))
+                pushes.append((keys, values.reshape(-1)))
         if not pushes:
             return
-        (keys, values), sources, sums = pushes[0], None, None
-        if len(pushes) > 1:
-            keys, values = map(np.concatenate, zip(*pushes, strict=True))
+        keys, values = map(np.concatenate, zip(*pushes, strict=True)) if pushes[1:] else pushes[0]
+        values, sources, sums = values.reshape(-1, self.spec.push_dim), None, None
+        if self.spec.admit_after > 1:
+            admitted = self.shard.admit(keys, self.spec.admit_after)
+            keys, values = keys[admitted], values[admitted]
+        if pushes[1:] or kind == Kind.JOINED:
             keys, sources, sums = summed(self.spec, keys, values)
         if self._rule is None:
             self.shard.step(keys, values, sources, sums, lr)

@@ -20,6 +20,7 @@ class SummedSteps(Steps):
     def __init__(self, ledger: Ledger, spec: Spec, target: Target) -> None:
         super().__init__(ledger, spec, target)
         self._slack = slack_of(spec.consistency)
+        self.precede_reads = self._slack is not None
 
     def stage(
         self,
@@ -37,7 +38,7 @@ class SummedSteps(Steps):
                 self._step()  # or earlier pushes would land on top of it
                 self._target.apply([Write(kind, keys, gather(values, sources).reshape(-1))], 0)
                 return
-            self._append(Write(kind, keys, values), sources, sums, stamp.clock, 0)
+            ledger.staged.add(stamp.clock, 0, kind, keys, values, sources, sums)
             ledger.held += stamp.pushes
             if ledger.held >= stamp.running:
                 self._step()
@@ -61,8 +62,8 @@ class SummedSteps(Steps):
     def _step(self) -> None:
         ledger = self._ledger
         try:
-            if pushes := self._writes(ledger.staged, 0, FOREVER):
-                self._target.apply(pushes, 0)
+            if len(ledger.staged):
+                self._target.apply([Write(Kind.JOINED, *ledger.staged.joined(self._dtype))], 0)
         finally:
             ledger.staged.drop(FOREVER)
             ledger.held = 0

@@ -32,9 +32,17 @@ def test_only_the_rows_that_differ_are_packed(count, dim):
 def test_keys_are_matched_with_earlier_ones(sizes):
     random = np.random.default_rng(0)
     earlier, keys = (random.permutation(2 * max(sizes))[:n].astype(np.uint64) for n in sizes)
-    kept, order = changes.match_keys(earlier, keys)
-    assert np.array_equal(kept, np.isin(earlier, keys))
-    assert np.array_equal(keys[order], np.append(earlier[kept], keys[~np.isin(keys, earlier)]))
+    is_kept, new = np.isin(earlier, keys), keys[~np.isin(keys, earlier)]
+    ordered, order, hot, packed = changes.pack_keys(earlier, keys, None)
+    assert ordered.tolist() == keys[order].tolist() == [*earlier[is_kept], *new]
+    assert hot == is_kept.sum()
+    assert packed[changes.head_bytes(len(earlier)) - 8 :].tobytes() == new.tobytes()
+    assert np.array_equal(changes.kept(packed, earlier, new), ordered)
+    sources = random.permutation(len(keys)).astype(np.uint32)
+    assert np.array_equal(changes.pack_keys(earlier, keys, sources)[1], sources[order])
+    for dim in 1, 2, 5:
+        rows = random.random((len(earlier), dim), np.float32)
+        assert np.array_equal(changes.kept(packed, rows), rows[is_kept])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])

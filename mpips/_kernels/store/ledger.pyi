@@ -1,19 +1,35 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.store.arena import Arena
 
 _Bytes = NDArray[np.uint8]
+_Keys = NDArray[np.uint64]
+_Rows = NDArray[Any]
 
 def create(arena: Arena, name: str, workers: int, lr: float) -> int: ...
+def split(entry: _Bytes, count: int, dtype: np.dtype[Any]) -> tuple[_Keys, _Rows]: ...
 
 class Journal:
     def __len__(self) -> int: ...
     @property
     def oldest(self) -> int: ...
     def append(self, clock: int, writer: int, kind: int, count: int, size: int) -> _Bytes: ...
+    def add(
+        self,
+        clock: int,
+        writer: int,
+        kind: int,
+        keys: _Keys,
+        rows: _Rows,
+        sources: NDArray[np.uint32] | None = None,
+        sums: _Rows | None = None,
+    ) -> None: ...
     def rewrite(self, entry: _Bytes, writer: int) -> None: ...
     def entries(self, begin: int, end: int) -> list[tuple[int, int, int, int, _Bytes]]: ...
+    def joined(self, dtype: np.dtype[Any]) -> tuple[_Keys, _Rows]: ...
     def drop(self, end: int) -> None: ...
 
 class Ledger:
