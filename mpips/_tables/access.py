@@ -178,19 +178,34 @@ class ShardAccess(Dispatcher):
         random.shuffle(keys)
         return keys
 
+    def _spans(self, part: int, parts: int) -> dict[int, KeyRange]:
+        """Return by server the spans of the scan order that make an even share of the table.
+
+        Mixed keys fill their ranges evenly, so a share is a run of a few shards, which are mostly
+        on the node of the worker with its number. Other tables give a slice of every shard.
+        """
+        if self.spec.key_range is not None:
+            spans = dict.fromkeys(range(len(self.ranges)), WHOLE_SCAN.even_divide(parts, part))
+        else:
+            share, spans = self.spec.axis.even_divide(parts, part), {}
+            for server, own in enumerate(self.ranges):
+                ends = (own.project(end) - own.begin for end in (share.begin, share.end))
+                spans[server] = KeyRange(*(at * WHOLE_SCAN.end // (own.size or 1) for at in ends))
+        return {server: span for server, span in spans.items() if span.size}
+
     def scan(self, part: int, parts: int) -> Iterator[tuple[Keys, Rows]]:
-        # A share is a slice of every shard, so shares are even whatever the ranges are.
-        share = WHOLE_SCAN.even_divide(parts, part)
-        ranges, counts, most = self.ranges, self.counts(), SCANNED_AT_ONCE
-        cursors = deque((s, share.begin) for s, count in enumerate(counts) if count and share.size)
+        ranges, most, stamp = self.ranges, SCANNED_AT_ONCE, self._upkeep_stamp()
+        spans = self._spans(part, parts)
+        # Counting takes the steps that are due, and saves scanning an empty shard.
+        counts = {server: self.upkeep[server].count(stamp) for server in spans}
+        cursors = deque((s, spans[s].begin) for s, count in counts.items() if count())
         cursors.rotate(-part)
-        stamp = self.gate.read()
         while cursors:
             if self.spec.combine:
                 self.flush()
             asked, writes = list(islice(cursors, most)), self.clocks.writes
             answers = [
-                self.upkeep[s].start_scan(cursor, share.end, False, stamp) for s, cursor in asked
+                self.upkeep[s].start_scan(cursor, spans[s].end, False, stamp) for s, cursor in asked
             ]
             for answer in answers:
                 # A batch that was fetched before this worker's own write is fetched again.
@@ -198,7 +213,7 @@ class ShardAccess(Dispatcher):
                     most = 1
                     break
                 server, (cursor, keys, rows) = cursors.popleft()[0], answer()
-                if cursor < share.end:
+                if cursor < spans[server].end:
                     cursors.append((server, cursor))
                 if len(keys):
                     yield keys, rows
