@@ -107,7 +107,6 @@ def hooks_of(register: Callable[[Any], RemovableHandle]) -> Any:
 
 def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """As ``torch.compiler.disable``, which takes a second to load, but only once it is needed."""
-
     disabled: list[Callable[_P, _R]] = []
 
     @wraps(function)

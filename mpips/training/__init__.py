@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from mpips._cli.script import main as main
     from mpips._files import RunFiles as RunFiles
     from mpips._model_checks import check_model as check_model
+    from mpips._owners import Route as Route
+    from mpips._owners import owners_of as owners_of
+    from mpips._owners import send_to_owners as send_to_owners
     from mpips.data.files.together import share_out as share_out
     from mpips.training import values as values
     from mpips.training._initial_vectors import start_from_vectors as start_from_vectors
@@ -29,9 +32,6 @@ if TYPE_CHECKING:
     from mpips.training._option import OptionError as OptionError
     from mpips.training._option import Role as Role
     from mpips.training._option import Settings as Settings
-    from mpips.training._owners import Route as Route
-    from mpips.training._owners import owners_of as owners_of
-    from mpips.training._owners import send_to_owners as send_to_owners
     from mpips.training._ranking import Best as Best
     from mpips.training._ranking import Candidates as Candidates
     from mpips.training._ranking import KeyLists as KeyLists
@@ -52,7 +52,7 @@ _NAMES = {
     "._negatives": ("Negatives",),
     "._numbering": ("Numbering", "draws", "number_keys"),
     "._option": ("Option", "OptionError", "Role", "Settings"),
-    "._owners": ("Route", "owners_of", "send_to_owners"),
+    ".._owners": ("Route", "owners_of", "send_to_owners"),
     "._ranking": ("Best", "Candidates", "KeyLists"),
     "._run": ("Run",),
     "._shared_options": ("INIT_VECTORS",),

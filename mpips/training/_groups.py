@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
+from mpips._owners import Route, owners_of
 from mpips.keys import Keys
 from mpips.training._losses import Doubles
-from mpips.training._owners import Route, owners_of
 
 _TOP = 10
 

@@ -48,7 +48,7 @@ class TableModule(nn.Module):
     weight: TableWeight
     _combine: Callable[..., torch.Tensor]
 
-    def __init__(self, table: Any, padding_idx: int | None) -> None:
+    def __init__(self, table: Any, *, padding_idx: int | None = None) -> None:
         super().__init__()
         if not hasattr(table, "dim") or np.dtype(table.dtype).kind != "f":
             raise TypeError(f"{type(self).__name__} needs a table of floats, not {table!r}")
@@ -166,9 +166,6 @@ class Embedding(TableModule):
     frozen, in ``eval()`` and under ``no_grad`` nothing is stored.
     """
 
-    def __init__(self, table: Any, *, padding_idx: int | None = None) -> None:
-        super().__init__(table, padding_idx)
-
     def forward(self, input: Ids) -> torch.Tensor:
         return self._look_up(input)
 
@@ -187,7 +184,7 @@ class EmbeddingBag(TableModule):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> None:
-        super().__init__(table, padding_idx)
+        super().__init__(table, padding_idx=padding_idx)
         if mode not in ("sum", "mean", "max"):
             raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
         self.mode = mode

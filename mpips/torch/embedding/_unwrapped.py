@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd.graph import register_multi_grad_hook
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -30,8 +31,10 @@ class _Table:
     access: TableAccess
     #: By their ids, its weights that an optimizer has stepped with a gradient.
     optimised: dict[int, torch.Tensor] = field(default_factory=dict)
-    #: The dense parameters that its rows fed before the first backward pass.
+    #: The dense parameters that its rows are known to feed.
     fed: set[torch.Tensor] = field(default_factory=set)
+    #: Those that were stepped while it had a gradient, by optimizers that lack its weight.
+    strangers: set[torch.Tensor] = field(default_factory=set)
     had_gradient: bool = False
     #: Whether an optimizer has stepped those parameters, and left this gradient behind.
     left_behind: bool = False
@@ -50,11 +53,11 @@ class Embeddings:
     def __init__(self, framework: Framework) -> None:
         self._tables: dict[str, _Table] = {}
         self._lock = threading.RLock()
-        self._layer_hook = Hooks()
+        self._layer_hook, self._backward_hooks = hooks = Hooks(), Hooks()
         framework.before_delivery.append(self._push_unclaimed)
         framework.on_return.append(self._finish)
         step_hook = register_optimizer_step_pre_hook(self._before_step)
-        framework.on_close += [step_hook.remove, self._layer_hook.remove_all]
+        framework.on_close += [step_hook.remove, *(each.remove_all for each in hooks)]
 
     def access_to(self, table: Any) -> TableAccess:
         with self._lock:
@@ -70,9 +73,13 @@ class Embeddings:
             self._push_unclaimed()
 
     def after_lookup(self, access: TableAccess, output: torch.Tensor) -> None:
-        """Until its first backward pass, find the layers that a table's ``output`` feeds."""
+        """Find the layers that ``output`` feeds, and the strangers that share its backward pass."""
         table = self._tables[access.table.name]
-        if not (table.had_gradient or access.held) and output.grad_fn is not None:
+        if access.held or output.grad_fn is None:
+            return
+        if not table.optimised and (tried := [it for it in table.strangers if it.requires_grad]):
+            self._backward_hooks.append(_note_shared_pass(table, output, tried))
+        if not table.had_gradient:
             output.grad_fn.metadata[_SOURCES] = {table}  # type: ignore[index]
             if not self._layer_hook:
                 self._layer_hook.append(register_module_forward_pre_hook(_note_layer))
@@ -123,11 +130,13 @@ class Embeddings:
         if not (tables and is_running(tables[0].access.table)):
             return
         groups, stepped = table_groups(optimizer), []
+        self._backward_hooks.remove_all()
         for table in tables:
             access, gradient = table.access, table.access.gradient
             if gradient not in groups:
-                others = (each for group in optimizer.param_groups for each in group["params"])
-                table.left_behind |= table.is_unclaimed() and not table.fed.isdisjoint(others)
+                if table.is_unclaimed():
+                    table.strangers.update(*(group["params"] for group in optimizer.param_groups))
+                    table.left_behind |= not table.fed.isdisjoint(table.strangers)
                 continue
             if table.pushed_early and gradient.asked_for:
                 raise InputError(
@@ -151,6 +160,14 @@ def _never_pushed(table: _Table) -> str:
         "applied; after backward, step an optimizer that has the embedding's weight, or call "
         "ps.clock()"
     )
+
+
+def _note_shared_pass(table: _Table, output: torch.Tensor, tried: list[torch.Tensor]) -> Any:
+    def note(gradients: Any) -> None:
+        if gradients[-1] is not None:
+            table.fed.update(it for at, it in enumerate(tried) if gradients[at] is not None)
+
+    return register_multi_grad_hook([*tried, output], note)
 
 
 @uncompiled

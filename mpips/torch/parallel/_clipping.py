@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from mpips._transport.group_calls import allgather, wait_for
+from mpips._owners import Route, owners_of
+from mpips._transport.group_calls import allgather
 from mpips.collectives import average
 from mpips.errors import InputError
 from mpips.pooling import Bags, distinct
@@ -18,8 +18,6 @@ from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
 
 # What torch.nn.utils.clip_grad_norm_ adds to the norm before it divides.
 _EPSILON = 1e-6
-# An odd number with well-mixed bits, to spread ids that have a pattern over the workers.
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)
 _CLOSELY_WATCHED_STEPS = 3
 
 
@@ -61,18 +59,9 @@ def _square(gradients: list[torch.Tensor]) -> float:
 def _summed_over_workers(comm: Any, table: TableAccess, share: float) -> torch.Tensor:
     """Return the summed gradients of this worker's part of the ids, each of which has one home."""
     keys, rows = table.gradient.summed()
-    homes = ((keys * _SPREAD >> np.uint64(32)) % np.uint64(comm.size)).astype(np.intp)
-    order, sent = np.argsort(homes), np.bincount(homes, minlength=comm.size)
-    received = np.empty_like(sent)
-    wait_for([comm.Ialltoall(sent, received)])
-
-    def exchange(outgoing: NDArray[Any], width: int) -> NDArray[Any]:
-        incoming = np.empty((received.sum(), *outgoing.shape[1:]), outgoing.dtype)
-        wait_for([comm.Ialltoallv((outgoing, sent * width), (incoming, received * width))])
-        return incoming
-
-    found, positions = distinct(exchange(keys[order], 1))
-    arrived = exchange(rows.numpy(force=True)[order] * share, rows.shape[1])
+    route = Route(comm, owners_of(keys, comm.size))
+    found, positions = distinct(route.send(keys))
+    arrived = route.send(rows.numpy(force=True) * share)
     return torch.from_numpy(Bags(positions).gradient(arrived, len(found)))
 
 

@@ -116,8 +116,7 @@ class Follower:
         """
         written = (watched := self._comm.size > 1) and self._probe.tripped()
         marks = map(self._marks.by_id.get, map(id, self._replica.parameters.values()))
-        edits: list[list[int]]
-        edits = [[it.altered(), it.loads + written] if it else [watched, watched] for it in marks]
+        edits = [[it.altered(), it.loads + written] if it else [int(watched)] * 2 for it in marks]
         for weight in self._servers.edited() if self._servers else ():
             edits[weight.index][0] = True
         return edits

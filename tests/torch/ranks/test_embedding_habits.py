@@ -151,6 +151,24 @@ def test_with_no_optimizer_the_push_comes_before_anything_could_miss_it():
     on(1, work)
 
 
+@pytest.mark.parametrize("scaled_loss", [False, True])
+def test_an_optimizer_that_lacks_the_weight_is_refused_with_no_layer_to_show_it(scaled_loss):
+    def work(ps):
+        embedding, matrix = Embedding(declare(ps)), torch.ones(2, 1, requires_grad=True)
+        optimizer = torch.optim.SGD([matrix], 0.1)
+        scaler = torch.amp.GradScaler("cpu", enabled=scaled_loss)
+        with pytest.raises(InputError, match="was not given its weight"):
+            for _ in range(2):
+                optimizer.zero_grad()
+                scaler.scale((embedding(IDS) @ (2 * matrix)).mean()).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                ps.clock()
+        embedding.zero_grad()
+
+    on(1, work)
+
+
 def test_a_gradient_that_is_left_at_the_return_is_saved(mpi_tmp_path):
     on(2, lambda ps: Embedding(declare(ps))(IDS).sum().backward(), checkpoint_dir=mpi_tmp_path)
     assert rows_of(mpips.load(mpi_tmp_path)["rows"])[:, 0].tolist() == [-2, 0, -4]

@@ -1,7 +1,7 @@
 import numpy as np
 from mpi4py import MPI
 
-from mpips.training._owners import Route, owners_of, send_to_owners
+from mpips._owners import Route, owners_of, send_to_owners
 
 COMM = MPI.COMM_WORLD
 
