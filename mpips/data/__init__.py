@@ -13,6 +13,7 @@ from mpips.data.columns.words import split_words
 from mpips.data.files.counts import RowCounts
 from mpips.data.files.finding import Files
 from mpips.data.formats.detection import detect_format
+from mpips.data.formats.id_rows import KnownIds
 from mpips.data.formats.pairs import Pairs
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ __all__ = [
     "Documents",
     "Edges",
     "Files",
+    "KnownIds",
     "Pairs",
     "RowCounts",
     "detect_format",

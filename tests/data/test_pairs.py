@@ -1,6 +1,7 @@
 import gzip
 import uuid
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mpips._kernels.readers.pair_fields import read_plain_lines
-from mpips.data import Pairs, hash_strings, read
+from mpips.data import KnownIds, Pairs, hash_strings, read
 from mpips.errors import InputError
 
 RATINGS, IDS_ALONE = Pairs("rating"), Pairs(None)
@@ -133,6 +134,8 @@ def test_a_bad_line_is_named_or_counted(tmp_path, line, message, after):
         ("user_id,user_age,sku,rating\n1,2,3,4\n", "cannot tell which of .* is the item"),
         ("customer,sku,product_category,rating\n1,2,3,4\n", "cannot tell which of .* is the item"),
         ("event,user_id,sku\n1,2,3\n", "cannot tell which of .* is the item"),
+        ("order_id,shopper,sku\n1,2,3\n", "cannot tell which of .* is the rating"),
+        ("user,item,orderdate\n1,2,2024-01-31\n", "cannot tell which of .* is the rating"),
         ("user,item,rating_a,rating_b\n1,2,3,4\n", "more than one"),
         ("1,2\n3,4\n", "should have a user, an item and a rating"),
         ("user,item,rating\n1,2,3,5\n1,2,4,5\n1,3,4,5\n", "4 cells, and the table has 3"),
@@ -231,6 +234,26 @@ def test_the_columns_that_are_read_are_reported(tmp_path):
     line, unused = Pairs().report(saved(tmp_path, ",sku_item,buyer_user,discount\n0,1,2,0\n"))
     assert unused == ["discount"]
     assert line.startswith("the user is 'buyer_user', the item is 'sku_item', each row counts once")
+
+
+@pytest.mark.parametrize("header", ["order_id,shopper,sku", "session,shopper,thing", "user,a,b"])
+def test_no_id_is_picked_from_among_unknown_columns(tmp_path, header):
+    with pytest.raises(InputError, match="cannot tell which of"):
+        rows_of(saved(tmp_path, f"{header}\n1,2,3\n"), format="pairs")
+
+
+def test_a_column_that_is_taken_by_its_place_is_reported_so(tmp_path):
+    path = saved(tmp_path, "orderdate,user,candidate,rating\n2024-01-31,1,2,3\n")
+    assert rows_of(path) == [(1, 2, 3)]
+    assert "the user is 'user', the item is 'candidate' (by its place" in RATINGS.report(path)[0]
+
+
+def test_an_unknown_id_is_the_only_known_one_of_its_number():
+    stored = [5, *hash_strings(["007", "08", "008", "1,137", "12,345,678"])]
+    table = SimpleNamespace(contains=lambda keys: np.isin(keys, np.uint64(stored)))
+    pairs = Pairs(known=KnownIds({"ids": table}, ["ids", "ids"]))
+    found = pairs.keys_of(["005", "7", "1137", "12345678", "8", "07", "9"]).tolist()
+    assert found == [*(stored[at] for at in (0, 1, 4, 5)), 8, *hash_strings(["07"]), 9]
 
 
 def test_a_subset_has_all_lines_of_a_pair_or_none(tmp_path):

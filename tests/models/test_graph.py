@@ -154,6 +154,22 @@ def test_a_continued_run_filters_the_edges_of_all_earlier_days(folder, tmp_path)
     assert model.evaluate(folder / "test.tsv") == pytest.approx(expected)
 
 
+def test_padded_ids_are_found_after_pandas_has_made_numbers_of_them(tmp_path):
+    edges = np.random.default_rng(0).integers(30, size=(300, 3)) % [30, 3, 30]
+    write(tmp_path / "padded.tsv", [[f"{id:04d}" for id in edge] for edge in edges])
+    frame = dict(zip(["head", "relation", "tail"], edges.T, strict=True))
+    options = {"epochs": 1, "quiet": True}
+    model = mpips.train("graph", tmp_path / "padded.tsv", tmp_path / "0", dim=4, **options)
+    expected = model.predict(tmp_path / "padded.tsv")
+    assert np.isfinite(expected).all() and np.array_equal(model.predict(frame), expected)
+    assert np.array_equal(model.vectors(["7"]), model.vectors(["0007"]))
+
+    later = mpips.train("graph", frame, tmp_path / "1", continue_from=tmp_path / "0", **options)
+    for table, count in ("entities", 30), ("relations", 3):
+        names = [name for keys, _ in later[table].scan() for name in later.names(keys)]
+        assert sorted(names) == [f"{id:04d}" for id in range(count)]
+
+
 def test_a_plain_graph_keeps_the_users_files_and_is_exported(tmp_path):
     (tmp_path / "edges").mkdir()
     pairs = np.random.default_rng(0).integers(60, size=(300, 2))

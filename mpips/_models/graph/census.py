@@ -20,7 +20,9 @@ def take_census(
     def store(tables: list[mpips.Table], keys: Keys, new: Any, names: Any) -> None:
         """Give rows and names to the keys in the places ``new``."""
         if names is not None:
-            ps.name_keys(lambda some: ids_of(names).cells_of(new[some]), keys=keys[new])
+            # An id that was found under other padding keeps the name that it has.
+            named = new[~tables[0].contains(keys[new])] if data.format.known else new
+            ps.name_keys(lambda some: ids_of(names).cells_of(named[some]), keys=keys[named])
         for table in tables:
             create_rows(table, np.unique(keys[new]))
 

@@ -11,7 +11,7 @@ import mpips
 from mpips._models.graph.edges import EdgeFile, read_files, triples_of
 from mpips._models.graph.embeddings import Embeddings, table_names
 from mpips._models.graph.held_out import MOST_TESTED, MOST_VALIDATED, HeldOut, edges_to_rank
-from mpips.data import Edges
+from mpips.data import Edges, KnownIds
 from mpips.errors import InputError
 from mpips.training import Metrics, Model, Predicted, Source, Stored, Vectors
 
@@ -46,7 +46,8 @@ class GraphModel(Model):
         return table_names(self.settings.model)[:2]
 
     def vectors(self, table: str) -> Vectors:
-        return Vectors(self.tables, table, keys_of=self.format.keys_of)
+        keys_of = replace(self.format, known=KnownIds(self.tables, [table])).keys_of
+        return Vectors(self.tables, table, keys_of=keys_of)
 
     def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
         """An edge with an unknown name gets NaN, since any number could pass for a score."""
@@ -96,4 +97,5 @@ class GraphModel(Model):
         return held_out, metrics
 
     def _edges_in(self, source: Source, keeps_names: bool = False) -> Source:
-        return source.read_as(replace(self.format, keeps_names=keeps_names))
+        known = KnownIds(self.tables, self.vector_tables)
+        return source.read_as(replace(self.format, keeps_names=keeps_names, known=known))

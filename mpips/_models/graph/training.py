@@ -17,6 +17,7 @@ from mpips._kernels.models.edge_batch import EdgeBatch
 from mpips._models.graph.census import create_rows, take_census
 from mpips._models.graph.defaults import LARGEST_STEP, defaults
 from mpips._models.graph.edges import (
+    READ_ROWS,
     Triples,
     read_files,
     read_triples,
@@ -27,7 +28,7 @@ from mpips._models.graph.embeddings import table_names
 from mpips._models.graph.held_out import HeldOut
 from mpips._models.graph.inverses import share_with_inverse
 from mpips._models.graph.model import GraphModel
-from mpips.data import Batch, Edges
+from mpips.data import Batch, Edges, KnownIds
 from mpips.errors import InputError
 from mpips.initializers import Normal
 from mpips.optim import Adagrad
@@ -73,6 +74,12 @@ class GraphTraining(GraphModel):
             options |= {"max_rows": None, "expire_after": None}  # only entities are bounded
         self._degrees = ps.table("degrees")
         self._held_out: dict[bool, HeldOut] = {}
+        self._respells = bool(run.earlier and run.earlier.state.get("respells"))
+        if run.earlier and not ps.restored:
+            self._respells = self._has_other_padding(run.data)
+        if self._respells:
+            known = KnownIds(self.tables, self.vector_tables)
+            run.data.format = run.training.format = replace(run.data.format, known=known)
 
         self.true_edges = self._files_in(run.earlier) if run.earlier else {}
         if run.earlier and not ps.restored:
@@ -99,6 +106,11 @@ class GraphTraining(GraphModel):
         if self.run.ps.rank == 0:
             log.info("the first edge: %s", ", ".join(f"{role} {ids[role][:60]!r}" for role in ids))
         return len(ids)
+
+    def _has_other_padding(self, data: Source) -> bool:
+        written, meant = (next(it.read(READ_ROWS)) for it in (data, self._edges_in(data)))
+        self.run.ps.barrier()  # no worker writes while another looks
+        return KnownIds.are_meant([(written.keys, meant.keys)])
 
     def _take_over_edges(self, earlier: Stored) -> None:
         """Copy the true edges of the run that this one continues, whose folder may then go."""
@@ -167,7 +179,8 @@ class GraphTraining(GraphModel):
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
         run, settings, tables = self.run, self.settings, self.embeddings.tables
         if "train" not in self.true_edges:
-            data = self._edges_in(run.data, keeps_names=True)
+            known = run.data.format.known
+            data = run.data.read_as(replace(self.format, keeps_names=True, known=known))
             files = yield from take_census(run, data, tables, self._degrees)
             self._start_from_vectors()
             self.true_edges["train"] = files
@@ -233,4 +246,4 @@ class GraphTraining(GraphModel):
     def state_dict(self) -> dict[str, Any]:
         format = {name: getattr(self.format, name) for name in ("width", "version", "by_identity")}
         files = {role: [[*astuple(f)] for f in files] for role, files in self.true_edges.items()}
-        return {"format": format, "true_edges": files}
+        return {"format": format, "true_edges": files, "respells": self._respells}

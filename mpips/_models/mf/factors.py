@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from mpips._models.mf.ids import SIDES, Ids, respell
+from mpips._models.mf.ids import SIDES, Ids
 from mpips._models.mf.matrix import Floats, LocalTable, PairMatrix, collect
-from mpips.data import Batch, Pairs
+from mpips.data import Batch, KnownIds, Pairs
 from mpips.errors import InputError
 from mpips.training import (
     Candidates,
@@ -72,7 +72,7 @@ class Factors(Model):
         old = run.earlier or run.initial
         state = old.state if old and old.name == "mf" else {}
         format = replace(run.data.format, exact_ids=state.get("exact_ids", True))
-        self.format = replace(format, respell=partial(respell, self.tables, True))
+        self.format = replace(format, known=KnownIds(self.tables, SIDES))
         self.id_widths = state.get("id_widths", [0, 0])
         self._respells = state.get("respells", False)
         if old and not run.ps.restored:
@@ -91,7 +91,7 @@ class Factors(Model):
 
     def _as_known_to(self, run: Run, format: Pairs) -> Pairs:
         tables = run.initial.tables if run.initial else self.tables
-        return replace(format, respell=partial(respell, tables, True))
+        return replace(format, known=KnownIds(tables, SIDES))
 
     def _has_other_padding(self, run: Run, format: Pairs) -> bool:
         """Say whether new data writes the old model's ids with other leading zeros, and only so."""
@@ -100,14 +100,12 @@ class Factors(Model):
         if run.ps.continued and run.ps.rank == 0:
             self.warn_of_unknown(meant, run.data)
         run.ps.barrier()  # no worker writes while another looks
-        sides = [(written[side::2], meant[side::2]) for side in (0, 1)]
-        is_both_ways = any(np.isin(new[new != old], old).any() for old, new in sides)
-        return bool((meant != written).any()) and not is_both_ways
+        return KnownIds.are_meant((written[side::2], meant[side::2]) for side in (0, 1))
 
     def start_from_vectors(self) -> None:
         """Carry out --init-vectors, on the rows that are stored. Collective."""
         tables = [self.tables[name] for name in self.vector_tables]
-        path, keys_of = self.settings.init_vectors, replace(self.format, respell=None).keys_of
+        path, keys_of = self.settings.init_vectors, replace(self.format, known=None).keys_of
         start_from_vectors(
             self.run.ps, path, tables, keys_of, self.first_factor, self.settings.skip_bad_lines
         )
@@ -130,7 +128,7 @@ class Factors(Model):
         self.stored, self.id_widths = stored, stored.state.get("id_widths", [0, 0])
         self.format = replace(self.reads, exact_ids=stored.state["exact_ids"])
         has_names = self.vectors("users").has_names
-        self.format = replace(self.format, respell=partial(respell, self.tables, has_names))
+        self.format = replace(self.format, known=KnownIds(self.tables, SIDES, has_names))
 
     def vectors(self, table: str) -> Ids:
         return Ids(self.tables, SIDES.index(table), self.first_factor, self.format, self.id_widths)

@@ -1,49 +1,16 @@
-"""Users and items by name, and under the other spellings that their ids pick up on the way."""
+"""Users and items by name."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from mpips._kernels.readers.cells import integer_cells
 from mpips.keys import Keys
-from mpips.training import Vectors, number_keys
+from mpips.training import Vectors
 
 if TYPE_CHECKING:
     from mpips.data import Pairs
 
 SIDES = ("users", "items")
-_MOST_DIGITS = 18  # of an id that a 64-bit integer may have held
-
-
-def respell(
-    tables: Mapping[str, Any], has_names: bool, side: int, keys: Keys, numbers: Keys
-) -> Keys:
-    """Return ``keys``, with each unknown id as the one known id that is the same number.
-
-    pandas reads 007 as 7, in the training data or in the rows to answer. ``numbers`` has the number
-    that each id stands for, or else its key. A model has no padded id unless it ``has_names``.
-    """
-    is_plain = keys == numbers
-    rows = np.flatnonzero(~is_plain | (has_names & (numbers < 10**_MOST_DIGITS)))
-    if not len(rows):
-        return keys
-    table, (distinct, places) = tables[SIDES[side]], number_keys(keys[rows])
-    values = np.empty_like(distinct)
-    values[places] = numbers[rows]
-    unknown = np.flatnonzero(~table.contains(distinct))
-    digits, may_pad = integer_cells(values[unknown]), values[unknown] == distinct[unknown]
-    spellings = np.array([digits.hash(b"0" * zeros) for zeros in range(_MOST_DIGITS)])
-    spellings[0] = values[unknown]
-    found = table.contains(spellings)
-    found[1:] &= may_pad
-    is_settled = found.sum(axis=0) == 1
-    distinct[unknown[is_settled]] = spellings.T[(found & is_settled).T]
-    keys = keys.copy()
-    keys[rows] = distinct[places]
-    return keys
 
 
 class Ids(Vectors):

@@ -22,6 +22,8 @@ from mpips.errors import InputError
 # Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.
 Read: TypeAlias = tuple[NDArray[np.float64], NDArray[np.uint8]]
 
+_UNIX_SECONDS = 3e8, 4.2e9  # from 1979 to 2103
+
 
 def as_column(values: Any) -> Any:
     """Return ``Cells`` or one Arrow array, given either, a chunked array or a list."""
@@ -110,6 +112,20 @@ def shown(column: Any, row: int) -> str:
 def is_mostly_read(states: NDArray[np.uint8], share: float) -> bool:
     filled = np.count_nonzero(states != EMPTY)
     return bool(filled and np.count_nonzero(states == INVALID) <= (1 - share) * filled + 1e-9)
+
+
+def measure_in(column: Any, thousands: str) -> str:
+    """Return "whole", "fraction" or "time" if all cells that are not empty are such, or "text"."""
+    cells = cells_of(column)
+    numbers, states = cells.numbers(thousands)
+    if (states == EMPTY).all():
+        return "text"
+    if (states == INVALID).any():
+        return "text" if (cells.read("time", "?")[1] == INVALID).any() else "time"
+    numbers, (first, last) = numbers[states != EMPTY], _UNIX_SECONDS
+    if any(((numbers >= first * 1e3**n) & (numbers < last * 1e3**n)).all() for n in range(4)):
+        return "time"
+    return "whole" if (numbers == np.floor(numbers)).all() else "fraction"
 
 
 def why_not(kind: str, state: int) -> str:

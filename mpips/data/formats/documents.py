@@ -21,7 +21,7 @@ from mpips.data.tables.arrow import cells_from
 from mpips.data.tables.dialect import Hints, looks_like_table
 from mpips.data.tables.format import Encoder, Format, LineFormat, Parser, TableFormat
 from mpips.data.tables.inputs import as_input
-from mpips.data.tables.names import folded, is_row_index, places_in, split_names
+from mpips.data.tables.names import folded, places_in, split_names
 from mpips.data.tables.records import Part, Places, Records
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
@@ -70,11 +70,6 @@ class TextColumns(TableFormat):
 
     def encoder(self, table: Table, name_keys: NameKeys | None) -> "_Encoder":
         return _Encoder(split_names(self.columns, table.names) or [*self.columns], name_keys)
-
-    def unused_columns(self, data: Any) -> list[str]:
-        table = Table(data, self.hints)
-        used, names = self.encoder(table, None).columns(table.first_part), table.first_part.names
-        return [n for i, n in enumerate(names) if not (i in used.values() or is_row_index(n))]
 
 
 class _Encoder(Encoder):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpips._kernels.readers.cells import EMPTY, INVALID
 from mpips.data.columns.ids import read_ids
-from mpips.data.columns.values import cells_of
+from mpips.data.columns.values import measure_in
 from mpips.data.tables.names import folded, is_row_index
 from mpips.data.tables.records import Part, Places
 from mpips.errors import InputError
@@ -20,7 +19,6 @@ _WORDS = {
 }
 _INITIALS = (["h", "r", "t"], ["s", "p", "o"], ["s", "r", "o"])
 _MEASURES = re.compile(r"(edge)?(weight|count|score|rating|distance)s?|time(stamp)?|date(time)?")
-_UNIX_SECONDS = 3e8, 4.2e9  # from 1979 to 2103
 _FEWEST_NODES = 5  # that can tell a column of nodes from one of relations
 
 
@@ -67,7 +65,7 @@ def refuse_measures(part: Part, places: Places) -> None:
         sample = sample.take(np.arange(1, len(sample)))
     columns = sample.columns
     heads, seconds, thirds = (columns[place] for place in places.values())
-    head_kind, third_kind = _kind_of(heads, part), _kind_of(thirds, part)
+    head_kind, third_kind = (measure_in(it, part.thousands) for it in (heads, thirds))
     if third_kind == "text":
         return
     heads, seconds, thirds = (read_ids(column).keys for column in (heads, seconds, thirds))
@@ -83,22 +81,6 @@ def refuse_measures(part: Part, places: Places) -> None:
             "Name the columns in a header: source, target, weight for a plain graph, whose weights "
             "are not used; or else head, relation, tail"
         )
-
-
-def _kind_of(column: object, part: Part) -> str:
-    """Return "whole", "fraction" or "time" if all cells that are not empty are such, or "text"."""
-    cells = cells_of(column)
-    numbers, states = cells.numbers(part.thousands)
-    if (states == EMPTY).all():
-        return "text"
-    if (states == INVALID).any():
-        return "text" if (cells.read("time", "?")[1] == INVALID).any() else "time"
-    numbers, (first, last) = numbers[states != EMPTY], _UNIX_SECONDS
-    if any(
-        ((numbers >= first * unit) & (numbers < last * unit)).all() for unit in (1, 1e3, 1e6, 1e9)
-    ):
-        return "time"
-    return "whole" if (numbers == np.floor(numbers)).all() else "fraction"
 
 
 def _named_roles(names: Sequence[str]) -> dict[str, int]:

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import TRIM
+from mpips._kernels.readers.pair_fields import lenient_keys
 from mpips._kernels.transport.slicing import mix
 from mpips.data.columns import legacy
 from mpips.data.columns.batch import Batch
-from mpips.data.columns.ids import ROUNDED, Ids, Spelling, read_ids
-from mpips.data.columns.values import as_column, shown
+from mpips.data.columns.ids import Ids, Spelling, read_ids
+from mpips.data.columns.values import as_column
 from mpips.data.formats.edge_columns import edge_columns, names_columns, refuse_measures
+from mpips.data.formats.id_rows import MISSING, KnownIds, batch_of, id_faults, usable
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
-from mpips.data.tables.names import is_row_index
 from mpips.data.tables.records import Part, Places, Records
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
@@ -36,6 +37,8 @@ class Edges(TableFormat):
     by_pair: bool = False
     """Whether it then keeps all edges between two entities together, whatever their relation."""
     keeps_names: bool = True
+    known: KnownIds | None = None
+    """The ids of a model, if they are to be found with other leading zeros too."""
 
     name, labelled, cut_at_lines = "edges", False, True
     hints = Hints(is_header=names_columns)
@@ -49,18 +52,21 @@ class Edges(TableFormat):
         is_plain = len(batch.keys) == 2 * len(batch)
         return pairs if is_plain or self.by_pair else mix(pairs) + batch.keys[heads + 1]
 
-    def keys_of(self, names: Any) -> NDArray[np.uint64]:
-        return self.ids_of(names).keys
-
-    def unused_columns(self, data: Any) -> list[str]:
-        part = Table(data, self.hints).first_part
-        used = edge_columns(part, self.width).values()
-        return [n for place, n in enumerate(part.names) if not (place in used or is_row_index(n))]
+    def keys_of(self, names: Any, side: int = 0) -> NDArray[np.uint64]:
+        """Return the keys of a list or an Arrow array of entities (``side`` 0) or of relations."""
+        return self._keys(self.ids_of(names), side)
 
     def ids_of(self, column: Any) -> Ids:
         if self.version > 1:
             return read_ids(column)
         return Ids(legacy.cells_of(as_column(column)), Spelling(TRIM), rewrite=str)
+
+    def _keys(self, ids: Ids, side: int) -> NDArray[np.uint64]:
+        if not self.known:
+            return ids.keys
+        cells = ids.cells
+        numbers = lenient_keys(cells.starts, cells.ends, cells.text)
+        return self.known._respelled(side, ids.keys, numbers, numbers_as_keys=False)
 
 
 class _Encoder(Encoder):
@@ -81,29 +87,12 @@ class _Encoder(Encoder):
         return places
 
     def encode(self, records: Records) -> Batch:
+        format = self._format
         roles = [role for role in ("head", "relation", "tail") if role in records.columns]
-        ids = {role: self._format.ids_of(records.columns[role]) for role in roles}
-        if (usable := self._usable(records, ids)) is not records:
-            return self.encode(usable)
-        keys = np.column_stack([column.keys for column in ids.values()]).ravel()
-        offsets, ones = np.arange(0, len(keys) + 1, len(ids)), np.ones(len(keys), np.float32)
-        kept = None
-        if self._format.keeps_names:
-            import pyarrow as pa
-
-            kept = pa.Table.from_arrays([column.names() for column in ids.values()], roles)
-        return Batch(ones[: len(records)], offsets, keys, ones, kept=kept)
-
-    def _usable(self, records: Records, ids: dict[str, Ids]) -> Records:
-        """Return ``records``, or else leave out the rows that have one kind of fault."""
-        missing = {role: column.missing for role, column in ids.items()}
-        if (is_empty := np.all(list(missing.values()), axis=0)).any():
-            return records.pass_over(is_empty)
-        role = next((role for role in ids if missing[role].any()), None)
-        if role:
-            return records.reject(missing[role], lambda _: f"the {role} is missing")
-        role = next((role for role in ids if ids[role].rounded.any()), None)
-        if role and self._format.version > 1:
-            cells = records.columns[role]
-            return records.reject(ids[role].rounded, lambda row: f"{shown(cells, row)} {ROUNDED}")
-        return records
+        ids = {role: format.ids_of(records.columns[role]) for role in roles}
+        faults = [it for it in id_faults(ids) if format.version > 1 or it.words == MISSING]
+        if (rest := usable(records, faults)) is not records:
+            return self.encode(rest)
+        keys = np.column_stack([format._keys(ids[role], role == "relation") for role in roles])
+        labels = np.ones(len(records), np.float32)
+        return batch_of(labels, keys.ravel(), len(roles), ids if format.keeps_names else {})

@@ -3,7 +3,7 @@
 import re
 
 from mpips._kernels.readers.cells import EMPTY, INVALID
-from mpips.data.columns.values import numbers_of, shown
+from mpips.data.columns.values import measure_in, numbers_of, shown
 from mpips.data.tables.names import is_numbered
 from mpips.data.tables.records import Part, Places
 from mpips.errors import InputError
@@ -17,7 +17,8 @@ _NAMES = {
     "playscount listen listencount click clicked clickcount view viewcount purchase purchasecount "
     "visit visitcount quantity qty frequency freq n r",
 }
-_ROW_NUMBERS_OR_TIMES = re.compile(r"|index|indexlevel\d|unnamed\d*|.*(time|timestamp|date)")
+_ROW_NUMBERS = re.compile(r"|index|indexlevel\d|unnamed\d*")
+_TIMES = ("time", "timestamp", "date", "datetime", "unixtime")
 _ENDS_AN_ID = re.compile(r".*id|name|no|num|number|code|key|idx|index|hash|token|sku")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _EARLIEST_TIME = 1e7  # below dates such as 19991231 and Unix times, and above ratings and counts
@@ -41,7 +42,7 @@ def named(role: str, names: dict[int, str]) -> list[int]:
 def find_pair(part: Part, value: str | None) -> Places:
     """Return the places of the "user", the "item" and the ``value``; a "count" may be missing."""
     stored = dict(enumerate(part.names[: len(part.names) - len(part.partitions)]))
-    free = {at: it for at, it in stored.items() if not _ROW_NUMBERS_OR_TIMES.fullmatch(_plain(it))}
+    free = {at: it for at, it in stored.items() if not _is_passed_over(part, at)}
     if all(is_numbered(name) or name.isdigit() for name in free.values()):
         return _by_order(part, list(free), value)
 
@@ -64,13 +65,34 @@ def find_pair(part: Part, value: str | None) -> Places:
     # Among several columns an id is chosen by the usual order, which a named one may contradict.
     if len(free) > 1 and missing and missing[0] != "rating" and found["item"] < found["user"]:
         raise _unclear(part, f"cannot tell which of {_listed(part)} is the {missing[0]}", value)
-    for role in ("user", "item") if free.keys() - found.values() else ():
-        if _describes_an_id(stored[found[role]]):
+    left = [name for place, name in free.items() if place not in found.values()]
+    if missing and any(map(_is_an_id, [stored[found["rating"]]] if "rating" in missing else left)):
+        raise _unclear(part, f"cannot tell which of {_listed(part)} is the {missing[-1]}", value)
+    for role in ("user", "item") if left else ():
+        name = stored[found[role]]
+        # With no rating to take the last place, only its name shows that a column is an id.
+        if _describes_an_id(name) or (value and role in missing and not _is_an_id(name)):
             raise _unclear(part, f"cannot tell which of {_listed(part)} is the {role}", value)
     if "rating" in missing:
         _check_third(part, found["rating"], "rating")
     rating = found.pop("rating", None)
     return found | ({value: rating} if value and rating is not None else {})
+
+
+def is_by_order(role: str, name: str) -> bool:
+    """Say whether a header gives no sign that the column of this ``name`` has its ``role``."""
+    role = "rating" if role == "count" else role
+    return not (is_numbered(name) or named(role, {0: name}) or _mentioning(role, {0: name}))
+
+
+def _is_passed_over(part: Part, place: int) -> bool:
+    """Say whether a column has row numbers or times. ``orderdate`` may, but ``candidate`` not."""
+    plain = _plain(part.names[place])
+    if not plain.endswith(_TIMES):
+        return bool(_ROW_NUMBERS.fullmatch(plain))
+    if plain in _TIMES or _last_word(part.names[place]) in _TIMES:
+        return True
+    return measure_in(part.head().columns[place], part.thousands) == "time"
 
 
 def _by_order(part: Part, places: list[int], value: str | None) -> Places:
@@ -113,7 +135,15 @@ def _describes_an_id(name: str) -> bool:
     *first, last = _WORD.findall(name) or [""]
     mentions = [_mentioning(role, dict(enumerate([*first, last]))) for role in ("user", "item")]
     places = {*mentions[0], *mentions[1]}
-    return bool(places) and len(first) not in places and not _ENDS_AN_ID.fullmatch(last.lower())
+    return bool(places) and len(first) not in places and not _is_an_id(last)
+
+
+def _is_an_id(name: str) -> bool:
+    return bool(_ENDS_AN_ID.fullmatch(_last_word(name)))
+
+
+def _last_word(name: str) -> str:
+    return ["", *_WORD.findall(name.partition(":")[0])][-1].lower()
 
 
 def _stem(word: str) -> str:

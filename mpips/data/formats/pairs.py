@@ -1,9 +1,7 @@
 """Tables of users and items as batches: a row's two keys are its ids, and its label their value."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +11,12 @@ from mpips._kernels.readers.pair_fields import lenient_keys, read_plain_lines
 from mpips._kernels.transport.slicing import mix
 from mpips.data.columns.batch import Batch
 from mpips.data.columns.hashing import NameKeys
-from mpips.data.columns.ids import ROUNDED, Ids, read_ids
+from mpips.data.columns.ids import Ids, read_ids
 from mpips.data.columns.unicode import rewritten
-from mpips.data.columns.values import numbers_of, shown, why_not
-from mpips.data.formats.pair_columns import find_pair, names_columns
+from mpips.data.columns.values import numbers_of, why_not
+from mpips.data.formats.id_rows import MISSING, Fault, KnownIds, batch_of, id_faults, usable
+from mpips.data.formats.pair_columns import find_pair, is_by_order, names_columns
+from mpips.data.tables.arrow import pa, values_of
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
 from mpips.data.tables.records import Part, Places, Records
@@ -24,7 +24,6 @@ from mpips.data.tables.table import Table
 from mpips.keys import Keys
 
 _SIDES = ("user", "item")
-_MISSING = "is missing"
 _LOWEST_HASH = 1 << 40  # fewer than one hash in ten million is lower
 _NO_BREAKS = str.maketrans("\u00a0\u202f", "  ", "\ufeff")
 
@@ -43,11 +42,11 @@ class Pairs(TableFormat):
     by_identity: bool = True
     keeps_users: bool = False
     """Whether a batch's ``kept`` has its users as they are written."""
-    respell: Callable[[int, Keys, Keys], Keys] | None = None
-    """Given 0 for users or 1 for items, their keys, and their keys if not ``exact_ids``, it returns
-    the keys to use."""
+    known: KnownIds | None = None
+    """The ids of a model, if they are to be found with other leading zeros too."""
 
     cut_at_lines = True
+    hints = Hints(is_header=names_columns)
 
     @property
     def name(self) -> str:
@@ -56,10 +55,6 @@ class Pairs(TableFormat):
     @property
     def labelled(self) -> bool:  # type: ignore[override]
         return self.value == "rating"
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(is_header=names_columns)
 
     def encoder(self, table: Table, name_keys: NameKeys | None) -> Encoder:
         return _PairEncoder(self, name_keys)
@@ -74,47 +69,29 @@ class Pairs(TableFormat):
     def report(self, data: Any) -> tuple[str, list[str]]:
         """Return a line that says which columns of ``data`` are read, and the others' names."""
         part = Table(data, self.hints).first_part
-        places = find_pair(part, self.value)
-        unused = [name for at, name in enumerate(part.names) if name and at not in places.values()]
-        roles = [f"the {role} is {part.names[place]!r}" for role, place in places.items()]
+        places, unused = find_pair(part, self.value), self.unused_columns(data)
+        roles = [
+            f"the {role} is {part.names[at]!r}"
+            + " (by its place; if that is wrong, rename it)" * is_by_order(role, part.names[at])
+            for role, at in places.items()
+        ]
         roles += ["each row counts once"] * (self.value == "count" and "count" not in places)
-        return ", ".join(roles) + f"; not used: {', '.join(map(repr, unused))}" * bool(
-            unused
-        ), unused
+        not_used = f"; not used: {', '.join(map(repr, unused))}" if unused else ""
+        return ", ".join(roles) + not_used, unused
 
-    def _keys(self, ids: "Ids | _Numbers", side: int, is_text: bool = False) -> Keys:
-        if self.exact_ids and not self.respell:
+    def _keys(self, ids: Ids, side: int, is_text: bool = False) -> Keys:
+        if self.exact_ids and not self.known:
             return ids.keys
-        if isinstance(ids, _Numbers):
-            return (
-                self.respell(side, ids.keys, ids.keys)
-                if self.respell and self.exact_ids
-                else ids.keys
-            )
         cells = ids.cells
         if is_text and not self.exact_ids:
             cells = rewritten(cells, lambda id: id.translate(_NO_BREAKS))
         numbers = lenient_keys(cells.starts, cells.ends, cells.text)
-        return self.respell(side, ids.keys, numbers) if self.respell and self.exact_ids else numbers
+        return self._as_known(side, ids.keys, numbers)
 
-
-class _Fault(NamedTuple):
-    column: str
-    rows: NDArray[np.bool_]
-    words: str
-
-
-@dataclass
-class _Numbers:
-    """Ids that are their own keys, and so need not be spelled."""
-
-    keys: Keys
-
-    @property
-    def missing(self) -> NDArray[np.bool_]:
-        return np.zeros(len(self.keys), np.bool_)
-
-    rounded = missing
+    def _as_known(self, side: int, keys: Keys, numbers: Keys) -> Keys:
+        if self.exact_ids and self.known:
+            return self.known._respelled(side, keys, numbers, numbers_as_keys=True)
+        return numbers
 
 
 class _PairEncoder(Encoder):
@@ -135,42 +112,31 @@ class _PairEncoder(Encoder):
         labels, keys = read
         if format.value == "count" and labels.min() <= 0:
             return None
-        for side in (0, 1) if format.respell else ():
-            keys[side::2] = format._keys(_Numbers(keys[side::2]), side)
-        return _batch(labels, keys)
+        for side in (0, 1) if format.known else ():
+            keys[side::2] = format._as_known(side, keys[side::2], keys[side::2])
+        return batch_of(labels, keys, 2, {})
 
     def encode(self, records: Records) -> Batch:
-        ids = [self._ids(records.columns[side]) for side in _SIDES]
-        labels, value_faults = self._values(records)
-        faults = [*map(_Fault, _SIDES, [it.missing for it in ids], [_MISSING] * 2)]
-        faults += [*map(_Fault, _SIDES, [it.rounded for it in ids], [ROUNDED] * 2), *value_faults]
-        is_bad = np.any([fault.rows for fault in faults], axis=0)
-        is_empty = ids[0].missing & ids[1].missing & (np.isnan(labels) | (not value_faults))
-        if self._format.value == "count":
-            is_empty |= (labels == 0) & ~is_bad  # it did not happen
-        if is_empty.any():
-            return self.encode(records.pass_over(is_empty))
-        if is_bad.any():
-            return self.encode(records.reject(is_bad, partial(_problem, records, faults)))
-
+        format, columns = self._format, records.columns
+        spelled = [it for it in _SIDES if format.keeps_users or not _are_own_keys(columns[it])]
+        ids = {role: read_ids(columns[role], numbers_as_keys=True) for role in spelled}
+        labels, faults = self._values(records)
+        rest = usable(records, id_faults(ids) + faults)
+        if rest is records and format.value == "count":
+            rest = records.pass_over(labels == 0)  # it did not happen
+        if rest is not records:
+            return self.encode(rest)
         keys = np.empty(2 * len(records), np.uint64)
-        for side, column in enumerate(ids):
-            is_text = isinstance(records.columns[_SIDES[side]], Cells)
-            keys[side::2] = self._format._keys(column, side, is_text)
-            if isinstance(column, Ids):
-                self._name(column, keys[side::2])
-        return _batch(labels, keys, _kept(ids[0]) if self._format.keeps_users else None)
+        for side, role in enumerate(_SIDES):
+            if role in ids:
+                keys[side::2] = format._keys(ids[role], side, isinstance(columns[role], Cells))
+                self._name(ids[role], keys[side::2])
+            else:
+                keys[side::2] = values_of(columns[role])
+                keys[side::2] = format._as_known(side, keys[side::2], keys[side::2])
+        return batch_of(labels, keys, 2, {"user": ids["user"]} if format.keeps_users else {})
 
-    def _ids(self, column: Any) -> Any:
-        if not (isinstance(column, Cells) or self._format.keeps_users or column.null_count):
-            from mpips.data.tables.arrow import values_of
-
-            is_whole = str(column.type).startswith(("int", "uint"))
-            if is_whole and (values := values_of(column)).min(initial=0) >= 0:
-                return _Numbers(values.astype(np.uint64))
-        return read_ids(column, numbers_as_keys=True)
-
-    def _values(self, records: Records) -> tuple[NDArray[np.float32], list[_Fault]]:
+    def _values(self, records: Records) -> tuple[NDArray[np.float32], list[Fault]]:
         value = self._format.value
         if value is None or value not in records.columns:
             return np.ones(len(records), np.float32), []
@@ -178,12 +144,12 @@ class _PairEncoder(Encoder):
         with np.errstate(over="ignore"):
             labels = numbers.astype(np.float32)
         faults = [
-            _Fault(value, states == EMPTY, _MISSING),
-            _Fault(value, states == AMBIGUOUS, why_not("number", AMBIGUOUS)),
-            _Fault(value, ~np.isfinite(labels), "is not a finite number"),
+            Fault(value, states == EMPTY, MISSING),
+            Fault(value, states == AMBIGUOUS, why_not("number", AMBIGUOUS)),
+            Fault(value, ~np.isfinite(labels), "is not a finite number"),
         ]
         if value == "count":
-            faults.append(_Fault(value, labels < 0, "is negative; implicit feedback cannot be"))
+            faults.append(Fault(value, labels < 0, "is negative; implicit feedback cannot be"))
         return labels, faults
 
     def _name(self, ids: Ids, keys: Keys) -> None:
@@ -193,18 +159,7 @@ class _PairEncoder(Encoder):
             self._name_keys(lambda new: ids.names(rows[new]), keys=keys[rows])
 
 
-def _problem(records: Records, faults: list[_Fault], row: int) -> str:
-    column, _, words = next(fault for fault in faults if fault.rows[row])
-    cell = "" if words == _MISSING else f"{shown(records.columns[column], row)} "
-    return f"the {column} {cell}{words}"
-
-
-def _kept(users: Ids) -> Any:
-    import pyarrow as pa
-
-    return pa.Table.from_arrays([users.names()], ["user"])
-
-
-def _batch(labels: NDArray[np.float32], keys: Keys, kept: Any = None) -> Batch:
-    offsets, ones = np.arange(0, len(keys) + 1, 2), np.ones(len(keys), np.float32)
-    return Batch(labels, offsets, keys, ones, kept=kept)
+def _are_own_keys(column: Any) -> bool:
+    """Say whether ids are stored as whole numbers from 0, which need not be spelled."""
+    is_whole = not isinstance(column, Cells) and pa.types.is_integer(column.type)
+    return is_whole and not column.null_count and values_of(column).min(initial=0) >= 0

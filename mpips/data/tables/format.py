@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from mpips.data.files.blocks import Block
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.inputs import Input
+from mpips.data.tables.names import is_row_index
 from mpips.data.tables.records import Part, Places, Records
 from mpips.data.tables.table import Table
 
@@ -92,6 +93,11 @@ class TableFormat(Format):
 
     def encoder(self, table: Table, name_keys: Any) -> Encoder:
         raise NotImplementedError
+
+    def unused_columns(self, data: Any) -> list[str]:
+        table = Table(data, self.hints)
+        used, names = self.encoder(table, None).columns(table.first_part), table.first_part.names
+        return [n for at, n in enumerate(names) if not (at in used.values() or is_row_index(n))]
 
     def digest(self) -> str | None:
         """Return a checksum of any choices that decide the keys."""
