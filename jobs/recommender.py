@@ -53,7 +53,7 @@ def mean_rating(ps: mpips.Worker) -> float:
 def train(ps: mpips.Worker) -> None:
     torch.manual_seed(ps.seed)
     rows = {"optimizer": mpips.optim.Adagrad(flags.lr), "init": mpips.initializers.Normal(0.02)}
-    users, items = (ps.table(name, flags.dim, **rows) for name in ("users", "items"))
+    users, items = (ps.table(name, flags.dim, combine=True, **rows) for name in ("users", "items"))
     ratings = ps.dataset("ratings", flags.train, format="ratings", batch_size=flags.batch_size)
     model = Recommender(users, items, 0.0 if ps.restored else mean_rating(ps))
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)

@@ -187,7 +187,8 @@ class TableAccess:
                 lookup.pushed_since.append(keys)
         while self._prefetched and self._prefetched[0].age > _PREFETCH_STEPS:
             self._prefetched.popleft()
-        return handle
+        # A table that combines sends it with the next pull, so waiting would only hold that up.
+        return None if declaration_of(self.table).combine else handle
 
 
 def push_together(tables: Sequence[TableAccess], share: float) -> None:

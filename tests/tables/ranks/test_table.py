@@ -200,6 +200,8 @@ def test_shares_of_a_scan_hold_each_key_once(ps):
         batches = [batch for i in range(n) for batch in table.scan(part=(i, n))]
         assert_array_equal(np.sort(np.concatenate([found for found, _ in batches])), keys)
         assert all((found == rows[:, 0]).all() for found, rows in batches)
+        sizes = [sum(len(found) for found, _ in table.scan(part=(i, n))) for i in range(n)]
+        assert min(sizes) > 0.8 * len(keys) / n
     with pytest.raises(ValueError):
         list(table.scan(part=(2, 2)))
 
