@@ -59,7 +59,8 @@ def test_only_many_classes_of_plain_features_get_dropout():
 def test_rates_do_not_fall_as_workers_are_added():
     data = replace(TEXT, rows=4e9)
     alone, two, many = (choose(data, Job(workers), given()) for workers in (1, 2, 2800))
-    assert many == two
+    assert many | {"factor_lr": None} == two | {"factor_lr": None}
+    assert alone["factor_lr"] / 2 < many["factor_lr"] < two["factor_lr"] < alone["factor_lr"]
     assert many["lr"] == alone["lr"]
     assert Job(2800).combines
 

@@ -111,8 +111,15 @@ def test_streaming_solvers_match_least_squares_on_cpusmall(data, tmp_path):
         assert summary_of(tmp_path / solver)["test"]["rmse"] < 10.367 * 1.02, solver
 
 
-@pytest.mark.parametrize("container", ["file", "matrix", "sparse"])
-def test_unix_times_keep_their_seconds(tmp_path, container):
+@pytest.mark.parametrize(
+    ("container", "options"),
+    [
+        *((container, {"epochs": 2}) for container in ("file", "matrix", "sparse")),
+        ("file", {"solver": "darlin"}),
+        ("matrix", {"solver": "darlin", "l1": 1}),
+    ],
+)
+def test_unix_times_keep_their_seconds(tmp_path, container, options):
     random = np.random.default_rng(0)
     sent, seconds = 1_700_000_000 + random.integers(3600, size=ROWS), random.integers(20, size=ROWS)
     data = np.column_stack([sent, sent + seconds]), seconds
@@ -121,6 +128,21 @@ def test_unix_times_keep_their_seconds(tmp_path, container):
     if container == "file":
         data = tmp_path / "times.svm"
         data.write_text("".join(map("{} 0:{} 1:{}\n".format, seconds, sent, sent + seconds)))
-    model = mpips.train("linear", data, loss="squared", epochs=2, quiet=True)
+    model = mpips.train("linear", data, loss="squared", quiet=True, **options)
     assert model.evaluate(data)["rmse"] < 0.1
     assert model["weights"].pull([0, 1])[:, 0] == pytest.approx([-1, 1], abs=0.02)
+
+
+def test_darlin_finds_the_optimum_in_the_files_units_and_starts_from_it(tmp_path):
+    random = np.random.default_rng(0)
+    times, noise = 1_700_000_000 + random.integers(100, size=500), random.normal(size=(2, 500))
+    rows, targets = np.column_stack([times, noise[0] / 1e3]), times - times.mean() + noise[1]
+    options = {"solver": "darlin", "loss": "squared", "l1": 500, "quiet": True}
+    model = mpips.train("linear", (rows, targets), out=tmp_path / "old", tol=1e-8, **options)
+    slope = (np.cov(times, targets, bias=True)[0, 1] - 1) / times.var()
+    assert len(model["weights"]) == 1
+    assert model["weights"].pull([0])[0, 0] == pytest.approx(slope, rel=1e-5)
+    expected = targets.mean() + slope * (times - times.mean())
+    np.testing.assert_allclose(model.predict(rows), expected, atol=1e-3)
+    warm = mpips.train("linear", (rows, targets), init_from=tmp_path / "old", epochs=1, **options)
+    np.testing.assert_allclose(warm.predict(rows), expected, atol=1e-3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,8 +16,9 @@ from mpips._models.darlin.schedules import SCHEDULES, Block
 from mpips._models.darlin.search import Search
 from mpips._models.darlin.share import Doubles, Share
 from mpips._models.linear.importance import ROWS, column_importance
-from mpips._models.linear.model import LinearModel
 from mpips._models.linear.parameters import BIAS_KEY, Parameters
+from mpips._models.linear.trainer import Trainer
+from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Metrics, Run, Stored
 
@@ -65,12 +66,12 @@ class ProximalStep(mpips.optim.Rule):
         np.copysign(weights, _NEAR_THRESHOLD * self.l1 - strength, out=weights, where=weights == 0)
 
 
-class Darlin(LinearModel):
+class Darlin(Trainer):
     """An epoch is one pass over the blocks, on a quadratic model of the loss, and a search."""
 
     unsupported: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(
-            ("lr", "bias_lr", "beta", "dropout", "scale", "batch_size"),
+            ("lr", "bias_lr", "beta", "dropout", "batch_size"),
             "darlin has no learning rate and no batches",
         ),
         **dict.fromkeys(
@@ -97,15 +98,13 @@ class Darlin(LinearModel):
         self.ps = ps = run.ps
         settings = self.settings
         self._lag = settings.consistency.lag
-        rule = ProximalStep(settings.l1, settings.l2)
-        self.weights = run.table("weights", dtype="float64", optimizer=rule)
-        self.bias = None
-        if settings.bias:
-            self.bias = run.table("bias", dtype="float64", plain=True, consistency=mpips.ASP())
+        self.declare_all()
+        self.weights, self.bias, _ = self.trained
         self._owners = ps.table("owners", dtype="int32", filters=settings.filter)
 
+        part, exactly = (ps.rank, ps.size), self.reader_options
         self._share = share = Share(
-            run.data.read(part=(ps.rank, ps.size), name_keys=ps.name_keys),
+            map(self._in_units, run.data.read(part=part, name_keys=ps.name_keys, **exactly)),
             lambda batch: self.loss.targets(batch.labels, run.data),
             logistic=self.loss.name == "logistic",
         )
@@ -123,17 +122,28 @@ class Darlin(LinearModel):
         # The share of the worst-case overlap between concurrent steps that is allowed for.
         self._caution: float = saved.get("caution", 1.0)
 
-    def start(self, old: Stored | None) -> None:
+    def declare(self, prefix: str) -> None:
+        run, rule = self.run, ProximalStep(self.settings.l1, self.settings.l2)
+        run.table(f"{prefix}weights", dtype="float64", optimizer=rule)
+        if self.settings.bias:
+            run.table(f"{prefix}bias", dtype="float64", plain=True, consistency=mpips.ASP())
+
+    def _in_units(self, batch: Batch) -> Batch:
+        if not self.scaling.units:
+            return batch
+        rows = self.scaling.features(batch)
+        offsets = np.asarray(rows.offsets)
+        columns, values = (np.asarray(it)[: offsets[-1]] for it in (rows.columns, rows.values))
+        return replace(batch, offsets=offsets, keys=rows.keys[columns], values=values)
+
+    def copy(self, old: Stored) -> None:
         """Copy the weights of the features that occur here; for the others the optimum is zero."""
-        if not old:
-            return
         if "weights" not in old.tables or old.tables["weights"].dim != 1:
             raise InputError(f"--init-from needs a linear model, which {old.folder} is not")
-        super().start(old)
         values = old.tables["weights"].pull(self._share.keys)[:, 0]
-        self.weights.put(self._share.keys[values != 0], values[values != 0])
+        self.tables["weights"].put(self._share.keys[values != 0], values[values != 0])
         if self.bias is not None and "bias" in old.tables:
-            self.bias.put(BIAS_KEY, old.tables["bias"].pull(BIAS_KEY))
+            self.tables["bias"].put(BIAS_KEY, old.tables["bias"].pull(BIAS_KEY))
 
     def steps(self, epoch: int) -> Iterator[tuple[int, float]]:
         share, search = self._share, self._search
@@ -246,8 +256,9 @@ class Darlin(LinearModel):
         self._settled = settled
         if settled:
             self._next_check = epoch + 1
-        if self.run.test and self.tests_epoch:
-            self.ps.barrier()  # the scores need the weights that were just published
+        if self.scaling.units or (self.run.test and self.tests_epoch):
+            self.ps.barrier()  # both need the weights that were just published
+        self.convert()
         return {
             "objective": search.objective,
             **self.loss_metrics(search.objective - total.penalty, self._label_sums),
@@ -272,7 +283,8 @@ class Darlin(LinearModel):
         share = self._share
         if not self._next_check:
             self._load_weights()
-        self.weights.delete(share.keys[share.weights == 0])
+        for table in {self.weights, self.tables["weights"]}:
+            table.delete(share.keys[share.weights == 0])
         self._owners.delete(share.keys[share.claimed])
         self.ps.barrier()
         if self.settings.label:

@@ -10,10 +10,7 @@ from mpips._models.linear.statistics import Statistics
 from mpips.consistency import ASP, BSP, SSP, Consistency, SoftSync
 from mpips.training import Settings
 
-FIRST_STEP = 0.8, 1
-"""How far a row's first steps move its margin, and the beta that damps them, in first errors."""
-
-_SOFTMAX_BETA = 0.7
+_FIRST_STEP = 0.8  # how far a row's first steps move its margin, in first errors
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
@@ -25,7 +22,7 @@ _SETTLING_RATE = 4  # a pass of sgd then shrinks a typical weight's error by up 
 _FIRST_FACTOR_STEP = 0.4
 _FACTOR_DAMPING = 0.2  # the factors' beta, and their first size as a share of a first step
 _NOISE_THRESHOLD = 1.1  # of the penalty under which factors that only fit noise just fail to grow
-_NOISY_ROWS = 2.5  # times the root of all rows; in so few, noise outweighs the common error
+_NOISY_ROWS = 5  # times the root of all rows; in so few, noise outweighs the common error
 
 
 class Job(NamedTuple):
@@ -53,10 +50,11 @@ class Job(NamedTuple):
         return max(self.workers / model.n, 1) if isinstance(model, SoftSync) else 1
 
 
-def choose(
-    data: Statistics, job: Job, given: Settings, first_step: Any = FIRST_STEP
-) -> dict[str, Any]:
-    """Return a value for each option that depends on the data. Some follow those ``given``."""
+def choose(data: Statistics, job: Job, given: Settings, released: Any = None) -> dict[str, Any]:
+    """Return a value for each option that depends on the data. Some follow those ``given``.
+
+    A run of an earlier release keeps the first step and beta that were ``released`` with it.
+    """
     error = first_error(data, given)
     if given.loss == "poisson":  # a row's slope and curvature grow with its count
         count = math.hypot(data.label_mean, data.label_std)
@@ -68,7 +66,7 @@ def choose(
     else:
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
-        step, beta = (math.log(job.outputs), _SOFTMAX_BETA) if job.outputs > 1 else first_step
+        step, beta = released or (math.log(job.outputs) or _FIRST_STEP, 1)
         margin_step = step * error
         rate = margin_step / math.sqrt(data.entries) / max(job.missed_steps, 1) ** 0.25
         chosen = {
@@ -126,8 +124,9 @@ def _factor_settings(data: Statistics, job: Job, error: float) -> dict[str, Any]
     step = _FIRST_FACTOR_STEP * math.sqrt(error / data.entries)
     # In its own units a feature of small values starts with tiny gradients, and must still move.
     unit, beta_unit = (1, 1e-6) if job.per_feature else (data.scale, data.scale)
-    # A step that lands one late overshoots at half the rate, for two workers as for thousands.
-    share = 0.5 / math.sqrt(job.missed_steps) if job.missed_steps else 1
+    # The other workers' gradients land a step late, and those overshoot at half the rate.
+    late = 1 - 1 / job.workers
+    share = 1 / (1 + late) / math.sqrt(job.missed_steps) if job.missed_steps else 1
     return {
         "factor_lr": share * step / unit,
         "factor_beta": _FACTOR_DAMPING * error**1.5 * data.weight * beta_unit,

@@ -1,5 +1,6 @@
 """The runs that releases up to 0.2.0 stored."""
 
+import math
 from typing import Any
 
 VERSION = 3
@@ -16,6 +17,8 @@ def upgrade(given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]
     # The first step and beta of their defaults. They ended an epoch without moving the bias.
     first_step = [0.65, 0.3 if given["solver"] == "ftrl" else 1e-6]
     state["first_step"] = [0.8, 1] if state.get("patient") else first_step
+    if state["loss"] == "softmax":
+        state["first_step"] = [math.log(len(state["classes"])), 0.7]
     if sample := state.get("sample"):
         del sample["uneven"]
         sample["label_mean"] *= state["classes"] is None  # a classifier's bias started at 0

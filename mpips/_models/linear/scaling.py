@@ -1,8 +1,8 @@
 """Learning each feature in its own units, for a model that is saved in the input's.
 
-The servers can measure a feature's size as they step. But a column of years is nearly a multiple of
-the bias, and small steps would take for ever to tell the two apart. Such columns are standardised
-for a second set of tables, which is converted after each epoch. A table's reader does that itself.
+Under --scale values are read exactly, and the solver steps by each feature's own size. That alone
+cannot tell a column of years from the bias, so the columns that most rows have are first put into
+standard units, for a second set of tables. A table's reader prepares its numbers itself.
 """
 
 from __future__ import annotations
@@ -26,9 +26,6 @@ PREFIX = "standard_"
 _DWARFED = 5  # times smaller than the typical value
 _FAR_FROM_ZERO = 2  # standard deviations
 _NOTABLE_SHARE = 0.02  # of the rows or the values
-_DENSE_SHARE = 0.1  # of the rows: a column that is in so many is worth storing in all
-_NARROW = 0.05  # the deviation of a column's non-zero values, as a share of their size
-_FEWEST_VALUES = 20  # that show a column to be narrow
 _MOST_DECORRELATED = 256  # columns; a row costs the square of their number
 _LEAST_RIDGE = 1e-9
 
@@ -36,9 +33,28 @@ _LEAST_RIDGE = 1e-9
 class Scaling(NamedTuple):
     units: StandardUnits | None = None
     per_feature: bool | None = None
-    """Whether the servers step in each feature's own units; None until that is decided."""
+    """Whether the solver steps in each feature's own units; None until that is decided."""
     is_precise: bool = True
-    """Whether values are standardised before they are rounded to float32."""
+    """Whether values are read exactly, and not rounded to float32."""
+
+    @classmethod
+    def of(cls, run: Run, first: Batch, has_factors: bool) -> Scaling:
+        """Return what suits a new run, whose data starts with the rows ``first``. Collective."""
+        if run.given.label or run.given.scale is False:
+            return cls(per_feature=bool(run.given.scale))
+        rows = rows_of(first)
+        counts, sums, squares = moments = rows.moments()
+        # A column that only says whether a row has a feature holds one small value.
+        indicators = (sums**2 >= (1 - 1e-9) * counts * squares) & (squares <= counts)
+        is_far = sums**2 > _FAR_FROM_ZERO**2 * (len(first) * squares - sums**2)
+        if not (run.given.scale or is_uneven(moments) or (is_far & ~indicators).any()):
+            return cls(per_feature=False)
+        # A year that only some rows have is nearly a multiple of the indicator of those rows.
+        is_marked = (np.abs(sums) > _DWARFED * counts) & np.isin(counts, counts[indicators])
+        is_marked &= counts >= _NOTABLE_SHARE * len(first)
+        numbers = is_marked | (~indicators & (2 * counts >= len(first)))
+        keys = np.sort(rows.keys[numbers | np.isin(counts, [len(first), *counts[is_marked]])])
+        return cls(StandardUnits.of(run, keys, first, has_factors) if numbers.any() else None, True)
 
     @classmethod
     def saved_as(cls, state: dict[str, Any]) -> Scaling:
@@ -50,7 +66,7 @@ class Scaling(NamedTuple):
 
     @property
     def reader_options(self) -> dict[str, Any]:
-        return {"exact": True} if self.units and self.is_precise else {}
+        return {"exact": True} if self.is_precise and (self.units or self.per_feature) else {}
 
     def features(self, batch: Batch) -> SparseRows:
         """Return the rows as the solver sees them."""
@@ -78,13 +94,12 @@ class StandardUnits:
     scales: Doubles
 
     @classmethod
-    def of(cls, run: Run, first: Batch, has_factors: bool) -> StandardUnits | None:
+    def of(cls, run: Run, keys: Keys, first: Batch, has_factors: bool) -> StandardUnits | None:
         """Return the units to train in, unless the input's own will do. Collective."""
-        keys = _awkward_columns(first)
         has_bias, has_penalty = run.given.bias, bool(run.given.l1 or run.given.l2)
         # Penalties and factors belong to single columns, which must then stay apart.
         mixes = not (has_penalty or has_factors) and len(keys) <= _MOST_DECORRELATED
-        if not len(keys) or not (has_bias or mixes):
+        if not (has_bias or mixes):
             return None
         rows, means, covariances = _moments(run, keys, _columns(first[:1], keys)[2][0], mixes)
         variances = covariances.diagonal() if mixes else covariances
@@ -157,27 +172,6 @@ class StandardUnits:
         if self.scales.ndim == 2:
             return self.scales @ parameters
         return self.scales[:, None] * parameters
-
-
-def _awkward_columns(first: Batch) -> Keys:
-    """Return the columns of numbers in order, if any is far from zero or of another scale."""
-    rows, count = rows_of(first), len(first)
-    counts, sums, squares = moments = rows.moments()
-    means, mean_squares = sums / count, squares / count
-    one_value = sums**2 >= (1 - 1e-9) * counts * squares
-    # A column that only says whether a row has a feature holds one small value.
-    indicators = one_value & (squares <= counts)
-    numbers = ~indicators & (counts >= _DENSE_SHARE * count)
-    far = means**2 > _FAR_FROM_ZERO**2 * (mean_squares - means**2)
-    awkward = far | (is_uneven(moments) & (2 * counts >= count))
-    # A year that only some rows have is nearly a multiple of the indicator of those rows.
-    narrow = ~indicators & (sums**2 > (1 - _NARROW**2) * counts * squares)
-    partial = narrow & (counts >= max(_NOTABLE_SHARE * count, _FEWEST_VALUES))
-    if partial.any():
-        partial &= np.isin(counts, counts[indicators])
-    if not (numbers & awkward | partial).any():
-        return rows.keys[:0]
-    return np.sort(rows.keys[numbers | np.isin(counts, [count, *counts[partial]])])
 
 
 def _columns(batch: Batch, keys: Keys) -> tuple[SparseRows, NDArray[np.int64], Doubles]:

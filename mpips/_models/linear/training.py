@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import mpips
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear import defaults
 from mpips._models.linear.importance import column_importance
 from mpips._models.linear.model import LinearModel
 from mpips._models.linear.optimizers import ScaledFTRL, optimizer
 from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters
-from mpips._models.linear.scaling import PREFIX, Scaling, StandardUnits, is_uneven
 from mpips._models.linear.seen_rows import KEPT_ENTRIES, KEPT_ROWS, SeenRows
 from mpips._models.linear.statistics import Statistics, first_rows
+from mpips._models.linear.trainer import Trainer
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.optim import Optimizer
@@ -28,12 +27,10 @@ log = logging.getLogger("mpips")
 
 _LARGEST_SQUARABLE, _LARGEST_FLOAT = 1e17, 1e36  # the servers sum squared gradients in float32
 _DIVERGED_LOSS_RATIO = 100
+_EPOCHS_TO_FULL_DROPOUT = 16
 
 
-class OnlineLinear(LinearModel):
-    """Steps are taken on the ``trained`` tables, which are in standard units if there are any."""
-
-    has_factors = False
+class OnlineLinear(Trainer):
     prefetches = True
     """Whether a step may use rows that were pulled before the last one was pushed."""
 
@@ -42,10 +39,8 @@ class OnlineLinear(LinearModel):
         ps, settings, earlier = run.ps, self.settings, run.earlier
         saved = earlier.state if earlier else {}
         resumed = saved if ps.restored else {}
-        self._measure(saved, resumed.get("sample"))
+        self.data = Statistics(**resumed["sample"]) if "sample" in resumed else self._measure()
         units, outputs = self.scaling.units, self.loss.outputs
-        self.is_converted = saved.get("converted", not units)
-        self.importance = saved.get("importance")
         self.released_step = resumed.get("first_step")
         """Set if the run is one of an earlier release, and goes on as that would have."""
         job = defaults.Job(
@@ -57,9 +52,7 @@ class OnlineLinear(LinearModel):
             per_feature=bool(self.scaling.per_feature),
         )
         self.combines = job.combines
-        first_step = self.released_step or defaults.FIRST_STEP
-        chosen = defaults.choose(self.data, job, settings, first_step)
-        run.choose(**chosen, scale=job.is_standardised or job.per_feature)
+        run.choose(**defaults.choose(self.data, job, settings, self.released_step))
         if units and settings.dropout:
             raise InputError(
                 f"--dropout would set numbers of {run.data} to zero that are far from it; "
@@ -71,10 +64,7 @@ class OnlineLinear(LinearModel):
         if earlier and ps.continued:
             self._earlier_passes = max(self._earlier_passes, earlier.epochs)
             self._check_penalties(earlier)
-        self.declare(PREFIX if units else "")
-        self.trained = Parameters.among(self.tables, PREFIX if units else "")
-        if units:
-            self._declare_converted()
+        self.declare_all()
 
         self._sets_bias = settings.bias and outputs == 1 and not self.released_step
         kept = min(KEPT_ROWS, KEPT_ENTRIES / self.data.entries)
@@ -83,30 +73,13 @@ class OnlineLinear(LinearModel):
         states = (state["seen"] for state in run.own_states()) if "seen" in resumed else ()
         self.seen = SeenRows(self.loss, self._kept_share, states)
 
-    def _measure(self, saved: dict[str, Any], statistics: dict[str, Any] | None) -> None:
-        """Set ``scaling``, which the tables' numbers depend on, and the present ``data``."""
-        run = self.run
-        self.scaling = Scaling.saved_as(saved.get("scaling", {}))
-        if statistics:
-            self.data = Statistics(**statistics)
-            return
-        if run.ps.continued:
-            self.scaling = self.scaling._replace(is_precise=True)
-        first = first_rows(run.data)
-        # The values of a table's columns have been scaled by its reader.
-        scales = not run.given.label if run.given.scale is None else run.given.scale
-        if scales and not saved and not run.given.label:
-            self.scaling = Scaling(StandardUnits.of(run, first, self.has_factors))
-        if self.reader_options:
-            first = first_rows(run.data, **self.reader_options)
-        features = self.scaling.features(first)
-        if self.scaling.per_feature is None:
-            per_feature = scales and (run.given.scale or is_uneven(features.moments()))
-            self.scaling = self.scaling._replace(per_feature=per_feature)
+    def _measure(self) -> Statistics:
+        run, exactly = self.run, self.reader_options
+        first = first_rows(run.data, **exactly) if exactly else self.first_rows
         labels: Any = first.labels
         if self.classes:
             labels = self.loss.targets(labels, run.data) > 0
-        self.data = Statistics.of(replace(first, labels=labels), features, run.rows)
+        return Statistics.of(replace(first, labels=labels), self.scaling.features(first), run.rows)
 
     def _optimizer(self, l1: float, l2: float) -> Optimizer:
         settings, per_feature = self.settings, bool(self.scaling.per_feature)
@@ -125,7 +98,6 @@ class OnlineLinear(LinearModel):
             )
 
     def declare(self, prefix: str) -> None:
-        """Declare the tables to train, whose names start with ``prefix``."""
         settings, dim = self.settings, self.loss.outputs
         steps = self._optimizer(settings.l1, settings.l2)
         self.run.table(f"{prefix}weights", dim, optimizer=steps, combine=self.combines)
@@ -134,25 +106,9 @@ class OnlineLinear(LinearModel):
             steps = optimizer(settings.solver, dim, settings.bias_lr, beta)
             self.run.table(f"{prefix}bias", dim, optimizer=steps, plain=True, combine=self.combines)
 
-    def _declare_converted(self) -> None:
-        """Declare the tables in the input's units, where large terms must cancel precisely."""
-        start, end = self.settings.key_start, self.settings.key_end
-        for name, table in self.trained._asdict().items():
-            keys = None if start is None or name == "bias" else mpips.KeyRange(start, end)
-            if table is not None:
-                options = {"key_range": keys, "consistency": mpips.ASP()}
-                self.run.table(name, table.dim, "float64", plain=True, **options)
-
     def start(self, old: Stored | None) -> None:
         super().start(old)
-        run, units = self.run, self.scaling.units
-        self.is_converted = bool(old) or not units
-        if old:
-            run.copy_tables(old, [name for name in Parameters._fields if name in self.tables])
-            if units:
-                run.ps.barrier()
-                units.inverse().convert(run.ps, Parameters.among(self.tables), self.trained)
-        elif self.settings.bias and run.ps.rank == 0:
+        if not old and self.settings.bias and self.run.ps.rank == 0:
             # Small steps would take long to reach the mean, and rare features would take it up.
             mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
             if math.isfinite(mean):
@@ -186,7 +142,9 @@ class OnlineLinear(LinearModel):
             yield len(batch), loss
 
     def _rows(self, batch: Batch) -> SparseRows:
-        if dropout := self.settings.dropout:
+        # Only rows that come again and again are learned by heart; at first it would do harm.
+        share = 1 if self.released_step else min(self.epoch / _EPOCHS_TO_FULL_DROPOUT, 1)
+        if dropout := share * self.settings.dropout:
             # Seeded by the batch, so that a resumed run draws what an unbroken one does.
             random = np.random.default_rng([self.settings.seed, self.epoch, int(batch.keys.sum())])
             kept = random.random(len(batch.values), np.float32) >= dropout
@@ -259,14 +217,7 @@ class OnlineLinear(LinearModel):
             if ps.rank == 0:
                 self.trained.bias.put(BIAS_KEY, self.trained.bias.pull(BIAS_KEY) + shift)
             ps.barrier()
-        if units := self.scaling.units:
-            converted = Parameters.among(self.tables)
-            if settings.max_rows or settings.expire_after:
-                self.is_converted = False
-                for table in filter(None, converted):
-                    ps.clear(table)
-            units.convert(ps, self.trained, converted)
-            self.is_converted = True
+        self.convert()
         return metrics
 
     def _check_loss(self, mean: float, constant: float) -> None:
@@ -298,8 +249,6 @@ class OnlineLinear(LinearModel):
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
-            "scaling": self.scaling.state_dict(),
-            "converted": self.is_converted,
             "sample": asdict(self.data),
             "first_step": self.released_step,
             "epoch": self.epoch,
