@@ -273,7 +273,7 @@ cdef class SparseRows:
                 offsets[i + 1] = size
         cdef SparseRows result = SparseRows.__new__(SparseRows)
         result.keys = np.concatenate([keys, self.keys[kept]])
-        result.offsets, result.columns, result.values = offsets, columns, values
+        result.offsets, result.columns, result.values = offsets, columns[:size + 1], values[:size]
         result.rows, result.width = self.rows, len(result.keys)
         return result
 

@@ -132,9 +132,8 @@ class Darlin(Trainer):
         if not self.scaling.units:
             return batch
         rows = self.scaling.features(batch)
-        offsets = np.asarray(rows.offsets)
-        columns, values = (np.asarray(it)[: offsets[-1]] for it in (rows.columns, rows.values))
-        return replace(batch, offsets=offsets, keys=rows.keys[columns], values=values)
+        offsets, columns, values = map(np.asarray, (rows.offsets, rows.columns, rows.values))
+        return replace(batch, offsets=offsets, keys=rows.keys[columns[:-1]], values=values)
 
     def copy(self, old: Stored) -> None:
         """Copy the weights of the features that occur here; for the others the optimum is zero."""
