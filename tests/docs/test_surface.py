@@ -21,6 +21,7 @@ from mpips._tables.shared import Handle
 LIST = Path(__file__).with_name("surface.txt")
 MODULES = "collectives consistency data errors filters initializers metrics optim".split()  # noqa: SIM905
 MODULES += ["pooling", "training", "training.values"]
+NOT_EXPORTED = Dataset, Handle, Model, SavedArray, SavedModel, SavedTable
 # Users get these from mpips, and never make them.
 RETURNED = {
     "Array",
@@ -79,7 +80,7 @@ def flags(command, words):
 
 def surface():
     found = {*names("mpips", *(f"mpips.{name}" for name in MODULES)), *flags(_cli.cli, "mpips")}
-    for kind in Dataset, Handle, Model, SavedArray, SavedModel, SavedTable:
+    for kind in NOT_EXPORTED:
         found.update(described(kind.__name__, kind))
     return found
 
