@@ -27,7 +27,7 @@ from mpips.training._setup import set_up
 from mpips.training._training import checkpoint_to_continue, prepare
 
 _MOST_RANKS = 1 << 20
-# As docs/internals says: architecture.md under "Storage", checkpoint-format.md under "Names".
+# As the manual says: architecture.md under "Storage", and checkpoints.md under "Names".
 _LOWEST_FILL, _WIDEST_ROW_IN_A_SLOT = 0.52, 40
 _NAMES_OF_A_WORKER, _TO_MERGE_A_NAME, _BESIDE_A_SAVED_NAME = 48 << 20, 16, 17
 _CACHED_ENTRY = 12  # a key and a value

@@ -41,6 +41,7 @@ class RunFiles:
             sync_folder(path.parent)
 
     def append(self, name: str, content: bytes) -> None:
+        """Add to the end of a file of the run, making it if need be."""
         self.require_free(name)
         with writing(self.folder / name), open(self.folder / name, "ab") as file:
             file.write(content)
@@ -86,6 +87,7 @@ class RunFiles:
         return self.folder / scratch_name()
 
     def remove_scratch(self) -> None:
+        """Remove what unfinished writes have left behind."""
         for name in filter(SCRATCH.fullmatch, os.listdir(self.folder)):
             with suppress(CheckpointError):
                 self.remove(name)

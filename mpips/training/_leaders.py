@@ -29,6 +29,7 @@ class Leaders:
             self._add(np.rec.fromarrays([places, keys[rows], values[rows, places]], dtype=_ENTRY))
 
     def joined(self, other: Leaders) -> Leaders:
+        """Take in the leaders of other rows, such as another worker's, and return self."""
         self._add(other._entries)
         return self
 
@@ -58,6 +59,7 @@ class Ranking:
     names: list[str | None]
     values: list[float]
     shows_values: bool = True
+    """False to print the names alone, on one line."""
 
     def entries(self) -> list[dict[str, Any]]:
         rows = zip(self.keys, self.names, self.values, strict=True)

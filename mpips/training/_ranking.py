@@ -36,6 +36,7 @@ class KeyLists(NamedTuple):
         return KeyLists(np.zeros(count + 1, np.int64), np.empty(0, np.uint64))
 
     def between(self, start: int, stop: int) -> KeyLists:
+        """Return the lists from ``start`` up to ``stop``."""
         offsets = self.offsets[start : stop + 1]
         return KeyLists(offsets - offsets[0], self.keys[offsets[0] : offsets[-1]])
 

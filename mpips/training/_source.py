@@ -54,10 +54,12 @@ class Source:
 
     @property
     def in_memory(self) -> bool:
+        """Whether the data is a frame or a matrix, and not files."""
         return bool(self) and not isinstance(self.paths, mpips.data.Files)
 
     @property
     def is_matrix(self) -> bool:
+        """Whether it is a NumPy or SciPy matrix, which has no named columns."""
         return self.in_memory and self.paths.is_matrix
 
     @property

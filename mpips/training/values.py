@@ -44,6 +44,7 @@ class Value(NamedTuple):
     """``parse`` raises ``ValueError`` for what it cannot take; ``metavar`` stands in the help.
 
     ``record`` gives the JSON value that stands for a parsed one in the run's record.
+    ``choices`` lists the words that it takes, if it takes no others.
     """
 
     metavar: str

@@ -40,6 +40,7 @@ class Columns(Options):
 
     @property
     def fitted(self) -> bool:
+        """Whether the kinds of the columns have been decided."""
         return self._schema is not None
 
     @property

@@ -57,6 +57,7 @@ class Edges(TableFormat):
         return self._keys(self.ids_of(names), side)
 
     def ids_of(self, column: Any) -> Ids:
+        """Return the ids of such a column, spelled as this ``version`` spells them."""
         if self.version > 1:
             return read_ids(column)
         return Ids(legacy.cells_of(as_column(column)), Spelling(TRIM), rewrite=str)

@@ -84,6 +84,7 @@ class TableFormat(Format):
 
     @property
     def hints(self) -> Hints:
+        """What this format knows that helps to find the header and the separator."""
         return Hints()
 
     @property
@@ -92,6 +93,7 @@ class TableFormat(Format):
         return 32
 
     def encoder(self, table: Table, name_keys: Any) -> Encoder:
+        """Return what turns the records of ``table`` into batches."""
         raise NotImplementedError
 
     def unused_columns(self, data: Any) -> list[str]:
