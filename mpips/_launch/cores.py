@@ -4,6 +4,8 @@ import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
+from functools import lru_cache
+from typing import Any
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # A serving thread gives up the GIL at each MPI call and waits this long to get it back.
@@ -18,9 +20,7 @@ def share_of_cores(own: set[int], workers: list[set[int]]) -> int:
 
 def limit_threads(threads: int, cleanup: ExitStack) -> None:
     """Lower the thread pools of BLAS and OpenMP, loaded or yet to be, until ``cleanup``."""
-    from threadpoolctl import ThreadpoolController
-
-    for pool in ThreadpoolController().lib_controllers:
+    for pool in _thread_pools(len(sys.modules)):
         if (before := pool.num_threads) and before > threads:
             pool.set_num_threads(threads)
             cleanup.callback(pool.set_num_threads, before)
@@ -28,6 +28,14 @@ def limit_threads(threads: int, cleanup: ExitStack) -> None:
         if variable not in os.environ:
             os.environ[variable] = str(threads)
             cleanup.callback(os.environ.pop, variable, None)
+
+
+@lru_cache(1)
+def _thread_pools(modules: int) -> list[Any]:
+    """Looking for them takes milliseconds, and only an import brings a new one."""
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().lib_controllers)
 
 
 def favour_serving_thread(cleanup: ExitStack) -> None:

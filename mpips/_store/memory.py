@@ -2,7 +2,7 @@
 
 import resource
 import shutil
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from mpips._units import format_bytes
@@ -16,6 +16,7 @@ _NO_LIMIT = 1 << 62
 _SCRATCH_BYTES = 16 << 20
 
 
+@cache
 def keep_scratch_memory() -> None:
     """Have glibc keep a batch's freed buffers, which each call would otherwise fault in again.
 
@@ -47,7 +48,9 @@ def is_confined_by_slurm() -> bool:
     return in_job and min(_cgroup_limits(), default=_NO_LIMIT) < _NO_LIMIT
 
 
-def _cgroup_limits() -> Iterator[int]:
+@cache
+def _cgroup_limits() -> list[int]:
+    limits = []
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -57,7 +60,8 @@ def _cgroup_limits() -> Iterator[int]:
         for folder in Path(group), *Path(group).parents:
             file = Path("/sys/fs/cgroup", controllers, folder.relative_to("/"), name)
             if file.exists() and (text := file.read_text().strip()).isdigit():
-                yield int(text)
+                limits.append(int(text))
+    return limits
 
 
 def arena_size(

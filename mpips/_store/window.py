@@ -18,8 +18,9 @@ def _page_ceiling(size: int) -> int:
 
 def _shared_mappings() -> list[tuple[int, ...]]:
     """Return where each of this process's shared mappings begins and ends, and its file offset."""
-    maps = Path("/proc/self/maps").read_bytes()
-    found = re.findall(rb"^(\w+)-(\w+) ...s (\w+)", maps, re.MULTILINE)
+    lines = Path("/proc/self/maps").read_bytes().splitlines()
+    shared = b"\n".join([line for line in lines if b" rw-s " in line])
+    found = re.findall(rb"^(\w+)-(\w+) rw-s (\w+)", shared, re.MULTILINE)
     return [tuple(int(number, 16) for number in mapping) for mapping in found]
 
 
