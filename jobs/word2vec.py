@@ -7,79 +7,71 @@ mpips similar words king --table words
 import argparse
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import compute
 
 import mpips
+from mpips.training import number_keys, pair_loss
 
 RARE = 1e-3  # words with a larger share of the text are thinned out
-STEP_PAIRS, SHARED_NEGATIVES, POOL_KEYS = 512, 64, 1 << 14
+STEP_WORDS, STEP_NOISE = 2048, 1024  # words in a step, and others that its negatives come from
+SHARED = 4  # a word's neighbours share their negatives, of which it draws this times --negatives
 
 
-def words_of(ps: mpips.Worker, lines: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the key and the line of each word. The checkpoint keeps the keys' names."""
-    text = compute.utf8_lower(pa.array(lines, pa.large_string()))
-    split = compute.split_pattern_regex(text, r"[^\p{L}\p{M}\p{N}]+")
-    is_word = compute.not_equal(split.flatten(), "")
-    line_of = compute.list_parent_indices(split).filter(is_word).to_numpy()
-    return ps.name_keys(split.flatten().filter(is_word)), line_of
-
-
-def pairs_of(keys: np.ndarray, line_of: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Return a row for each word and each of its neighbours, shuffled. Near ones count most."""
-    reach, pairs = random.integers(1, flags.window + 1, len(keys)), []
+def neighbours(places: np.ndarray, lines: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return a row for each word with its neighbours' places, or -1. Near ones come most often."""
+    found = np.full((2, flags.window, len(places)), -1, np.int32)
+    reach = random.integers(1, flags.window + 1, len(places))
     for gap in range(1, flags.window + 1):
-        left = np.flatnonzero(line_of[gap:] == line_of[:-gap])
-        for word, neighbour in (left, left + gap), (left + gap, left):
-            pairs.append(np.column_stack([keys[word], keys[neighbour]])[reach[word] >= gap])
-    return random.permutation(np.concatenate(pairs))
+        together = lines[gap:] == lines[:-gap]
+        found[0, gap - 1, gap:] = np.where(together & (reach[gap:] >= gap), places[:-gap], -1)
+        found[1, gap - 1, :-gap] = np.where(together & (reach[:-gap] >= gap), places[gap:], -1)
+    return found.reshape(-1, len(places)).T
 
 
-def step(ps: mpips.Worker, tables: list, pairs: np.ndarray, negatives: np.ndarray) -> float:
-    """Tell each pair from its word's pairs with the shared negatives; return the summed loss."""
-    weight = flags.negatives / len(negatives)
-    keys = [pairs[:, 0], np.concatenate([pairs[:, 1], negatives])]
+def step(ps: mpips.Worker, tables: list, words, lines, noise, random) -> tuple[int, float]:
+    """Tell each word's neighbours from words of the ``noise``. Return the pairs and their loss."""
+    keys, places = number_keys(np.concatenate([words, noise]))
+    asked, drawn = np.split(places, [len(words)])
     with ps.grouped():
-        pulls = [table.pull_async(own) for table, own in zip(tables, keys, strict=True)]
-    words, (true, false) = pulls[0].wait(), np.split(pulls[1].wait(), [len(pairs)])
-    right, wrong = np.sum(words * true, axis=1, keepdims=True), words @ false.T
-    up, down = (np.tanh(right / 2) - 1) / 2, weight * (np.tanh(wrong / 2) + 1) / 2
+        exchanges = tables[0].exchange(keys[: asked.max() + 1]), tables[1].exchange(keys)
+    true = neighbours(asked, lines, random)
+    false = random.choice(drawn, (len(words), SHARED * flags.negatives))
+    rows = [exchange.wait() for exchange in exchanges]
+    loss, *gradients = pair_loss(*rows, asked, true, false, flags.negatives)
     with ps.grouped():
-        tables[0].push_async(keys[0], up * true + down @ false)
-        tables[1].push_async(keys[1], np.concatenate([up * words, down.T @ words]))
-    return np.logaddexp(0, -right).sum() + (weight * np.logaddexp(0, wrong)).sum()
+        for exchange, gradient in zip(exchanges, gradients, strict=True):
+            exchange.push(gradient)
+    return np.count_nonzero(true >= 0), loss
 
 
 def train(ps: mpips.Worker) -> None:
-    optimizer, init = mpips.optim.RowAdagrad(flags.lr), mpips.initializers.Normal(1 / flags.dim)
-    tables = [
-        ps.table(name, flags.dim, optimizer=optimizer, init=init) for name in ("words", "contexts")
-    ]
+    # With so large an eps, rare words learn as by plain SGD, and only common ones are slowed.
+    options = {"optimizer": mpips.optim.RowAdagrad(flags.lr, eps=10), "combine": True}
+    options["init"] = mpips.initializers.Normal(1 / flags.dim)
+    tables = [ps.table(name, flags.dim, **options) for name in ("words", "contexts")]
     counts = ps.table("counts", dtype="int64")
-    lines = ps.dataset("lines", flags.text, format="lines", batch_size=256)
-    for batch in lines.epoch(0):
-        keys, _ = words_of(ps, batch)
-        counts.push(keys, np.ones(len(keys), np.int64))
+    text = ps.dataset("lines", flags.text, format="prose", batch_size=2048)
+    for batch in text.epoch(0):
+        counts.push(batch.keys, np.ones(len(batch.keys), np.int64))
         ps.clock()
     total = ps.allreduce(sum(int(found.sum()) for _, found in counts.scan((ps.rank, ps.size))))
 
     random = np.random.default_rng([ps.seed, ps.rank, ps.step])
     for epoch in range(1, flags.epochs + 1):
+        for table in tables:
+            table.set_lr(flags.lr * (1 - (epoch - 1) / flags.epochs))
         seen = np.zeros(2)  # pairs, and their loss
-        for batch in lines.epoch(epoch):
-            keys, line_of = words_of(ps, batch)
-            found = counts.pull(keys)[:, 0]
-            kept = (found >= flags.min_count) & (
-                random.random(len(keys)) ** 2 < RARE * total / found
-            )
-            pairs = pairs_of(keys[kept], line_of[kept], random)
-            # Stored keys are drawn evenly, so a pool is drawn once and then weighted by frequency.
-            pool = counts.sample(POOL_KEYS, random) if len(pairs) else keys
-            chances = counts.pull(pool)[:, 0] ** 0.75
-            for start in range(0, len(pairs), STEP_PAIRS):
-                negatives = random.choice(pool, SHARED_NEGATIVES, p=chances / chances.sum())
-                some = pairs[start : start + STEP_PAIRS]
-                seen += len(some), step(ps, tables, some, negatives)
+        for batch in text.epoch(epoch):
+            lines, words, _ = batch.entries()
+            found = counts.pull(words)[:, 0]
+            chances = (found >= flags.min_count) * found**-0.25
+            kept = (chances > 0) & (random.random(len(words)) ** 2 * found < RARE * total)
+            if kept.any():
+                # Negatives are the batch's own words, by their frequency to the power of 3/4.
+                steps = -(-kept.sum() // STEP_WORDS)
+                noise = random.choice(words, (steps, STEP_NOISE), p=chances / chances.sum())
+                parts = [np.array_split(each[kept], steps) for each in (words, lines)]
+                for part in zip(*parts, noise, strict=True):
+                    seen += step(ps, tables, *part, random)
             ps.clock()
         pairs, loss = ps.allreduce(seen)
         if ps.rank == 0 and pairs:  # an epoch that an earlier launch finished has none
@@ -96,6 +88,6 @@ parser.add_argument("--dim", type=int, default=100)
 parser.add_argument("--window", type=int, default=5, help="words on each side")
 parser.add_argument("--negatives", type=int, default=5, help="false pairs for each true one")
 parser.add_argument("--min-count", type=int, default=5, help="leave out rarer words")
-parser.add_argument("--lr", type=float, default=0.1)
+parser.add_argument("--lr", type=float, default=0.5)
 flags = parser.parse_args()
 mpips.run(train, checkpoint_dir=flags.out)

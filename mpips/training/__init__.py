@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mpips.training._option import OptionError as OptionError
     from mpips.training._option import Role as Role
     from mpips.training._option import Settings as Settings
+    from mpips.training._pair_loss import pair_loss as pair_loss
     from mpips.training._ranking import Best as Best
     from mpips.training._ranking import Candidates as Candidates
     from mpips.training._ranking import KeyLists as KeyLists
@@ -53,6 +54,7 @@ _NAMES = {
     "._numbering": ("Numbering", "draws", "number_keys"),
     "._option": ("Option", "OptionError", "Role", "Settings"),
     ".._owners": ("Route", "owners_of", "send_to_owners"),
+    "._pair_loss": ("pair_loss",),
     "._ranking": ("Best", "Candidates", "KeyLists"),
     "._run": ("Run",),
     "._shared_options": ("INIT_VECTORS",),
