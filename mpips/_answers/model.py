@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -115,6 +115,24 @@ class Model(SavedModel):
         rows = self._vectors(table).pull(as_names(names))
         return rows[0] if np.isscalar(names) else rows
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles name this class and hold this state, so later releases must keep both."""
+        kind = self._kind
+        own_kind = kind if kind and kind.name not in KINDS else None
+        return super().__getstate__() | {"summary": self.summary, "kind": own_kind}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.summary = state["summary"]
+        if state["kind"]:
+            self._kind = state["kind"]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        """Two copies in memory may share their rows, which never change."""
+        twin = copy(self)
+        twin.summary = deepcopy(self.summary, memo)
+        return twin
+
     @cached_property
     def _vector_tables(self) -> tuple[str, ...]:
         """Those that the model declares."""
@@ -216,6 +234,7 @@ def load(
     tag: str | None = None,
     *,
     model: type[training.Model] | None = None,
+    in_memory: bool = False,
 ) -> Model:
     """Open the model in ``dir``, or its checkpoint with ``tag``. Needs no MPI; reads no rows.
 
@@ -223,9 +242,11 @@ def load(
     ``dir`` may also be one ``step-*`` folder. A damaged checkpoint raises ``CheckpointError``, at
     once or when the damaged part is read. A ``model`` of your own answers only if its class is
     given here, since opening a run executes no code that the run names.
+
+    With ``in_memory`` it is read whole, as a copy or a pickle is, and needs the folder no more.
     """
     opened = open_kept(Model, dir) if tag is None else open_model(Model, dir, tag)
     if model is not None:
         opened._kind = kind_of(model)
         _ = opened._trained  # refuses the run of another model
-    return opened
+    return copy(opened) if in_memory else opened

@@ -53,22 +53,32 @@ class Manifest:
         earlier = (shard for shards in self.earlier_shards for shard in shards)
         return [*self.shards, *earlier, *filter(None, self.states), *self.names]
 
+    def to_json(self) -> str:
+        content = vars(self) | {
+            "tables": {name: spec.to_json() for name, spec in self.tables.items()},
+            "arrays": {name: spec.to_json() for name, spec in self.arrays.items()},
+        }
+        del content["format_version"]
+        return json.dumps(content, default=np.generic.item)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, version: int) -> "Manifest":
+        content = json.loads(text) | {"format_version": version}
+        content["tables"] = {name: TableSpec.from_json(s) for name, s in content["tables"].items()}
+        content["arrays"] = {name: ArraySpec.from_json(s) for name, s in content["arrays"].items()}
+        known = {entry.name for entry in dataclasses.fields(cls)}
+        return cls(**{key: value for key, value in content.items() if key in known})
+
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Write and sync ``checkpoint.h5``."""
     import h5py
 
-    content = vars(manifest) | {
-        "tables": {name: spec.to_json() for name, spec in manifest.tables.items()},
-        "arrays": {name: spec.to_json() for name, spec in manifest.arrays.items()},
-    }
-    del content["format_version"]
-    text = json.dumps(content, default=np.generic.item)
     image = io.BytesIO()
     with h5py.File(image, "w", libver=HDF5_VERSIONS, userblock_size=_HEADER_BYTES) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["clock"] = manifest.clock
-        file["manifest"] = np.bytes_(text)
+        file["manifest"] = np.bytes_(manifest.to_json())
         file.create_group("tables")
         file.create_group("arrays")
         # A view of the changes alone would pass for the table.
@@ -104,18 +114,18 @@ def read_manifest(folder: Path) -> Manifest:
             text = file["manifest"][()] if whole and version <= FORMAT_VERSION else None
     except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
         raise DamagedError(f"{path} is damaged, or was not written by mpips") from error
+    require_readable(path, version)
+    if text is None:
+        raise DamagedError(f"{path} is damaged: wrong checksum")
+    return Manifest.from_json(text, version)
+
+
+def require_readable(path: Path, version: int) -> None:
     if not 1 <= version <= FORMAT_VERSION:
         raise CheckpointError(
             f"{path} has format version {version}, but this mpips reads up to version "
             f"{FORMAT_VERSION}; upgrade mpips"
         )
-    if text is None:
-        raise DamagedError(f"{path} is damaged: wrong checksum")
-    content = json.loads(text) | {"format_version": version}
-    content["tables"] = {name: TableSpec.from_json(s) for name, s in content["tables"].items()}
-    content["arrays"] = {name: ArraySpec.from_json(s) for name, s in content["arrays"].items()}
-    known = {entry.name for entry in dataclasses.fields(Manifest)}
-    return Manifest(**{key: value for key, value in content.items() if key in known})
 
 
 def _header(body: bytes) -> bytes:

@@ -8,15 +8,17 @@ import resource
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from mpips._checkpoint.files import DamagedError, FileReader
+from mpips._checkpoint.in_memory import Datasets, HeldFile, datasets_of
 from mpips._checkpoint.layers import Layer, layers_of, stored_rows
 from mpips._checkpoint.listing import locate
-from mpips._checkpoint.manifest import Manifest
+from mpips._checkpoint.manifest import Manifest, require_readable
 from mpips._checkpoint.names import SavedNames
 from mpips._checkpoint.shards import ShardRecord, array_path, table_path
 from mpips._checkpoint.snapshot import CHUNK_BYTES, Snapshot
@@ -205,7 +207,8 @@ class SavedModel(Mapping[str, Any]):
     stays readable even if a running job drops the checkpoint.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, held: Mapping[str, Datasets] | None = None) -> None:
+        """``held`` are the contents of its files, if they are not to be read from the folder."""
         manifest = snapshot.manifest
         self.path = snapshot.path
         self.step = manifest.clock
@@ -214,12 +217,17 @@ class SavedModel(Mapping[str, Any]):
         # Each mapped dataset holds a descriptor of its own.
         mapped = len(files) * (1 + len(manifest.tables)) + 5 * len(manifest.names)
         _allow_open_files(mapped + len(manifest.states))
-        self.states = States(snapshot.path, manifest.states).opened()
-        readers = {shard["file"]: FileReader(snapshot.path, shard) for shard in files}
+        self._readers = readers = {
+            record["file"]: FileReader(self.path, record)
+            if held is None
+            else HeldFile(self.path, record, held[record["file"]])
+            for record in manifest.files
+        }
+        self.states = States(snapshot.path, manifest.states, readers)
         shards = [(shard, readers[shard["file"]]) for shard in manifest.shards]
         tables = {name: SavedTable(s, manifest, readers) for name, s in manifest.tables.items()}
         has_row = partial(_has_row, list(tables.values())) if manifest.earlier_shards else None
-        self._names = SavedNames(snapshot.path, manifest.names, has_row)
+        self._names = SavedNames(readers, manifest.names, has_row)
         self._members = {
             **tables,
             **{name: SavedArray(spec, shards) for name, spec in manifest.arrays.items()},
@@ -235,6 +243,21 @@ class SavedModel(Mapping[str, Any]):
         names = np.array(strings.to_list(), object)
         names[~named] = None
         return names.reshape(wanted.shape).tolist()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the checkpoint as it is stored, so that later releases can open a pickle too."""
+        return {
+            "path": str(self.path),
+            "format_version": self._manifest.format_version,
+            "manifest": self._manifest.to_json(),
+            "files": {name: datasets_of(file) for name, file in self._readers.items()},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        path, version = Path(state["path"]), state["format_version"]
+        require_readable(path, version)
+        manifest = Manifest.from_json(state["manifest"], version)
+        SavedModel.__init__(self, Snapshot(path, manifest), state["files"])
 
     def _verify(self, part: tuple[int, int] | None = None) -> None:
         """Raise ``CheckpointError`` unless every byte of this share of the files is as written."""

@@ -5,7 +5,7 @@ Workers write such files as scratch, and a checkpoint holds them merged.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -138,14 +138,14 @@ class SavedNames:
 
     def __init__(
         self,
-        folder: Path,
+        readers: Mapping[str, FileReader],
         records: Sequence[NamesRecord],
         has_row: Callable[[Keys], NDArray[np.bool_]] | None = None,
     ) -> None:
         self._has_row = has_row
-        self._files = [_SavedFile(FileReader(folder, record)) for record in records]
+        self._files = [_SavedFile(readers[record["file"]]) for record in records]
         self.empty = not any(has_row or record["stored"] for record in records)
-        self._ranges = [NamesFile(folder, record).range for record in records]
+        self._ranges = [KeyRange(record["begin"], record["end"]) for record in records]
 
     def look_up(self, keys: Keys) -> tuple[Strings, NDArray[np.bool_]]:
         """Return a string for each of some flat ``keys``, and whether that is its name."""

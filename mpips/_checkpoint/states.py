@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
@@ -33,16 +33,14 @@ def write_state(staging: Path, worker: int, state: Mapping[Any, Any]) -> FileRec
 class States(Sequence[dict[Any, Any]]):
     """The workers' saved states, each read and verified when it is asked for."""
 
-    def __init__(self, folder: Path = Path(), records: Sequence[FileRecord | None] = ()) -> None:
-        self._folder = folder
-        self._records = records
-        self._readers: dict[str, FileReader] = {}
-
-    def opened(self) -> Self:
-        """Open every file now, so that the states outlive their checkpoint."""
-        records = filter(None, self._records)
-        self._readers = {record["file"]: FileReader(self._folder, record) for record in records}
-        return self
+    def __init__(
+        self,
+        folder: Path = Path(),
+        records: Sequence[FileRecord | None] = (),
+        readers: Mapping[str, FileReader] | None = None,
+    ) -> None:
+        """With ``readers`` that are open already, the states outlive their checkpoint."""
+        self._folder, self._records, self._readers = folder, records, readers or {}
 
     def __len__(self) -> int:
         return len(self._records)
