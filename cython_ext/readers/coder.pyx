@@ -1,57 +1,22 @@
 """Turning all the columns of some rows into codes in one call. The stub has the contract."""
 
-from libc.math cimport INFINITY, fabs, floor
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from scan cimport SCAN_HASH_START, scan_hash
-from spelling cimport (
-    CELL_EMPTY, MARK_UNREAD, ROOM, Cell, Rules, hashed, read_value, rules_of, spelled, whole_part,
+from coding cimport (
+    MOST_CYCLES, TILE, Cycle, Plan, Source, codes_of, hash_cells, own_name, write_codes,
 )
+from scan cimport SCAN_HASH_START, scan_hash
+from spelling cimport ROOM, Cell, Rules, rules_of
 
 import numpy as np
 
 from mpips._kernels.readers.cells import Cells
 
-cdef enum:
-    TILE = 128  # rows, whose text and codes stay in the cache while all their columns are done
-    MOST_CYCLES = 2
-
-ctypedef struct Cycle:
-    int64_t first_bin
-    int64_t step
-    int64_t parts
-
-ctypedef struct Plan:
-    Cell prefix
-    uint64_t prefix_hash
-    bint has_key
-    Rules rules
-    int reading  # 0 for a category
-    int order
-    bint is_unix
-    int64_t first_bin  # or -1
-    Py_ssize_t edge_count
-    Py_ssize_t first_step  # of the search; the edges are padded to twice as many
-    const double* edges
-    bint is_scaled
-    double mean, deviation, low, high
-    Py_ssize_t cycle_count
-    Cycle cycles[MOST_CYCLES]
-
-ctypedef struct Source:
-    const int32_t* starts  # null if there are no cells
-    const int32_t* ends
-    const uint8_t* text
-    const int32_t* indices
-    const double* values
-    bint is_float32
-    Py_ssize_t first_key
-    Py_ssize_t key_count
-
 
 cdef class Coder:
-    cdef object plan_bytes
+    cdef readonly object plan_bytes
     cdef list owned
     cdef Plan* plans
     cdef Py_ssize_t capacity
@@ -91,62 +56,7 @@ cdef class Coder:
         for i, (first, seconds, parts) in enumerate(cycles):
             plan.cycles[i] = Cycle(first, max(seconds, 1), max(parts, 1))
         self.columns += 1
-        self.width += plan.has_key + (first_bin >= 0) + plan.cycle_count
-
-
-cdef inline Cell own_name(
-    const Source* source, const Rules* rules, Py_ssize_t i, uint8_t* room
-) noexcept nogil:
-    if source.starts:
-        return spelled(
-            Cell(source.text + source.starts[i], source.ends[i] - source.starts[i]), rules, room
-        )
-    return whole_part(source.values[i], 2.0 ** (24 if source.is_float32 else 53), rules, room)
-
-
-cdef inline void write_bins(
-    const Plan* plan, bint is_float32, const double* values, Py_ssize_t n, uint64_t* out,
-    Py_ssize_t width,
-) noexcept nogil:
-    cdef const double* edges = plan.edges + 2 * plan.first_step * is_float32
-    cdef Py_ssize_t i, j, run, step, count = plan.edge_count
-    cdef Py_ssize_t below[8]
-    cdef double value[8]
-    cdef float standard
-    cdef uint32_t bits
-    # Eight searches in step and with no branch, since each alone waits on its loads.
-    for i in range(0, n, 8):
-        run = min(n - i, 8)
-        for j in range(8):
-            below[j], value[j] = 0, values[i + min(j, run - 1)]
-        step = plan.first_step
-        while step:
-            for j in range(8):
-                below[j] += step & -<Py_ssize_t>(edges[below[j] + step - 1] <= value[j])
-            step >>= 1
-        for j in range(run):
-            out[(i + j) * width] = (
-                plan.first_bin + min(below[j], count) + (count + 1) * (value[j] != value[j])
-            )
-    for i in range(n if plan.is_scaled else 0):
-        if values[i] == values[i]:
-            standard = <float>(
-                (min(max(values[i], plan.low), plan.high) - plan.mean) / plan.deviation
-            )
-            memcpy(&bits, &standard, 4)
-            out[i * width] |= <uint64_t>bits << 32
-
-
-cdef inline int64_t part_of(const Cycle* cycle, double seconds) noexcept nogil:
-    if not fabs(seconds) < 2.0 ** 53:
-        return cycle.parts
-    cdef int64_t part = <int64_t>floor(seconds / cycle.step) % cycle.parts
-    return part + cycle.parts * (part < 0)
-
-
-cdef inline double unix_seconds(double number) noexcept nogil:
-    cdef double size = fabs(number)
-    return number / (1 if size < 1e11 else 1e3 if size < 1e14 else 1e6 if size < 1e17 else 1e9)
+        self.width += codes_of(plan)
 
 
 cdef class Coded:
@@ -154,7 +64,6 @@ cdef class Coded:
     cdef Coder coder
     cdef list owned
     cdef Source* sources
-    cdef uint64_t* key
     cdef int thousands
     cdef Py_ssize_t rows
 
@@ -177,22 +86,28 @@ cdef class Coded:
         keys, marks = np.empty(key_count + 1, np.uint64), np.zeros(count + 1, np.uint8)
         cdef uint64_t[::1] key_view = keys
         cdef uint8_t[::1] mark = marks
-        self.key, self.keys, self.marks = &key_view[0], keys[:key_count], marks[:count]
+        cdef Source* sources = self.sources
+        cdef const Plan* plans = coder.plans
+        self.keys, self.marks = keys[:key_count], marks[:count]
         if self.rows == 0 or count == 0:
             return
         with nogil:
             for column in range(count):
-                if self.sources[column].indices:
-                    mark[column] = self.hash(column, 0, self.sources[column].key_count)
+                sources[column].keys = &key_view[sources[column].first_key]
+                if sources[column].indices:
+                    mark[column] = hash_cells(
+                        plans + column, sources[column], self.thousands, 0,
+                        sources[column].key_count,
+                    )
             for i in range((self.rows + TILE - 1) // TILE):
                 first, place = i * TILE, 0
                 for column in range(count):
-                    mark[column] |= self.write(
-                        column, first, min(TILE, self.rows - first), &codes[first, place],
-                        codes.shape[1], NULL if numbers is None else &numbers[first, column],
+                    mark[column] |= write_codes(
+                        plans + column, sources[column], self.thousands, first,
+                        min(TILE, self.rows - first), &codes[first, place], codes.shape[1],
+                        NULL if numbers is None else &numbers[first, column], count,
                     )
-                    place += coder.plans[column].has_key + coder.plans[column].cycle_count
-                    place += coder.plans[column].first_bin >= 0
+                    place += codes_of(plans + column)
 
     cdef open(self, const Plan* plan, Source* source, column):
         """Check a column, and note where its buffers are."""
@@ -228,62 +143,6 @@ cdef class Coded:
                 raise IndexError(f"a column has no cell {highest}")
             source.indices = &indices[0]
         source.key_count *= plan.has_key
-
-    cdef uint8_t hash(self, Py_ssize_t column, Py_ssize_t first, Py_ssize_t n) noexcept nogil:
-        cdef const Plan* plan = &self.coder.plans[column]
-        cdef Source source = self.sources[column]
-        cdef Rules rules = plan.rules
-        cdef uint64_t* key = self.key + source.first_key
-        cdef uint8_t room[ROOM]
-        cdef uint8_t marks = 0
-        cdef Py_ssize_t i
-        rules.thousands = self.thousands
-        for i in range(first, first + n):
-            marks |= hashed(plan.prefix_hash, own_name(&source, &rules, i, room), &key[i])
-        return marks
-
-    cdef uint8_t write(
-        self, Py_ssize_t column, Py_ssize_t first, Py_ssize_t n, uint64_t* out, Py_ssize_t width,
-        double* numbers,
-    ) noexcept nogil:
-        """Write the codes of ``n`` rows of a column, and return its marks."""
-        cdef const Plan* plan = &self.coder.plans[column]
-        cdef Source source = self.sources[column]
-        cdef const uint64_t* key = self.key + source.first_key
-        cdef double values[TILE]
-        cdef uint8_t marks = 0
-        cdef Py_ssize_t i, cycle
-        cdef int state, notation = self.thousands if plan.reading == c"n" else plan.order
-        cdef Cell cell
-        if plan.has_key:
-            if not source.indices:
-                marks = self.hash(column, first, n)
-            for i in range(first, first + n):
-                out[(i - first) * width] = key[source.indices[i] if source.indices else i]
-            out += 1
-        if not plan.reading:
-            return marks
-        if source.values:
-            memcpy(values, source.values + first, 8 * n)
-        else:
-            for i in range(n):
-                cell.text = source.text + source.starts[first + i]
-                cell.size = source.ends[first + i] - source.starts[first + i]
-                state = read_value(cell, plan.reading, notation, &values[i])
-                marks |= MARK_UNREAD * (state > CELL_EMPTY)
-        for i in range(n if numbers else 0):
-            numbers[i * self.coder.columns] = values[i]
-        for i in range(n if plan.is_unix else 0):
-            values[i] = unix_seconds(values[i])
-        if plan.first_bin >= 0:
-            write_bins(plan, source.is_float32, values, n, out, width)
-            out += 1
-        for cycle in range(plan.cycle_count):
-            for i in range(n):
-                out[i * width + cycle] = (
-                    plan.cycles[cycle].first_bin + part_of(&plan.cycles[cycle], values[i])
-                )
-        return marks
 
     def names(self, const int64_t[::1] places not None):
         cdef Py_ssize_t n = places.shape[0], count = self.coder.columns, i, column = 0, size = 0

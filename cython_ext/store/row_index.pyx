@@ -16,7 +16,7 @@ cdef class RowIndex:
     """Finds up to ``capacity`` rows of ``row_bytes`` bytes by key, leaving them where they are."""
 
     cdef key_map table  # from a key to the address of its row
-    cdef object slots
+    cdef readonly object slots
     cdef Py_ssize_t room, row_bytes
     cdef list buffers
 

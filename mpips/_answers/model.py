@@ -1,7 +1,7 @@
 """``mpips.load``: a saved model's tables, and its answers if ``mpips train`` made it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips import training
+from mpips._answers import dicts
 from mpips._answers.classes import likeliest
 from mpips._answers.vectors import AnyVectors
 from mpips._checkpoint import SavedModel, SavedTable, open_model
 from mpips._checks import whole
 from mpips._models.kinds import KINDS, kind_of
 from mpips.data import Columns
+from mpips.data.columns.dict_values import is_list
 from mpips.errors import InputError
 from mpips.training import Predicted, Source, Vectors, as_names
 from mpips.training import _reports as reports
@@ -49,20 +51,19 @@ class Model(SavedModel):
     ) -> Any:
         """Return an array with what ``mpips predict`` prints for each row of ``data``.
 
-        With ``top``, return two arrays of that many columns: each row's likeliest classes, and
-        their probabilities.
+        ``data`` may also be a dict, which is one row, or a list of them. A missing key or None is
+        an empty cell. With ``top``, return two arrays of that many columns: each row's likeliest
+        classes, and their probabilities.
         """
         if top is not None:
             self._require_classes()
             top = whole("top", top, least=1)
-        classes = self.classes
-        source = Source.of(data, format, **reading)
-        blocks = [values for values, _ in self._predict(source)] or [np.empty(0)]
-        if classes is None or not (top or blocks[0].ndim > 1):
-            return np.concatenate(blocks)
+        blocks = self._predicted(data, format, reading)
+        if not (top or (blocks[0].ndim > 1 and self.classes)):
+            return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
         ranked = [likeliest(block, top or 1) for block in blocks]
         chosen, probabilities = map(np.concatenate, zip(*ranked, strict=True))
-        labels = np.asarray(classes)[chosen]
+        labels = self._labels[chosen]
         return (labels, probabilities) if top else labels[:, 0]
 
     def evaluate(
@@ -192,15 +193,40 @@ class Model(SavedModel):
         """Return something that only some models have, or else None."""
         return getattr(self._trained, name, None) if self._kind else None
 
+    @property
+    def _formats(self) -> tuple[str, ...]:
+        return (self._kind or self._trained).formats  # the latter says why there is no kind
+
     def _as_trained(self, source: Source) -> Source:
-        formats = (self._kind or self._trained).formats  # the latter says why there is no kind
-        if formats == FEATURES:
+        if (formats := self._formats) == FEATURES:
             return as_trained(source, self._record)
         if source.format not in (None, *formats):
             raise InputError(
                 f"this model reads --format {' or '.join(formats)}, not {source.format}"
             )
         return source
+
+    @cached_property
+    def _labels(self) -> NDArray[Any]:
+        return np.asarray(self.classes)
+
+    @cached_property
+    def _dict_answers(self) -> dicts.DictAnswers | None:
+        return dicts.DictAnswers.of(self._trained, self._record)
+
+    def _predicted(self, data: Any, format: str | None, reading: Any) -> list[NDArray[Any]]:
+        """Return one or more blocks of what the model predicts, before any class is chosen."""
+        if isinstance(data, dict | Mapping) and (self._dict_answers or dicts).is_row(data):
+            data = [data]
+        if isinstance(data, list | tuple) and not data:
+            classes = len(self.classes or ())
+            return [np.empty((0, classes) if classes > 2 else 0)]
+        if isinstance(data, list | tuple) and _are_dicts(data):
+            if self._dict_answers and not (format or reading):
+                return self._dict_answers.blocks(data if type(data) is list else list(data))
+            data = dicts.as_table(list(data), self._formats, self._record)
+        source = Source.of(data, format, **reading)
+        return [values for values, _ in self._predict(source)] or [np.empty(0)]
 
     def _predict(
         self, source: Source, part: tuple[int, int] | None = None, keep: Sequence[str] = ()
@@ -227,6 +253,11 @@ class Model(SavedModel):
     def _require_classes(self) -> None:
         if self.classes is None:
             raise InputError(f"--top lists classes, and the model in {self.path.parent} has none")
+
+
+def _are_dicts(items: Sequence[Any]) -> bool:
+    """``(X, y)`` may begin with a dict too."""
+    return isinstance(items[0], dict | Mapping) and (len(items) != 2 or not is_list(items[1]))
 
 
 def load(

@@ -16,6 +16,9 @@ class Coder:
     """How the columns of a row become its codes."""
 
     @property
+    def plan_bytes(self) -> NDArray[np.uint8]:
+        """The plans of coding.pxd, for other kernels."""
+    @property
     def columns(self) -> int: ...
     @property
     def width(self) -> int:

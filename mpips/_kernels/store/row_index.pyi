@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 @final
 class RowIndex:
+    @property
+    def slots(self) -> NDArray[np.uint64]:
+        """Those of key_map.pxd, for other kernels. A key's value is the address of its row."""
     def __new__(cls, capacity: int, row_bytes: int) -> RowIndex: ...
     def add(
         self,

@@ -1,9 +1,13 @@
 """A linear model or a factorization machine, whichever solver trains it."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
-from mpips._models.linear.parameters import Doubles, Parameters, rows_of
+import numpy as np
+
+from mpips._kernels.models.linear_scorer import LinearScorer
+from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters, rows_of
 from mpips._models.linear.releases import VERSION
 from mpips._models.linear.scaling import PREFIX, Scaling
 from mpips.data import Batch
@@ -40,6 +44,17 @@ class LinearModel(Supervised):
         if self.scaling.units and (self.scaling.is_precise or not self.is_converted):
             return Parameters.among(self.tables, PREFIX).margins(self.scaling.features(batch))
         return Parameters.among(self.tables).margins(rows_of(batch))
+
+    @cached_property
+    def scorer(self) -> LinearScorer | None:
+        """A kernel that gives a saved model's ``margins``, for rows that come as dicts."""
+        if self.scaling.units or type(self).margins is not LinearModel.margins:
+            return None
+        weights, bias, factors = Parameters.among(self.tables)
+        if factors is not None and factors.dtype != np.float32:
+            return None
+        biases = np.zeros(weights.dim) if bias is None else bias.pull(BIAS_KEY)[0].astype(float)
+        return LinearScorer(biases, weights, factors)
 
     def strongest(self, count: int) -> Iterable[Ranking]:
         """Rank the weights; with one for each class, those that speak for the class."""
