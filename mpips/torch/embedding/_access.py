@@ -1,7 +1,5 @@
 """A worker's dealings with one table: the rows that it fetches and the gradients that it sends."""
 
-from __future__ import annotations
-
 import threading
 import uuid
 from collections import deque
@@ -44,7 +42,7 @@ class _Prefetches(threading.local):
         self._tables: set[TableAccess] = set()
         self._held: list[tuple[TableAccess, Lookup]] = []
 
-    def add(self, access: TableAccess, lookup: Lookup) -> None:
+    def add(self, access: "TableAccess", lookup: Lookup) -> None:
         self._tables.add(access)
         self._held.append((access, lookup))
         if len(self._held) >= len(self._tables):

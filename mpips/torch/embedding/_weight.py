@@ -1,8 +1,6 @@
 """The parameter that stands for a table's rows, so that PyTorch's own calls reach an embedding."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -41,7 +39,7 @@ class TableWeight(nn.Parameter):
         if self.row_gradient:
             self.row_gradient.assign(self, gradient)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> TableWeight:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return memo.setdefault(id(self), TableWeight(*self.__reduce_ex__(0)[1]))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

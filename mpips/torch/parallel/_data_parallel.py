@@ -168,6 +168,8 @@ class DataParallel:
         self._prepare_gradients(None)
         with self._ps.grouped():
             push_together(self._tables, exchange.apply_alone(rows))
+            if exchange.ignores_clocks:  # so its pulls can share these messages
+                exchange.pull()
         self._conclude()
 
     def _step_together(self, answers: Answers) -> None:
@@ -211,9 +213,10 @@ class DataParallel:
         with self._ps.grouped():
             for table in self._tables:
                 table.clock_advanced()
-            if self._servers:
+            if self._servers and not self._servers.ignores_clocks:
                 self._servers.pull()
-                self._replica.guard.note_step_on_servers()
+        if self._servers:
+            self._replica.guard.note_step_on_servers()
 
     def _used_here(self) -> np.ndarray:
         return np.array([p.grad is not None for p in self._replica.parameters.values()], bool)

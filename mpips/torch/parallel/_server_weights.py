@@ -11,7 +11,7 @@ import torch
 
 from mpips import optim
 from mpips._worker.framework import assign, start_pull, start_push
-from mpips.consistency import BSP, Consistency
+from mpips.consistency import BSP, Consistency, slack_of
 from mpips.errors import InputError
 from mpips.torch.parallel._exchange import Exchange
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
@@ -82,6 +82,7 @@ class ServerExchange(Exchange):
         super().__init__(replica)
         self._ps = ps
         self.keeps_replicas_equal = self.follows_mean = consistency == BSP()
+        self.ignores_clocks = slack_of(consistency) is None
         self._twins = [_twin(replica.optimizer, group) for group in replica.groups]
         self._wanted, self._settings = self._twins, list[dict[str, Any]]()
         self.array_names = {k: f"{name}.{first}" for k, first in names_on_servers(replica).items()}
@@ -156,8 +157,7 @@ class ServerExchange(Exchange):
         self.progress["steps"] += 1
         self.progress["rows"] += rows
         usual = self.progress["rows"] / self.progress["steps"]
-        share = rows / (rows + (self._ps.size - 1) * usual)
-        self._push(share)
+        self._push(share := rows / (rows + (self._ps.size - 1) * usual))
         return share
 
     def pull(self, everything: bool = False) -> None:
