@@ -49,6 +49,12 @@ class Manifest:
     format_version: int = FORMAT_VERSION
 
     @property
+    def column_checksums(self) -> dict[str, int]:
+        """That of the ``Columns`` of each dataset that has them, with its count of rows."""
+        inputs = (dataset["input"] for dataset in self.datasets.values())
+        return {it["columns"]: it["table"]["rows"] for it in inputs if it.get("columns")}
+
+    @property
     def files(self) -> list[FileRecord]:
         earlier = (shard for shards in self.earlier_shards for shard in shards)
         return [*self.shards, *earlier, *filter(None, self.states), *self.names]

@@ -27,6 +27,7 @@ from mpips._checks import share, whole
 from mpips._kernels.store.row_index import RowIndex
 from mpips._store.arguments import checked_out, default_row, delivered, require_inside
 from mpips._store.spec import ArraySpec, TableSpec
+from mpips.data.columns.refitting import follow_checkpoint
 from mpips.keys import Keys, as_keys
 
 Shards = list[tuple[ShardRecord, FileReader]]
@@ -213,6 +214,7 @@ class SavedModel(Mapping[str, Any]):
         self.path = snapshot.path
         self.step = manifest.clock
         self._manifest = manifest
+        follow_checkpoint(manifest.column_checksums)
         files = list(chain(manifest.shards, *manifest.earlier_shards))
         # Each mapped dataset holds a descriptor of its own.
         mapped = len(files) * (1 + len(manifest.tables)) + 5 * len(manifest.names)

@@ -219,7 +219,4 @@ def _check_same_input(name: str, saved: dict[str, Any], description: dict[str, A
         if (old := saved["input"].get(setting)) != (new := description.get(setting)):
             raise refuse(f"had {setting}={old!r} and has {setting}={new!r} now")
     if any(saved["input"].get(part) != description.get(part) for part in ("columns", "table")):
-        raise refuse(
-            "was read with other Columns in the checkpoint (if mpips 0.2.0 fitted those, save "
-            "their to_json() with it, and pass Columns.from_json here)"
-        )
+        raise refuse("was read with other Columns in the checkpoint")

@@ -60,7 +60,8 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
             if saver:
                 saver.take_names(old)
         states, scratch = (saver.states, saver.scratch) if saver else (States(), None)
-        start = Start(catalog.seed, catalog.beginning.clock, states, scratch, continued)
+        checksums = catalog.saved.manifest.column_checksums if catalog.saved else None
+        start = Start(catalog.seed, catalog.beginning.clock, states, scratch, continued, checksums)
         Scheduler(job, catalog, saver)
     except InputError as error:
         tell_guard(Event.REFUSED)

@@ -41,6 +41,8 @@ class Start:
     scratch: Path | None
     """Where workers keep the names of keys until a save; None without a checkpoint folder."""
     continued: States | None = None
+    column_checksums: dict[str, int] | None = None
+    """Of the checkpoint that the job resumes or continues."""
 
     @property
     def saves(self) -> bool:

@@ -27,6 +27,7 @@ from mpips._worker.group import Group
 from mpips._worker.session import Session
 from mpips._worker.threads import run_threads
 from mpips.consistency import ASP, Consistency
+from mpips.data.columns.refitting import follow_checkpoint
 from mpips.data.tables.inputs import as_input
 from mpips.filters import Filter
 from mpips.initializers import Initializer
@@ -55,6 +56,7 @@ class Worker:
     def __init__(self, job: Job, comm: CountingComm, start: Start) -> None:
         self.rank, self.size, self.seed = comm.rank, comm.size, start.seed
         self.state, self.restored = {}, start.states
+        follow_checkpoint(start.column_checksums or {})
         self.continued = () if start.continued is None else start.continued
         self._dropped: dict[str, dict[str, int]] = {}
         self._comm, self._saves, self._unsaved = comm, start.saves, False

@@ -116,11 +116,8 @@ def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None
                 "its weights carry over only where a feature has the same name",
                 *(plan.settings.init_from, " and ".join(changes)),
             )
-    if columns.fitted:
-        columns = columns.grow(data.paths, ps, data.skip_bad_lines)
-    else:
-        labels = plan.kind.label_kind(plan.settings)
-        columns = columns.fit(data.paths, ps, data.skip_bad_lines, labels)
+    labels = None if columns.fitted else plan.kind.label_kind(plan.settings)
+    columns = columns.grow(data.paths, ps, data.skip_bad_lines, labels)
     record.columns = columns.to_json()
     if ps.rank == 0 and record.format == "table":
         lines, warnings = columns.report()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,15 @@ from numpy.typing import NDArray
 from mpips.data.columns import legacy
 from mpips.data.columns.drift import DriftWatch
 from mpips.data.columns.options import Options, as_named_in, named_columns
+from mpips.data.columns.refitting import Fit, digest
 from mpips.data.columns.schema import BINNED, VERSION, Schema, schema_from
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.names import places_in
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
+
+if TYPE_CHECKING:
+    from mpips.data.columns.fitting import Fitting
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,13 @@ class Columns(Options):
     The first data that it reads decides the bins and classes, which then hold for all other data.
     """
 
-    _schema: Schema | None = field(default=None, repr=False, kw_only=True)
+    _fit: Fit | None = field(default=None, repr=False, kw_only=True)
     _predicting: bool = field(default=False, repr=False, kw_only=True)
 
     @property
     def fitted(self) -> bool:
         """Whether the kinds of the columns have been decided."""
-        return self._schema is not None
+        return self._fit is not None
 
     @property
     def classes(self) -> tuple[str, ...] | None:
@@ -81,16 +84,22 @@ class Columns(Options):
         fitted already stay as they are. ``labels`` may say that those are "classes" or "numbers".
         Given ``ps`` it is collective, and workers share the work.
         """
-        if labels not in (None, "classes", "numbers"):
-            raise InputError(f'labels is {labels!r}; give "classes" or "numbers"')
-        return self if self.fitted else self._judged(data, ps, skip_bad_lines, labels)
+        if self.fitted:
+            return self
+        columns, fitting = self._fitting(data, ps, skip_bad_lines)
+        fit = Fit(fitting.schema(labels))
+        fit.offer(columns, fitting.as_before(fit.schema))
+        return replace(columns, _fit=fit)
 
-    def grow(self, data: Any, ps: Any = None, skip_bad_lines: bool = False) -> Columns:
+    def grow(
+        self, data: Any, ps: Any = None, skip_bad_lines: bool = False, labels: str | None = None
+    ) -> Columns:
         """As ``fit``, for more training data: keys keep their meaning, and new columns are added.
 
         A column that was empty or constant so far is judged anew.
         """
-        return self._judged(data, ps, skip_bad_lines, None)
+        columns, fitting = self._fitting(data, ps, skip_bad_lines)
+        return replace(columns, _fit=Fit(fitting.schema(labels)))
 
     def report(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return lines that say how each column is read, and warnings about some."""
@@ -107,7 +116,7 @@ class Columns(Options):
     def to_json(self) -> dict[str, Any]:
         """Return plain values, which ``ps.state`` can keep and ``from_json`` takes."""
         options = {option.name: getattr(self, option.name) for option in fields(Options)}
-        schema = self._schema and self._schema.text
+        schema = self._fit and self._fit.schema.text
         saved = {"version": VERSION, **options, "fit": schema, "predicting": self._predicting}
         return json.loads(json.dumps(saved))
 
@@ -119,15 +128,15 @@ class Columns(Options):
             raise InputError("these columns were saved by a later release; upgrade mpips")
         if fit and version == 1:
             fit = legacy.upgraded(fit, options["ignore"])
-        return cls(_schema=fit and schema_from(fit), _predicting=predicting, **options)
+        return cls(_fit=fit and Fit(schema_from(fit)), _predicting=predicting, **options)
 
     @property
     def _decided(self) -> Schema:
-        if self._schema is None:
+        if self._fit is None:
             raise ValueError("these Columns are not fitted; use the result of fit(data)")
-        return self._schema
+        return self._fit.schema
 
-    def _judged(self, data: Any, ps: Any, skip_bad_lines: bool, labels: str | None) -> Columns:
+    def _fitting(self, data: Any, ps: Any, skip_bad_lines: bool) -> tuple[Columns, Fitting]:
         from mpips.data.columns.fitting import Fitting
         from mpips.data.columns.sample import Sampler
 
@@ -136,12 +145,11 @@ class Columns(Options):
         if not (table.names and sampler.rows):
             raise InputError(f"there is nothing to train on in {table}")
         names = known = table.names
-        if self._schema:
+        if self._fit:
             names, known = self._names_so_far(table)
         columns = replace(self, label=self.label or getattr(table.data, "label", None))
         columns = as_named_in(known, table.first_part, columns)
-        schema = Fitting(columns, sampler, names, self._schema).schema(labels)
-        return replace(columns, _schema=schema)
+        return columns, Fitting(columns, sampler, names, self._fit.schema if self._fit else None)
 
     def _names_so_far(self, table: Table) -> tuple[list[str], list[str]]:
         """Return the columns of the schema and of ``table``, and then also any others named."""
@@ -156,13 +164,10 @@ class Columns(Options):
         return names, list(dict.fromkeys(names + named))
 
     def _digest(self) -> str:
-        """Return a checksum of all that decides the labels, weights and keys."""
-        schema = self._decided
-        decisions = json.dumps([self.label, self.weight]) + schema.text.partition(', "rows": ')[0]
-        return legacy.digest(self, schema) or hashlib.sha256(decisions.encode()).hexdigest()[:12]
+        return digest(self, self._decided)
 
     def _hints(self) -> Hints:
         named = named_columns(self)
-        if self._schema and (self._predicting or not self.label):
-            named = {*",".join(self.keep).split(","), *(it.name for it in self._schema.features)}
+        if self._fit and (self._predicting or not self.label):
+            named = {*",".join(self.keep).split(","), *(it.name for it in self._decided.features)}
         return Hints(frozenset(named), self.label)

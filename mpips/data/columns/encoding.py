@@ -170,6 +170,7 @@ class Encoding:
 
     def _numbers(self, feature: Feature, column: Any) -> NDArray[np.float64]:
         name, kind = feature.name, feature.kind
+        column = values.without_word(column, feature.constant)
         read = legacy.values_as if feature.version == 1 else values.values_as
         if feature.span and stored_kind(column) == "time":
             kind = "time"

@@ -61,6 +61,8 @@ class Features(TableFormat):
 
 class FeatureEncoder(Encoder):
     def __init__(self, columns: Columns, table: Table, name_keys: NameKeys | None) -> None:
+        assert columns._fit
+        columns._fit.has_given_keys = True
         self._schema = schema = columns._decided
         self._table, self._name_keys, self._raw_numbers = table, name_keys, columns.raw_numbers
         self._label = None if columns._predicting else columns.label

@@ -4,24 +4,37 @@ Everything here depends on the rows and their order alone: not on the kind of fi
 count of workers.
 """
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from mpips.data.columns import kinds, labels
-from mpips.data.columns.labels import Labels
+from mpips.data.columns import kinds, report
+from mpips.data.columns.labels import Labels, all_classes, are_classes
+from mpips.data.columns.legacy_fitting import fit_as_before
 from mpips.data.columns.options import LIST_SEPARATOR, Options, key_names
-from mpips.data.columns.report import Report
 from mpips.data.columns.sample import SampledColumn, Sampler, shapes_in
 from mpips.data.columns.schema import BINNED, Feature, Schema
 from mpips.data.columns.spelling import needs_all_rows
+from mpips.data.columns.values import without_word
+from mpips.data.files.together import share_out
 from mpips.data.tables.inputs import MATRIX_FEATURES
 from mpips.data.tables.names import is_row_index
 from mpips.errors import InputError
 
 _MOST_COLUMNS = 0xFFF0
 _FIRST_ROWS = 4096
+
+
+class _Judged(NamedTuple):
+    feature: Feature
+    entries: int
+    lines: list[str]
+    warnings: list[str]
 
 
 class Fitting:
@@ -49,43 +62,47 @@ class Fitting:
             raise InputError(
                 f"{sampler.table} has {len(self._names)} columns to learn from; give 1 to 65,000"
             )
-        self._report = Report(self._ids | self._numeric)
-        self._labels: dict[str | None, Labels] = {}  # of the rows from which each column is judged
+        self._required = set(self._old or sampler.first_names(self._names))
+        self._spread: dict[str, SampledColumn] = {}
 
     def schema(self, labels_are: str | None) -> Schema:
+        if labels_are not in (None, "classes", "numbers"):
+            raise InputError(f'labels is {labels_are!r}; give "classes" or "numbers"')
         sampler, label = self._sampler, self._options.label
         width = getattr(sampler.table.data, "matrix_width", None)
         samples = self._samples([] if width is not None else self._names)
+        self._spread = dict(ChainMap(*samples[-2:]))
         classes, is_sorted, task = None, False, kinds.Task(sampler.rows, len(self._names))
+        labels_of: dict[str, Labels] = {}  # the rows from which each column is judged
         if label:
-            spread = samples[-2:][0][label]
+            spread = self._spread[label]
             classes = self._classes(spread, labels_are)
             for sample in samples[::-1]:
-                self._labels |= dict.fromkeys(sample, Labels(sample[label], classes is not None))
-            found = Labels(spread, classes is not None)
+                labels_of |= dict.fromkeys(sample, Labels(label, sample[label], bool(classes)))
+            found = Labels(label, spread, bool(classes))
             # The sample may lack the rarer class.
             share = min(2 * max(found.uncommon, 1) / spread.rows, 1)
             is_regression = classes is None and found.count > 2 and labels_are != "classes"
             task = kinds.Task(sampler.rows * share, task.columns, is_regression)
             is_sorted = found.come_in_runs()
-            self._report.describe_label(label, classes)
-        if width is not None:
-            if self._crosses or self._ids or self._text or self._numeric:
-                raise InputError("a matrix has no named columns; give a data frame")
-            features = [Feature(MATRIX_FEATURES, "matrix", width=width)]
-            entries = sampler.table.data.nbytes // 8 // sampler.rows + 1  # type: ignore[union-attr]
+        if width is None:
+            judged = self._judge_all(dict(ChainMap(*samples)), labels_of, task)
+        elif self._crosses or self._ids or self._text or self._numeric:
+            raise InputError("a matrix has no named columns; give a data frame")
         else:
-            columns = {name: column for sample in samples[::-1] for name, column in sample.items()}
-            features = self._features(columns, task)
-            self._check_lists(features, columns)
-            self._describe(features, columns)
-            entries = sum(_entries(it, columns[it.name]) for it in features) + len(self._crosses)
+            entries = sampler.table.data.nbytes // 8 // sampler.rows + 1  # type: ignore[union-attr]
+            judged = [_Judged(Feature(MATRIX_FEATURES, "matrix", width=width), entries, [], [])]
         # The order of the columns in a file then makes no difference, even to the rounding of sums.
-        features.sort(key=lambda feature: (feature.name.casefold(), feature.name))
-        notes = self._unused, tuple(self._report.lines), tuple(self._report.warnings)
-        return Schema(
-            tuple(features), self._crosses, classes, sampler.rows, entries, is_sorted, *notes
-        )
+        features = sorted((it.feature for it in judged), key=lambda f: (f.name.casefold(), f.name))
+        entries = sum(it.entries for it in judged) + len(self._crosses)
+        sizes = sampler.rows, entries, is_sorted
+        notes = self._unused, *self._report(judged, classes)
+        return Schema(tuple(features), self._crosses, classes, *sizes, *notes)
+
+    def as_before(self, schema: Schema) -> Callable[[], Schema]:
+        """Return what gives the schema of 0.2.0. It keeps only the sample's cells alive."""
+        columns = {name: column.mapped() for name, column in self._spread.items()}
+        return partial(fit_as_before, self._options, schema, columns)
 
     def _samples(self, names: list[str]) -> list[dict[str, SampledColumn]]:
         """Return samples with labels. A column is judged from the first one that has it.
@@ -113,29 +130,34 @@ class Fitting:
     def _classes(self, column: SampledColumn, labels_are: str | None) -> tuple[str, ...] | None:
         if self._earlier:
             return self._earlier.classes
-        if not labels.are_classes(column, labels_are):
+        if not are_classes(column, labels_are):
             return None
-        return labels.all_classes(self._sampler, str(self._options.label))
+        return all_classes(self._sampler, str(self._options.label))
 
-    def _features(self, columns: dict[str, SampledColumn], task: kinds.Task) -> list[Feature]:
+    def _judge_all(
+        self, columns: dict[str, SampledColumn], labels_of: dict[str, Labels], task: kinds.Task
+    ) -> list[_Judged]:
+        """Each worker judges some of the columns, and those that share their ids together."""
         unsure = [it for it in self._names if needs_all_rows(columns[it], it in self._ids)]
         for name, shapes in self._sampler.distinct(dict.fromkeys(unsure, shapes_in)).items():
             columns[name].written_shapes, columns[name].has_all_shapes = shapes, True
-        judged = {name: self._feature(name, columns[name], task) for name in self._names}
-        sharing = defaultdict(list)
-        for feature in judged.values():
-            if feature.kind in ("category", "list"):
-                sharing[feature.prefix].append(feature)
-        for group in sharing.values():
-            completed = kinds.id_features(group, [columns[feature.name] for feature in group])
-            judged |= {feature.name: feature for feature in completed}
-        required = set(self._old or self._sampler.first_names(self._names))
-        for name in (self._ignored & judged.keys()) | (judged.keys() - required):
-            flags = {"used": name not in self._ignored, "optional": name not in required}
-            judged[name] = replace(judged[name], **flags)  # type: ignore[arg-type]
-        return [grown(self._old[it], new) if it in self._old else new for it, new in judged.items()]
 
-    def _feature(self, name: str, column: SampledColumn, task: kinds.Task) -> Feature:
+        def judge(names: list[str]) -> list[_Judged]:
+            features = [self._feature(it, columns[it], labels_of.get(it), task) for it in names]
+            if features[0].kind in ("category", "list"):
+                features = kinds.id_features(features, [columns[name] for name in names])
+            return [self._judged(it, columns[it.name], labels_of.get(it.name)) for it in features]
+
+        groups = defaultdict(list)
+        for name in self._names:
+            groups[self._key_names.get(name, name)].append(name)
+        found = chain.from_iterable(share_out(self._sampler.ps, judge, list(groups.values())))
+        by_name = {it.feature.name: it for it in found}
+        return [by_name[name] for name in self._names]
+
+    def _feature(
+        self, name: str, column: SampledColumn, labels: Labels | None, task: kinds.Task
+    ) -> Feature:
         """Return how a column is read, but for the spelling of a category or a list."""
         key_name = self._key_names.get(name, "")
         is_list = any(piece.is_list for piece in column.pieces)
@@ -148,45 +170,62 @@ class Fitting:
             return kinds.text_feature(name, column)
         is_numeric = name in self._numeric
         is_ids = name in self._ids or any(piece.is_categorical for piece in column.pieces)
+        old = self._old.get(name)
+        if old and old.constant and not is_ids:
+            column = column.mapped(lambda piece: without_word(piece.column, old.constant))
         kind = None if is_ids and not is_numeric else kinds.binned_kind(column)
         if kind is None and not is_numeric:
             return Feature(name, "category", key_name=key_name)
-        feature = Feature(
-            name, kind or "number", span=self._old[name].span if name in self._old else ()
-        )
-        return kinds.binned_feature(feature, column, task, self._labels.get(name), is_numeric)
+        feature = Feature(name, kind or "number", span=old.span if old else ())
+        return kinds.binned_feature(feature, column, task, labels, is_numeric)
 
-    def _check_lists(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
-        """A stored list is known from its type alone, so no check of the options has met it."""
-        for feature in features:
-            name = feature.name
-            if feature.kind != "list" and any(piece.is_list for piece in columns[name].pieces):
-                raise InputError(
-                    f"column {name!r} was a {feature.kind}, and is now lists; store it as before"
-                )
-            if feature.kind == "list" and any(name in cross for cross in self._crosses):
-                raise InputError(f"column {name!r} holds lists, so --cross cannot use it")
+    def _judged(self, feature: Feature, column: SampledColumn, labels: Labels | None) -> _Judged:
+        name = feature.name
+        if name in self._ignored or name not in self._required:
+            used, optional = name not in self._ignored, name not in self._required
+            feature = replace(feature, used=used, optional=optional)
+        feature = grown(self._old[name], feature) if name in self._old else feature
+        # A stored list is known from its type alone, so no check of the options has met it.
+        if feature.kind != "list" and any(piece.is_list for piece in column.pieces):
+            raise InputError(
+                f"column {name!r} was a {feature.kind}, and is now lists; store it as before"
+            )
+        if feature.kind == "list" and any(name in cross for cross in self._crosses):
+            raise InputError(f"column {name!r} holds lists, so --cross cannot use it")
+        lines, warnings = [], []
+        if feature.used:
+            lines = [report.describe(feature, column)]
+            is_declared = name in self._ids or name in self._numeric
+            warnings = list(report.doubt(feature, column, labels, is_declared))
+        if feature.optional and name not in self._old:
+            lines.append("new; it counts as empty in the data that lacks it")
+        return _Judged(feature, kinds.entries_of(feature, column), lines, warnings)
 
-    def _describe(self, features: list[Feature], columns: dict[str, SampledColumn]) -> None:
-        report, options = self._report, self._options
-        for feature in features:
-            if feature.used:
-                report.describe(feature, columns[feature.name], self._labels.get(feature.name))
-            if feature.optional and feature.name not in self._old:
-                report.note(feature.name, "new; it counts as empty in the data that lacks it")
-        if options.weight:
-            report.note(options.weight, "the weight of each row")
+    def _report(
+        self, judged: list[_Judged], classes: tuple[str, ...] | None
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        options = self._options
+        notes = [(options.label, report.describe_label(classes))]
+        notes += [(it.feature.name, line) for it in judged for line in it.lines]
+        notes.append((options.weight, "the weight of each row"))
         for name in self._unused:
-            report.note(name, "ignored" if name in options.ignore else "ignored, as it has no name")
-        report.lines += [f"columns {' and '.join(map(repr, it))}: crossed" for it in self._crosses]
+            notes.append((name, "ignored" + ", as it has no name" * (name not in options.ignore)))
+        lines = [f"column {name!r}: {note}" for name, note in notes if name is not None]
+        lines += [f"columns {' and '.join(map(repr, it))}: crossed" for it in self._crosses]
+        warnings = [f"column {it.feature.name!r} {text}" for it in judged for text in it.warnings]
+        return tuple(lines), (*report.doubt_classes(classes or ()), *warnings)
 
 
 def grown(old: Feature, new: Feature) -> Feature:
     """Return how to read a column from now on, so that the keys it has given keep their meaning."""
     if new.blank:
         return old
-    if old.blank or (old.kind in BINNED and not old.has_edges and new.kind != "list"):
-        new = replace(new, used=old.used, optional=old.optional)
+    if old.kind == "category" and old.constant != new.constant and new.kind not in BINNED:
+        old = replace(old, constant="")
+    was_flat = old.kind in BINNED and not old.has_edges and new.kind != "list"
+    if old.blank or was_flat or (old.kind == "category" and old.constant and new.kind in BINNED):
+        constant = old.constant if new.kind in BINNED else ""
+        new = replace(new, used=old.used, optional=old.optional, constant=constant)
         if new.kind != old.kind or old.blank:
             return new
         cycles = tuple(dict.fromkeys(old.cycles + new.cycles))
@@ -202,14 +241,3 @@ def grown(old: Feature, new: Feature) -> Feature:
 def _is_flat(column: SampledColumn) -> bool:
     numbers = column.read("number")[0]
     return not np.fmin.reduce(numbers) < np.fmax.reduce(numbers) and not np.ptp(column.cells.hash())
-
-
-def _entries(feature: Feature, column: SampledColumn) -> int:
-    """Return about how many codes' room a cell takes."""
-    if feature.kind not in ("text", "list"):
-        return len(feature.cycles) + bool(feature.spelling) + bool(feature.levels)
-    if feature.kind == "list":
-        return 1 + 3 * len(column.items(feature.separator).cells) // (2 * column.rows)
-    # A word and its pair take three codes' room, for about six bytes of text.
-    size = int((column.cells.ends - column.cells.starts).sum()) // column.rows
-    return 1 + (1 << size.bit_length() >> 1)

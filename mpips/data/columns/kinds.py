@@ -12,9 +12,9 @@ from mpips._kernels.readers.cells import INVALID, MISSING, NO_VALUE, ROUNDED, TR
 from mpips.data.columns import times
 from mpips.data.columns.bags import terms_of
 from mpips.data.columns.bins import RESOLUTIONS, find_day_levels, find_levels
-from mpips.data.columns.ids import Ids, Spelling
+from mpips.data.columns.ids import Spelling
 from mpips.data.columns.labels import Labels
-from mpips.data.columns.sample import SampledColumn
+from mpips.data.columns.sample import Ranking, SampledColumn
 from mpips.data.columns.schema import BINNED, Feature
 from mpips.data.columns.spelling import spelling_of_ids, spelling_of_numbers
 from mpips.data.columns.values import is_mostly_read
@@ -47,56 +47,57 @@ class Task:
 def binned_kind(column: SampledColumn) -> str | None:
     """Return whether a column holds numbers, times or durations, if it holds any of them."""
     for kind in filter(column.may_be, BINNED):
-        states = column.read(kind)[1]
-        if is_mostly_read(states, _NUMBER_SHARE):
-            # Codes such as 1a2b3c may be all digits in a value that fills most rows.
-            if INVALID in states.tobytes():
-                states = states[np.unique(column.cells.hash(), return_index=True)[1]]
-            return kind if is_mostly_read(states, _NUMBER_SHARE) else None
+        if is_mostly_read(states := column.read(kind)[1], _NUMBER_SHARE):
+            return kind if is_mostly_values(column, states) else None
     return None
+
+
+def is_mostly_values(column: SampledColumn, states: NDArray[np.uint8]) -> bool:
+    """Codes such as 1a2b3c may be all digits in a value that fills most rows."""
+    if INVALID not in states.tobytes():
+        return True
+    _, firsts = np.unique(column.cells.hash(), return_index=True)
+    return is_mostly_read(states[firsts], _NUMBER_SHARE)
 
 
 def binned_feature(
     feature: Feature, column: SampledColumn, task: Task, labels: Labels | None, amounts_only: bool
 ) -> Feature:
     """Complete a feature that has its name, its kind, and the span of any earlier data."""
-    kind, values = feature.kind, column.read(feature.kind)[0]
-    values = values[np.isfinite(values)]
-    distinct, counts = np.unique(values, return_counts=True)
+    kind, ranking = feature.kind, column.ranked(feature.kind)
+    distinct, counts = ranking.distinct, ranking.counts
     may_be_more = kind == "number" and not amounts_only
-    has_own_key = may_be_more and _may_be_ids(column, distinct)
     found: dict[str, Any] = {"date_order": column.date_order} if kind == "time" else {"span": ()}
-    if len(values) and (kind == "time" or (may_be_more and times.may_be_unix_times(distinct))):
-        if kind == "number":
-            values, distinct = times.unix_seconds(values), times.unix_seconds(distinct)
-        ends = [float(values.min()), float(values.max()), *feature.span]
+    if len(distinct) and (kind == "time" or (may_be_more and times.may_be_unix_times(distinct))):
+        distinct = times.unix_seconds(distinct) if kind == "number" else distinct
+        ends = [float(distinct.min()), float(distinct.max()), *feature.span]
         span = min(ends), max(ends)
-        found |= {"span": span, "cycles": times.cycles_of(values, span)}
-        levels = find_day_levels(values, task.bins)
+        found |= {"span": span, "cycles": times.cycles_of(distinct, span)}
+        levels = find_day_levels(distinct.repeat(counts), task.bins)
     else:
         levels = find_levels(distinct, counts, task.bins)
     needs_value = task.is_regression or task.bins < RESOLUTIONS[-1]
     if needs_value and len(distinct) > 2 and levels[0]:
         found["scale"] = find_scale(distinct, counts)
-    if has_own_key:
+    if may_be_more and _may_be_ids(column, ranking):
         found["spelling"] = spelling_of_numbers(column)
-        found["unknown"] = round(np.count_nonzero(counts == 1) / max(len(values), 1), 3)
+        found["unknown"] = ranking.unknown_share
         if len(levels[0]) + 1 >= len(distinct):
             levels = levels[1:]  # the finest bins would only repeat the own keys
         if labels and levels:
-            found |= _emphasis(column.read(kind)[0], labels.targets)
+            found |= _emphasis(ranking, labels.targets)
     return replace(feature, levels=levels, **found)
 
 
-def _emphasis(values: NDArray[np.float64], labels: NDArray[np.float64]) -> dict[str, Any]:
+def _emphasis(ranking: Ranking, labels: NDArray[np.float64]) -> dict[str, Any]:
     """Damp the bins of whole numbers that behave as ids, and the own keys of amounts.
 
     Rows with the same id have like labels, and those with the next id do not. Amounts show no such
     difference. A damped key is still learned, from more rows, so a mistake here costs little.
     """
-    order = np.argsort(values)
-    order = order[np.isfinite(values + labels)[order]]
-    centred = labels[order] - labels[order].sum() / max(len(order), 1)
+    order = ranking.order[np.isfinite(labels)[ranking.order]]
+    values, centred = ranking.values, labels[order]
+    centred -= centred.sum() / max(len(order), 1)
     (same, same_error, count), (near, near_error, _) = compare_neighbours(values[order], centred)
     if count < _FEWEST_VALUES_COMPARED:
         return {}
@@ -121,12 +122,15 @@ def id_features(features: Sequence[Feature], columns: Sequence[SampledColumn]) -
                 f"column {feature.name!r} has lists of numbers with decimals, which are no ids; "
                 f"give each place a column of its own, or leave it out with --ignore {feature.name}"
             )
+        ids, ranking = column.ids(spelling)
+        firsts: Any = column.first_rows(spelling) if feature.kind == "category" else []
         feature = replace(
             feature,
             spelling=spelling,
             date_order=column.date_order if spelling.clock == "time" else "?",
             blank=bool((column.shapes == NO_VALUE).all()),
-            unknown=_unknown_share(Ids(column.cells, spelling).keys),
+            constant=ids.cells_of(firsts).to_pylist()[0] if len(firsts) == 1 else "",
+            unknown=ranking.unknown_share,
         )
         completed.append(feature)
     return completed
@@ -134,26 +138,33 @@ def id_features(features: Sequence[Feature], columns: Sequence[SampledColumn]) -
 
 def text_feature(name: str, column: SampledColumn) -> Feature:
     keys = terms_of(column.cells.take(slice(_TEXTS_JUDGED)), "", None)[1]
-    return Feature(name, "text", _TEXT_SPELLING, unknown=_unknown_share(keys))
+    return Feature(name, "text", _TEXT_SPELLING, unknown=Ranking(keys).unknown_share)
+
+
+def entries_of(feature: Feature, column: SampledColumn) -> int:
+    """Return about how many codes' room a cell takes."""
+    if feature.kind not in ("text", "list"):
+        return len(feature.cycles) + bool(feature.spelling) + bool(feature.levels)
+    if feature.kind == "list":
+        return 1 + 3 * len(column.items(feature.separator)) // (2 * column.rows)
+    # A word and its pair take three codes' room, for about six bytes of text.
+    size = int((column.cells.ends - column.cells.starts).sum()) // column.rows
+    return 1 + (1 << size.bit_length() >> 1)
 
 
 def has_rounded_numbers(column: SampledColumn) -> bool:
-    return any(piece.rounded_floats for piece in column.pieces) or ROUNDED in column.shapes
+    return any(it.rounded_floats for it in column.pieces) or ROUNDED in (
+        column.written_shapes or ()
+    )
 
 
-def _may_be_ids(column: SampledColumn, distinct: NDArray[np.float64]) -> bool:
+def _may_be_ids(column: SampledColumn, ranking: Ranking) -> bool:
     """Long ids that a float has rounded count, so that they are refused and not silently binned."""
-    if np.count_nonzero(distinct != np.rint(distinct)):
+    if not ranking.are_whole:
         return False
-    return not has_rounded_numbers(column) or bool(np.median(np.abs(distinct)) >= 2**53)
+    return not has_rounded_numbers(column) or bool(np.median(np.abs(ranking.distinct)) >= 2**53)
 
 
 def _has_fractions(column: SampledColumn) -> bool:
     stored = (piece.cells for piece in column.pieces if piece.is_list and piece.stored == "number")
     return any((cells.numbers("")[0] % 1 > 0).any() for cells in stored)
-
-
-def _unknown_share(keys: NDArray[np.uint64]) -> float:
-    """The share of keys that occur once estimates that of new ones (Good and Turing)."""
-    singles = np.count_nonzero(np.unique(keys, return_counts=True)[1] == 1)
-    return round(singles / len(keys), 3) if len(keys) else 0.0

@@ -1,5 +1,6 @@
 """Deciding whether labels are numbers or classes, and finding a label among the classes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import NO_VALUE, PADDED, TRAILING_ZERO, TRUTH_WORD
 from mpips.data.columns.ids import Ids, Spelling
-from mpips.data.columns.sample import RUNS, Piece, SampledColumn, Sampler
+from mpips.data.columns.sample import RUNS, Piece, Ranking, SampledColumn, Sampler
 from mpips.data.columns.values import is_mostly_read, stored_kind
 from mpips.data.tables.arrow import cells_from
 from mpips.errors import InputError
@@ -33,15 +34,18 @@ def are_classes(column: SampledColumn, wanted: str | None) -> bool:
     shapes = set(np.unique(column.shapes).tolist()) - {NO_VALUE}
     if shapes == {TRUTH_WORD} or any(shape & PADDED for shape in shapes):
         return True
-    numbers = np.unique(values[np.isfinite(values)])
+    numbers, words = column.ranked("number").distinct, column.cells.take(column.shapes == 0)
+    has_codes = bool(re.search(rb"\d[eE]\d", words.joined(b" ").text.tobytes()))  # as 1e3
     if wanted == "classes":
         is_long = len(np.unique(numbers.astype(np.float32))) < len(numbers)
         is_long |= np.abs(numbers).max(initial=0) >= 2**24
-        return bool(is_long) or any(shape & TRAILING_ZERO for shape in shapes)
+        # A word beside two numbers, or one that comes only once, is more likely a slip.
+        has_words = len(numbers) > 2 and np.count_nonzero(states == kernel.INVALID) > 1
+        return bool(is_long or has_codes or has_words) or any(it & TRAILING_ZERO for it in shapes)
     # As sections 3.1 and 3.10, which as numbers would be one.
-    codes = Ids(column.cells, Spelling()).keys[column.shapes >> 8 & 0xFF > 0]
-    fractions = values[column.shapes >> 8 & 0xFF > 0]
-    return len(numbers) <= _FEW_CLASSES and len(np.unique(codes)) > len(np.unique(fractions))
+    rows = (column.shapes >> 8 & 0xFF > 0) | has_codes
+    codes = Ids(column.cells, Spelling()).keys[rows]
+    return len(numbers) <= _FEW_CLASSES and len(np.unique(codes)) > len(np.unique(values[rows]))
 
 
 def all_classes(sampler: Sampler, label: str) -> tuple[str, ...]:
@@ -105,8 +109,8 @@ class Classes:
 class Labels:
     """The labels of a sample."""
 
-    def __init__(self, column: SampledColumn, has_classes: bool) -> None:
-        self._has_classes = has_classes
+    def __init__(self, name: str, column: SampledColumn, has_classes: bool) -> None:
+        self.name, self._has_classes = name, has_classes
         labels = (
             Ids(column.cells, Spelling(_PLAIN_FOLDS)).keys
             if has_classes
@@ -132,17 +136,15 @@ class Labels:
         overall = np.square(np.bincount(codes) / len(codes)).sum()
         return bool(within - overall > 0.05 * (1 - overall) > 0)
 
-    def follow_from(self, values: NDArray[Any]) -> bool:
+    def follow_from(self, ranking: Ranking) -> bool:
         """Say whether a column, in the order of its values, tells the labels all but exactly."""
-        order = np.argsort(values)
-        values, codes = values[order], self._codes[order]
-        changes = codes[1:] != codes[:-1]
-        is_repeat = values[1:] == values[:-1]
         if self.uncommon < 5:
             return False  # so few may follow by chance
-        if 4 * np.count_nonzero(is_repeat) >= 3 * len(values):
-            return bool(np.count_nonzero(changes & is_repeat) <= 0.02 * self.uncommon)
-        steps = codes[1:] - codes[:-1]  # numbers that seldom repeat must rise or fall with them
+        values, codes = ranking.values[ranking.full_order], self._codes[ranking.full_order]
+        steps, is_repeat = codes[1:] - codes[:-1], values[1:] == values[:-1]
+        if 4 * int(np.count_nonzero(is_repeat)) >= 3 * len(values):
+            return int(np.count_nonzero((steps != 0) & is_repeat)) <= 0.02 * self.uncommon
+        # Numbers that seldom repeat must rise or fall with them.
         against = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
         return values.dtype.kind == "f" and bool(against <= 0.01 * self.uncommon)
 

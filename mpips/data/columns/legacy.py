@@ -1,11 +1,13 @@
 """The schemas of version 1, which 0.2.0 saved, and how they spell a value.
 
-Their models must get the very same keys for ever. Nothing else in this package knows those rules.
+Their models must get the very same keys for ever. Only this module and ``legacy_fitting`` know
+those rules.
 """
 
 import hashlib
 import json
 import unicodedata
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.tables.arrow import text_cells
 
 _KINDS = {"date": "time"}
+_DIGEST_LENGTH = 12  # later ones are longer
 
 
 def upgraded(fit: dict[str, Any], ignored: list[str]) -> str:
@@ -38,20 +41,14 @@ def digest(options: Options, schema: Schema) -> str | None:
     if any(feature.version != 1 for feature in schema.features):
         return None
     kinds = {new: old for old, new in _KINDS.items()}
-    features = [
-        (
-            it.name,
-            kinds.get(it.kind, it.kind),
-            it.levels,
-            it.scale,
-            it.date_order,
-            it.width,
-            it.used,
-        )
-        for it in schema.features
-    ]
+    rest = attrgetter("levels", "scale", "date_order", "width", "used")
+    features = [(it.name, kinds.get(it.kind, it.kind), *rest(it)) for it in schema.features]
     decisions = options.label, options.weight, schema.classes, schema.crosses, features
-    return hashlib.sha256(json.dumps(decisions).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(decisions).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def is_digest(checksum: str) -> bool:
+    return len(checksum) == _DIGEST_LENGTH
 
 
 def cells_of(column: Any) -> Cells:

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby, pairwise
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers.cells import EMPTY, INVALID, Cells, concatenate
+from mpips.data.columns.ids import Ids, Spelling
 from mpips.data.columns.typed import rounded_floats
+from mpips.data.columns.unicode import plain
 from mpips.data.columns.values import (
     Read,
     cells_of,
@@ -31,6 +33,8 @@ from mpips.data.tables.records import Records
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
 
+Result = TypeVar("Result")
+
 RUNS = 64
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 1 << 15, 1 << 10, 1 << 22
 _FEWEST_ROWS_OF_A_FILE = 16
@@ -39,11 +43,11 @@ _EVEN_STEPS = np.arange(_PROBED)
 _READERS = 8  # at most: every worker gets all that each has read
 
 
-@dataclass(frozen=True)
+@dataclass
 class Piece:
     """Consecutive cells of a column that were stored alike; of a stored list, its items."""
 
-    column: Any  # Cells, or 64-bit floats, which are slow to write and seldom needed as text
+    column: Any  # Cells; or 64-bit floats or durations, which are slow to write as text
     stored: str  # as ``stored_kind`` says; "absent" if its file lacks the column
     thousands: str
     is_list: bool = False
@@ -52,22 +56,64 @@ class Piece:
 
     @cached_property
     def cells(self) -> Cells:
-        return cells_of(self.column)
+        return self.column if isinstance(self.column, Cells) else cells_of(self.column)
+
+    @cached_property
+    def shapes(self) -> NDArray[np.uint32]:
+        return self.cells.shapes(self.thousands)
+
+
+class Ranking:
+    """The ``order`` of the finite ``values``, and the ``distinct`` ones with their ``counts``."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self.values, self.full_order = values, values.argsort()
+        self.order = self.full_order[np.isfinite(values)[self.full_order]]
+        rising, is_first = values[self.order], np.ones(len(self.order) + 1, np.bool_)
+        is_first[1:-1] = rising[1:] != rising[:-1]
+        edges = is_first.nonzero()[0]
+        self.starts, self.counts = edges[:-1], edges[1:] - edges[:-1]
+        self.distinct = rising[self.starts]
+
+    @property
+    def are_whole(self) -> bool:
+        return not np.count_nonzero(self.distinct != np.rint(self.distinct))
+
+    @property
+    def unknown_share(self) -> float:
+        """The share of values that occur once estimates that of new ones (Good and Turing)."""
+        return round(int(np.count_nonzero(self.counts == 1)) / max(len(self.order), 1), 3)
+
+
+def _remembered(method: Callable[[Any, Any], Result]) -> Callable[[Any, Any], Result]:
+    def remembering(self: Any, argument: Any) -> Result:
+        if (result := self._results.get((method, argument))) is None:
+            result = self._results[method, argument] = method(self, argument)
+        return result
+
+    return remembering
 
 
 class SampledColumn:
     def __init__(self, pieces: list[Piece], rows: int, is_whole: bool) -> None:
-        self.pieces, self.rows = pieces, rows
+        self._unmerged, self.rows = pieces, rows
         self.is_whole = is_whole
         """Whether these are all the rows of the table."""
         self.has_all_shapes = is_whole
         """Whether ``written_shapes`` are those of all the rows."""
-        self._reads: dict[str, Read] = {}
+        self._results: dict[Any, Any] = {}
+
+    def __len__(self) -> int:
+        return sum([len(piece.column) for piece in self.pieces])
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        self._unmerged = _merged(self._unmerged)
+        return self._unmerged
 
     @cached_property
     def cells(self) -> Cells:
-        cells = [piece.cells for piece in self.pieces]
-        return cells[0] if len(cells) == 1 else concatenate(cells)
+        return _joined([piece.cells for piece in self.pieces], concatenate)
 
     @cached_property
     def date_order(self) -> str:
@@ -75,7 +121,7 @@ class SampledColumn:
 
     @cached_property
     def shapes(self) -> NDArray[np.uint32]:
-        return np.concatenate([piece.cells.shapes(piece.thousands) for piece in self.pieces])
+        return _joined([piece.shapes for piece in self.pieces])
 
     @cached_property
     def written_shapes(self) -> set[int] | None:
@@ -83,6 +129,7 @@ class SampledColumn:
         written = [piece for piece in self.pieces if piece.stored == "text"]
         return set().union(*map(shapes_in, written)) if written else None
 
+    @_remembered
     def may_be(self, kind: str) -> bool:
         """Rule out from a few cells what would be slow to try on all: words are slow as dates."""
         if kind == "number" and all(piece.stored == kind for piece in self.pieces):
@@ -92,31 +139,41 @@ class SampledColumn:
 
     @cached_property
     def _probe(self) -> Cells:
-        return (
-            self.cells.take(_EVEN_STEPS * len(self.cells) // _PROBED)
-            if len(self.cells)
-            else self.cells
-        )
+        cells = self.cells
+        return cells.take(_EVEN_STEPS * len(cells) // _PROBED) if len(cells) else cells
 
+    @_remembered
     def read(self, kind: str) -> Read:
         """Return the cells as ``values_as`` reads them."""
-        if kind not in self._reads:
-            reads = [
-                values_as(kind, it.column, self.date_order if kind == "time" else it.thousands)
-                for it in self.pieces
-            ]
-            values, states = (
-                reads[0] if len(reads) == 1 else map(np.concatenate, zip(*reads, strict=True))
-            )
-            self._reads[kind] = values, states
-        return self._reads[kind]
+        reads = [
+            values_as(kind, it.column, self.date_order if kind == "time" else it.thousands)
+            for it in self.pieces
+        ]
+        return _joined([it[0] for it in reads]), _joined([it[1] for it in reads])
+
+    @_remembered
+    def ranked(self, kind: str) -> Ranking:
+        return Ranking(self.read(kind)[0])
+
+    @_remembered
+    def ids(self, spelling: Spelling) -> tuple[Ids, Ranking]:
+        ids = Ids(self.cells, spelling, "", self.pieces[0].thousands, plain)
+        return ids, Ranking(ids.keys)
+
+    @_remembered
+    def first_rows(self, spelling: Spelling) -> NDArray[np.int64]:
+        """Return the rows in which an id comes for the first time."""
+        ids, ranking = self.ids(spelling)
+        rows = np.sort(np.minimum.reduceat(ranking.order, ranking.starts))
+        return rows[~ids.missing[rows]]
 
     def items(self, separator: str) -> "SampledColumn":
         """Return the items of a column of lists."""
-        pieces = [
-            it if it.is_list else replace(it, column=items_of(it.cells, separator)[1])
-            for it in self.pieces
-        ]
+        return self.mapped(lambda it: it.column if it.is_list else items_of(it.cells, separator)[1])
+
+    def mapped(self, cells: Callable[[Piece], Any] = attrgetter("column")) -> "SampledColumn":
+        """Return a copy with other ``cells``, and with nothing worked out."""
+        pieces = [replace(piece, column=cells(piece)) for piece in self.pieces]
         return SampledColumn(pieces, self.rows, self.is_whole)
 
 
@@ -124,7 +181,7 @@ class Sampler:
     """Reads some of a table's rows, or all. Collective, unless ``ps`` is None."""
 
     def __init__(self, table: Table, ps: Any, skip_bad_lines: bool) -> None:
-        self.table, self._ps, self._skip_bad_lines = table, ps, skip_bad_lines
+        self.table, self.ps, self._skip_bad_lines = table, ps, skip_bad_lines
         self.rows = table.count(ps)
 
     def spread_runs(self, columns: int) -> list[tuple[int, int]]:
@@ -147,13 +204,15 @@ class Sampler:
     def sample(self, names: Sequence[str], runs: list[tuple[int, int]]) -> dict[str, SampledColumn]:
         size = -(-len(runs) // _READERS)
         shares = [runs[first : first + size] for first in range(0, len(runs), size)]
-        found = share_out(self._ps, partial(self._read_runs, self._cursor(names), names), shares)
+        # To read one run takes less time than to send it.
+        ps = self.ps if self.ps and (len(runs) > 1 or self.ps.size > _READERS) else None
+        found = share_out(ps, partial(self._read_runs, self._cursor(names), names), shares)
         if not any(pieces[names[0]] for pieces in found):
             raise InputError(f"there is nothing to train on in {self.table}")
         rows = sum(stop - start for start, stop in runs)
         return {
             name: SampledColumn(
-                _merged([it for pieces in found for it in pieces[name]]), rows, rows == self.rows
+                [it for some in found for it in some[name]], rows, rows == self.rows
             )
             for name in names
         }
@@ -161,7 +220,7 @@ class Sampler:
     def distinct(self, finders: dict[str, Callable[[Piece], set[Any]]]) -> dict[str, set[Any]]:
         """Return all that each column's finder finds in the whole table."""
         table, names = self.table, list(finders)
-        count = self._ps.size if self._ps and (table.seekable or table.parts > 1) else 1
+        count = self.ps.size if self.ps and (table.seekable or table.parts > 1) else 1
         cursor = self._cursor(names)
 
         def find(share: int) -> dict[str, set[Any]]:
@@ -172,7 +231,7 @@ class Sampler:
                     found[name] |= finders[name](piece)
             return found
 
-        shares = share_out(self._ps, find, range(count)) if names else []
+        shares = share_out(self.ps, find, range(count)) if names else []
         return {name: set().union(*(share[name] for share in shares)) for name in names}
 
     def _cursor(self, names: Sequence[str]) -> Any:
@@ -185,15 +244,19 @@ class Sampler:
         for records in (records for run in runs for records in cursor.read(*run) if len(records)):
             for name, piece in _pieces(records, names):
                 found[name].append(piece)
-        return {name: _merged(pieces) for name, pieces in found.items()}
+        return {name: _merged(it) for name, it in found.items()} if len(runs) > 1 else found
 
 
 def shapes_in(piece: Piece) -> set[int]:
     """Return the shapes of a piece's cells, if they were stored as text."""
     if piece.stored != "text":
         return set()
-    shapes = np.sort(piece.cells.shapes(piece.thousands))
-    return set(shapes[np.append(True, shapes[1:] != shapes[:-1])[: len(shapes)]].tolist())
+    shapes = np.sort(piece.shapes)
+    return {*shapes[:1].tolist(), *shapes[1:][shapes[1:] != shapes[:-1]].tolist()}
+
+
+def _joined(parts: list[Any], join: Callable[[list[Any]], Any] = np.concatenate) -> Any:
+    return parts[0] if len(parts) == 1 else join(parts)
 
 
 def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece]]:
@@ -216,7 +279,8 @@ def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece
             items = items_of(column, "")[1] if stored == "list" else column
             kind, rounded = stored_kind(items), int(rounded_floats(items).sum())
             thousands = part.thousands if kind == "text" else ""
-            kept = pa.concat_arrays([items]) if items.type == pa.float64() else cells_of(items)
+            is_kept = items.type == pa.float64() or pa.types.is_duration(items.type)
+            kept = pa.concat_arrays([items]) if is_kept else cells_of(items)
             piece = kept, kind, thousands, stored == "list", name in declared, rounded
             yield name, Piece(*piece)
 
@@ -226,8 +290,8 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
     if len(pieces) == 1:
         return pieces
     merged = []
-    how = attrgetter("stored", "thousands", "is_list", "is_categorical", "column.__class__")
-    for _, group in groupby(pieces, how):
+    how = attrgetter("stored", "thousands", "is_list", "is_categorical")
+    for _, group in groupby(pieces, lambda it: (how(it), getattr(it.column, "type", None))):
         alike = list(group)
         join = concatenate if isinstance(alike[0].column, Cells) else pa.concat_arrays
         column = join([piece.column for piece in alike])

@@ -33,6 +33,7 @@ class Feature:
     used: bool = True  # false if it is read only to be crossed
     optional: bool = False  # whether some training data lacked it
     blank: bool = False  # whether it was empty in all sampled rows
+    constant: str = ""  # the one word that it held at first; among later numbers it is a gap
     unknown: float = 0.0  # the share of its keys in new rows that training is not expected to know
     version: int = VERSION
 

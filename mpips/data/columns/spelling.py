@@ -4,9 +4,12 @@ Programs respell values: 01007 becomes 1007, true becomes 1, and NA an empty cel
 is undone, unless that would merge two ids of the training data.
 """
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import (
@@ -24,6 +27,7 @@ from mpips.data.columns.sample import SampledColumn
 _TRIMMED = kernel.TRIM, 0, 0, ""
 _AS_DIGITS = kernel.TRIM | kernel.POINT_ZERO | kernel.TRUTH | kernel.MISSING, 0, 0, ""
 _FLAG_KEYS = kernel.integer_cells(np.arange(2)).hash()
+_GROUPED = re.compile(rb"(\n *([1-9]\d{0,2}(,\d{3})*|0|) *)*+")
 
 
 def needs_all_rows(column: SampledColumn, is_declared: bool) -> bool:
@@ -42,19 +46,30 @@ def spelling_of_numbers(column: SampledColumn) -> Spelling:
 
 def spelling_of_ids(columns: Sequence[SampledColumn]) -> Spelling:
     """Return the spelling of the ids in some columns that share them."""
-    cells = kernel.concatenate([column.cells for column in columns])
     shapes = np.concatenate([column.shapes for column in columns])
-    gaps = cells.take(shapes == NO_VALUE).hash(b"", _TRIMMED)
-    # Beside empty cells, NA is a value of its own: Namibia, say.
-    folds = kernel.MISSING * bool((gaps == gaps[:1]).all())
+    folds, is_gap = kernel.MISSING, shapes == NO_VALUE
+
+    def hashes(rows: NDArray[np.bool_], rules: Any) -> NDArray[np.uint64]:
+        return kernel.concatenate([column.cells for column in columns]).take(rows).hash(b"", rules)
+
+    if is_gap.any() and np.ptp(hashes(is_gap, _TRIMMED)):
+        folds = 0  # beside empty cells, NA is a value of its own: Namibia, say
     if (shapes & (NUMERAL | NO_VALUE | TRUTH_WORD)).all():
-        filled = cells.take(shapes != NO_VALUE)
-        folds |= kernel.TRUTH * bool(np.isin(filled.hash(b"", _AS_DIGITS), _FLAG_KEYS).all())
+        folds |= kernel.TRUTH * bool(np.isin(hashes(~is_gap, _AS_DIGITS), _FLAG_KEYS).all())
+    elif all(map(_has_grouped_numbers, columns)):
+        return _with_zeros(kernel.AMOUNT, columns)
     for clock in filter(columns[0].may_be, ("time", "duration")):
         states = np.concatenate([column.read(clock)[1] for column in columns])
         if GOOD in states and INVALID not in states:
             return Spelling(kernel.TRIM | folds, clock=clock)
     return _with_zeros(folds, columns)
+
+
+def _has_grouped_numbers(column: SampledColumn) -> bool:
+    """Say whether ids are whole numbers as a spreadsheet shows them, such as 137 and 1,137."""
+    if not column.may_be("number") or any(it.thousands != "," for it in column.pieces):
+        return False
+    return bool(_GROUPED.fullmatch(column.cells.joined(b"\n").text.tobytes()))
 
 
 def _with_zeros(folds: int, columns: Sequence[SampledColumn]) -> Spelling:

@@ -33,7 +33,7 @@ def kind_of(kind: Any) -> str:
     if pa.types.is_null(kind) or pa.types.is_boolean(kind):
         return "other"
     if isinstance(kind, pa.BaseExtensionType):
-        return "text" if is_text(kind.storage_type) else ""
+        return "text" if is_text(kind.storage_type) or _is_of_pandas(kind) else ""
     if pa.types.is_nested(kind):
         is_list = "list" in str(kind).partition("<")[0]
         return "list" if is_list and kind_of(kind.value_type) not in ("list", "") else ""
@@ -100,7 +100,14 @@ def time_cells(seconds: NDArray[np.float64]) -> Cells:
     return Cells(cells.starts, np.where(np.isnan(seconds), cells.starts, ends), cells.text)
 
 
+def _is_of_pandas(kind: Any) -> bool:
+    return getattr(kind, "extension_name", "") in ("pandas.period", "pandas.interval")
+
+
 def _cells(array: Any) -> Cells:
+    if _is_of_pandas(array.type):  # as in the CSV file that pandas would write
+        texts = array.to_pandas().astype(str).fillna("").tolist()
+        return blanked(cells_from(texts), nulls_of(array))
     array = getattr(array, "storage", array)
     kind = array.type
     if pa.types.is_integer(kind):
@@ -113,7 +120,7 @@ def _cells(array: Any) -> Cells:
     else:
         cells = text_cells(array if is_text(kind) else array.cast(pa.string()))
         return _with_uuids(cells) if "binary" in str(kind) else cells
-    return _blanked(cells, nulls_of(array)) if array.null_count else cells
+    return blanked(cells, nulls_of(array)) if array.null_count else cells
 
 
 def _float_cells(array: Any) -> Cells:
@@ -126,7 +133,7 @@ def _float_cells(array: Any) -> Cells:
         places = np.arange(len(values))
         places[others] = len(values) + np.arange(len(others))
         cells = concatenate([cells, text_cells(array_of(floats).cast(pa.string()))]).take(places)
-    return _blanked(cells, np.isnan(values))
+    return blanked(cells, np.isnan(values))
 
 
 def _with_uuids(cells: Cells) -> Cells:
@@ -140,7 +147,7 @@ def _with_uuids(cells: Cells) -> Cells:
     return Cells(ends - sizes // 16 * 36, ends, text)
 
 
-def _blanked(cells: Cells, blank: NDArray[np.bool_]) -> Cells:
+def blanked(cells: Cells, blank: NDArray[np.bool_]) -> Cells:
     return Cells(cells.starts, np.where(blank, cells.starts, cells.ends), cells.text)
 
 

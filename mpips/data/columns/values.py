@@ -10,11 +10,13 @@ from mpips._kernels.readers.cells import (
     AMBIGUOUS,
     EMPTY,
     INVALID,
+    TRIM,
     Cells,
     concatenate,
     duration_cells,
 )
 from mpips.data.columns import typed
+from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.files.blocks import quote
 from mpips.data.tables.arrow import cells_from, whole, without_views
 from mpips.errors import InputError
@@ -87,6 +89,15 @@ def empty_cells(count: int) -> Cells:
     return Cells(np.zeros(count, np.int32), np.zeros(count, np.int32), np.empty(0, np.uint8))
 
 
+def without_word(column: Any, word: str) -> Any:
+    """Return a column in which the cells that hold only ``word`` are empty."""
+    if not word or stored_kind(column) != "text":
+        return column
+    cells, trimmed = cells_of(column), (TRIM, 0, 0, "")
+    is_word = rewritten(cells, plain).hash(b"", trimmed) == cells_from([word]).hash()
+    return typed.blanked(cells, is_word)
+
+
 def date_order(cells: Cells) -> str:
     """Return the order of day and month in which more of the cells are dates, or "?"."""
     day, month = (np.count_nonzero(cells.read("time", order)[1] == INVALID) for order in "dm")
@@ -110,8 +121,8 @@ def shown(column: Any, row: int) -> str:
 
 
 def is_mostly_read(states: NDArray[np.uint8], share: float) -> bool:
-    filled = np.count_nonzero(states != EMPTY)
-    return bool(filled and np.count_nonzero(states == INVALID) <= (1 - share) * filled + 1e-9)
+    filled = int(np.count_nonzero(states != EMPTY))
+    return filled > 0 and int(np.count_nonzero(states == INVALID)) <= (1 - share) * filled + 1e-9
 
 
 def measure_in(column: Any, thousands: str) -> str:

@@ -51,7 +51,7 @@ class KnownIds:
         if not len(rows) or side >= len(self.sides):
             return keys
         table, (distinct, places) = self.tables[self.sides[side]], number_keys(keys[rows])
-        places = np.arange(len(rows)) if places is None else places
+        places = np.arange(len(rows), dtype=np.uint32) if places is None else places
         values = np.empty_like(distinct)
         values[places] = numbers[rows]
         unknown = np.flatnonzero(~table.contains(distinct))

@@ -1,5 +1,6 @@
 """A delimited text file as a part of a table."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -20,7 +21,13 @@ from mpips.data.tables.records import HEAD_ROWS, Grid, Part, Places, Records, St
 # Encoders spend some time on each column of each block, whatever its length.
 _LARGE_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 2 << 20, 32 << 20
 _FEW_ROWS = 1024
-_BAD_QUOTE, _BAD_TEXT = -1, -2
+_BAD_QUOTE, _BAD_TEXT, _TOTALS = -1, -2, -3
+_FAULTS = {
+    _BAD_QUOTE: "a quote is not closed at the end of its cell",
+    _BAD_TEXT: NOT_UTF8,
+    _TOTALS: "the last row looks like the totals of the others, and not like data",
+}
+_WORD_AND_NUMBERS = re.compile(rb"(?i)\W*((?:grand )?totals?|sum)\b[^a-z\d]*+\d[^a-z]*+")
 # A mark is a place between rows: its offset in the file, and the rows and lines above it.
 OFFSET, ROW, LINE = range(3)
 _START, _STOP, _LINE, _PASSED = range(4)  # of a row that the splitter has found
@@ -30,6 +37,14 @@ class _Found(NamedTuple):
     text: bytes
     rows: NDArray[np.int32]
     line_number: Callable[[int], int]  # of the line of `text` with an index
+    ends_file: bool = False
+
+    @property
+    def has_totals(self) -> bool:
+        """Whether the file ends in a row such as ``Total,,12.5``, whose word no row above has."""
+        start, stop = self.rows[-1, :_LINE]
+        found = self.ends_file and _WORD_AND_NUMBERS.fullmatch(self.text, start, stop)
+        return bool(found and self.text.find(found[1], self.rows[0, _START], start) < 0)
 
 
 class DelimitedPart(Part):
@@ -125,7 +140,8 @@ class DelimitedPart(Part):
             if text:
                 final = block is None or len(rest) > blocks.MAX_LINE_BYTES
                 rows, used, lines, _ = self._splitter.find_rows(text, final)
-                found = _Found(text, rows, (line + 1).__add__)
+                ends_file = not block or block.stored_end >= self.file.size
+                found = _Found(text, rows, (line + 1).__add__, ends_file and not self._is_list)
                 rest, line = text[used:], line + lines
                 yield found, line, None if rest else end
 
@@ -136,11 +152,9 @@ class DelimitedPart(Part):
             return found.line_number(int(found.rows[row - first, _LINE]))
 
         def problem(row: int) -> str:
-            if faults[row] == _BAD_QUOTE:
-                return "a quote is not closed at the end of its cell"
             cells = "there is 1 cell" if faults[row] == 1 else f"there are {faults[row]} cells"
             width = f"{cells}, and the table has {len(self.dialect.names)} columns"
-            return NOT_UTF8 if faults[row] == _BAD_TEXT else width
+            return _FAULTS.get(faults[row], width)
 
         rows = found.rows if len(chosen) == len(found.rows) else found.rows[chosen]
         stored = self._stored(places)
@@ -149,6 +163,8 @@ class DelimitedPart(Part):
         if not is_plain(text):
             garbled = garbled_bytes(found.text[rows[0, _START] : rows[-1, _STOP]]) + rows[0, _START]
             faults[np.diff(garbled.searchsorted(rows[:, :_LINE])).ravel() > 0] = _BAD_TEXT
+        if len(chosen) and chosen[-1] == len(found.rows) - 1 > 0 and found.has_totals:
+            faults[-1] = _TOTALS
         tally.passed_over += int(rows[:, _PASSED].sum())
         grid = Grid(dict(zip(stored, range(len(stored)), strict=True)), text, starts, ends)
         partitions = self._partition_cells(places, len(rows))

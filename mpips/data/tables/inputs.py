@@ -3,7 +3,8 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Set, Sized
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ from mpips.errors import InputError
 MATRIX_LABEL, MATRIX_FEATURES = "y", "X"
 # Where input is shared out by bytes, a typed row stands for so many. Checkpoints depend on it.
 ROW_BYTES = 16
+_LISTS = list | tuple | Set | np.ndarray
 _LARGEST_EXACT = 2**24  # float32 holds every whole number up to this
 
 
@@ -140,14 +142,25 @@ def _from_frame(frame: Any) -> MemoryTable:
 
 
 def _arrow_column(values: Any) -> Any:
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Numbers and words in one column are read as the text that a file would hold.
-        objects = np.asarray(values, object)
-        return pa.array(
-            np.frompyfunc(lambda cell: "" if cell is None else str(cell), 1, 1)(objects)
-        )
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        if not (pa.types.is_list(array.type) and set in map(type, values)):
+            return array
+    # Numbers and words in one column are read as the text that a file would hold.
+    objects = np.fromiter(values, object, len(values))
+    is_list = any(isinstance(cell, _LISTS) for cell in objects)
+    return pa.array(np.frompyfunc(_as_list if is_list else _as_text, 1, 1)(objects))
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell)
+
+
+def _as_list(cell: Any) -> list[str]:
+    items = list(map(_as_text, cell if isinstance(cell, _LISTS) else [cell]))
+    return sorted(items) if isinstance(cell, Set) else items  # a set's order varies by process
 
 
 def _from_matrix(matrix: Any) -> MemoryTable:

@@ -82,3 +82,14 @@ def test_stored_lists_are_refused_where_one_value_is_needed():
         Columns(label="y").fit(day(1)).grow(lists)
     with pytest.raises(InputError, match="'site' holds lists, so --cross cannot"):
         Columns(label="y", cross="site:price").fit(lists)
+
+
+def test_a_column_that_was_one_word_becomes_numbers_and_the_word_a_gap():
+    def day(*cells):
+        return {"y": [0, 1] * 50, "size": [cells[row % len(cells)] for row in range(100)]}
+
+    first, sizes = Columns(label="y").fit(day("unknown")), ["0.5", "1.5", "2.5", "unknown"]
+    rows = named(day(*sizes), first.grow(day(*sizes)))
+    assert "size=[1, 2)" in rows[1] and "size=" in rows[3]
+    assert first.grow(day("unknown")).grow(day(*sizes)).number_columns == ("size",)
+    assert first.grow(day("unknown", "large")).grow(day(*sizes)).number_columns == ()

@@ -109,3 +109,54 @@ def test_a_label_finds_its_class_by_value_unless_that_is_unsure():
     assert places(["3.1", "3.10"], ["3.10", "3.1"]) == [1, 0]
     with pytest.raises(InputError, match="may be one of several classes"):
         places(["3.1", "3.10"], [3.1])
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        (["0", "1000", "1e3"], None),
+        (["1e3", "2E1"], "classes"),
+        ([*"123456789", "X"], "classes"),
+    ],
+)
+def test_classes_that_only_look_like_numbers_come_back_as_written(written, wanted):
+    columns = Columns(label="y").fit({"y": written * 2, "x": written * 2}, labels=wanted)
+    assert columns.classes == tuple(written)
+
+
+def test_a_slip_among_two_classes_is_no_third():
+    table = {"y": ["0", "1"] * 20 + ["l"] * 2, "x": ["a"] * 42}
+    assert Columns(label="y").fit(table, labels="classes").classes is None
+
+
+def test_ids_that_a_spreadsheet_has_grouped_are_their_numbers():
+    grouped, plain = ({"id": ids} for ids in (["1,137", "137", "1,000,000"], [1137, 137, 10**6]))
+    columns = Columns(categorical="id").fit(grouped)
+    assert named(grouped, columns) == named(plain, columns)
+    lists = {"id": ["1,137", "11,37", "1137"]}
+    assert len({name for row in named(lists, Columns(categorical="id")) for name in row}) == 3
+
+
+def test_objects_in_a_frame_have_the_keys_of_their_text(tmp_path):
+    months = pd.Series(pd.PeriodIndex(["2024-01", None, "2024-03"], freq="M"))
+    spans = pd.cut([1, 15, np.nan], [0, 10, 20])
+    frame = pd.DataFrame({"month": months, "cut": spans, "span": pd.interval_range(0, 3)})
+    frame.to_csv(tmp_path / "frame.csv", index=False)
+    columns = Columns().fit(frame)
+    assert named(frame, columns) == named(tmp_path / "frame.csv", columns)
+
+    lists = {"a": [["x", "y"], []], "b": [["1", "y"], ["z"]], "c": [["x"], ["y"]], "d": ["x", "1"]}
+    objects = {"a": [("x", "y"), ()], "b": [(1, "y"), {"z"}], "d": [b"x", 1]}
+    objects["c"] = [frozenset("x"), frozenset("y")]
+    columns = Columns().fit(lists)
+    assert named(pd.DataFrame(objects), columns) == named(lists, columns)
+
+
+def test_a_last_row_of_totals_is_a_bad_line(tmp_path):
+    path, rows = tmp_path / "table.csv", "city,kind,total\nOslo,a,1.5\nLima,b,2\n"
+    path.write_text(rows + "Total,,3.5\n\n")
+    with pytest.raises(InputError, match="line 4: the last row looks like the totals"):
+        named(path, Columns())
+    for data in ("Total,a,1\n", "sum,,1\nsum,,2\n", "Totally,,1\n"):
+        path.write_text(rows + data)
+        assert len(named(path, Columns())) == 2 + data.count("\n")
