@@ -16,7 +16,7 @@ from mpips.training._option import Option, OptionError, Role, Settings
 if TYPE_CHECKING:
     from mpips import Worker
     from mpips.data import Batch
-    from mpips.training._losses import Doubles, Loss
+    from mpips.training._losses import Doubles, Floats, Loss
     from mpips.training._run import Run
     from mpips.training._source import Source
     from mpips.training._stored import Stored
@@ -142,6 +142,17 @@ class Supervised(Model):
                 "--init-from needs the same labels and the same --positive"
             )
 
+    def errors(self, batch: Batch, margins: Doubles) -> tuple[Any, float, Floats]:
+        """Return the targets of training rows, their summed loss, and its slopes by the margins."""
+        if offset := self.training_offset:
+            margins = margins + offset
+        targets = self.loss.targets(batch.labels, self.run.data)
+        losses, slopes = self.loss.losses_and_slopes(margins, targets)
+        if batch.weights is not None:
+            slopes *= batch.weights[:, None]
+            losses *= batch.weights
+        return targets, float(losses.sum()), slopes
+
     def loss_metrics(self, summed_loss: float, label_sums: Doubles) -> Metrics:
         """Return an epoch's mean loss, beside that of a constant. See ``Loss.label_sums``."""
         if not label_sums[0]:
@@ -164,9 +175,13 @@ class Supervised(Model):
         is_sampled = source.subset or (ps and source is self.run.data)
         rate = self.settings.negative_rate if is_sampled else 1
         scores = Scores(self.loss, source, rate, bool(self.settings.group))
-        for batch in self._read(self._grouped(source), (ps.rank, ps.size) if ps else None):
+        for batch in self.batches_to_score(source, ps):
             scores.add(batch, self.margins(batch))
         return scores.result(ps)
+
+    def batches_to_score(self, source: Source, ps: Worker | None = None) -> Iterator[Batch]:
+        """Yield what ``evaluate`` reads. Validation rows are parsed only once for both."""
+        return self._read(self._grouped(source), (ps.rank, ps.size) if ps else None)
 
     def _grouped(self, source: Source) -> Source:
         """Return ``source`` with the column of --group kept, if that is given."""

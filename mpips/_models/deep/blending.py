@@ -1,36 +1,106 @@
-"""How far to trust the linear part and the network, judged on rows that neither has learned."""
+"""How far to trust the linear part and the network, judged on rows that neither has learned.
 
-from typing import Any
+A network needs more rows than a linear model, and grows too sure of itself over the epochs. The
+blend of least loss is no worse than either part, and its probabilities are as sure as they should.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import mpips
 from mpips._models.linear.parameters import Doubles
+from mpips.data import Batch
 from mpips.training import Loss
 
-_NEWTON_STEPS, _NUDGE = 8, 1e-3
+_NEWTON_STEPS, _LONGEST_STEP, _SETTLED, _NUDGE = 12, 0.3, 0.005, 1e-3
+_PRIOR_STIFFNESS = 4  # a factor is expected within a half of where it starts
 
 
-def fitted(
-    ps: "mpips.Worker",
-    loss: Loss,
-    parts: Doubles,
-    targets: NDArray[Any],
-    weights: Doubles,
-    prior: Doubles,
-    stiffness: float,
-) -> Doubles:
-    """Return the factors of the ``parts`` whose sum has the least loss. Collective."""
+class Blend(NamedTuple):
+    """A margin is the sum of the two parts, each times its factor, and the ``shift``."""
 
-    def gradient(factors: Doubles) -> Doubles:
-        slopes = loss.losses_and_slopes(np.tensordot(factors, parts, 1), targets)[1]
-        return np.tensordot(parts, slopes * weights[:, None], 2)
+    linear: float
+    network: float
+    shift: float
 
-    factors, eye = prior, np.eye(len(prior))
-    for _ in range(_NEWTON_STEPS):
-        found = ps.allreduce(np.array([gradient(factors + each) for each in (0, *_NUDGE * eye)]))
-        curvature = (found[1:] - found[0]) / _NUDGE + stiffness * eye
-        step = np.linalg.solve(curvature, found[0] + stiffness * (factors - prior))
-        factors = factors - step / max(1, 4 * np.abs(step).max())
-    return factors
+    def margins(self, linear: Doubles, outputs: NDArray[Any]) -> Doubles:
+        return self.linear * linear + np.float64(self.network) * outputs + self.shift
+
+
+class Trial(NamedTuple):
+    """What the two parts have said of some rows, and the truth."""
+
+    linear: Doubles
+    outputs: NDArray[np.float32]
+    targets: NDArray[Any]
+    weights: NDArray[np.float32]
+
+
+def thinned(batches: Iterable[Batch], rows: float) -> list[Batch]:
+    """Return about so many of the ``rows`` or fewer, from all over: a file may be sorted."""
+    kept, every = [], 1
+    for batch in batches:
+        kept.append(batch.take(np.arange(0, len(batch), every)))
+        if sum(map(len, kept)) > rows + 1:
+            whole = Batch.concatenate(kept)
+            kept, every = [whole.take(np.arange(0, len(whole), 2))], 2 * every
+    return kept
+
+
+class Blender(NamedTuple):
+    ps: "mpips.Worker"
+    loss: Loss
+    center: float
+    """The margin that an output of 0 stands for."""
+    unit: float
+    """What an output of 1 adds to it."""
+    linear_is_calibrated: bool
+
+    def halves(self) -> Blend:
+        return Blend(0.5, self.unit / 2, self.center / 2)
+
+    def fit(
+        self, trials: list[Trial], start: Blend, offset: float, only_shift: bool = False
+    ) -> Blend:
+        """Return the blend of least loss, if ``offset`` is added to its margins. Collective."""
+        rows = Trial(*map(np.concatenate, zip(*trials, strict=True))) if trials else None
+        linear = rows and self._slopes(rows, Blend(1, 0, 0), offset)
+
+        def sums(blend: Doubles) -> Doubles:
+            """The gradient by the blend's numbers, and how its errors follow the linear part's."""
+            if not rows:
+                return np.zeros(4)
+            slopes = self._slopes(rows, Blend(*blend), offset) * rows.weights[:, None]
+            return np.array([np.sum(slopes * it) for it in (rows.linear, rows.outputs, 1, linear)])
+
+        own = (len(rows.weights), rows.weights.sum()) if rows else (0, 0)
+        count, weight, _, _, error, squares = self.ps.allreduce(np.append(own, sums(np.eye(3)[0])))
+        if not squares:
+            return start
+        # The less noise amounts have, the more each row says.
+        stiffness = _PRIOR_STIFFNESS * (weight if self.loss.classes else squares) / count
+        # The ways in which a blend can change: of like size, and about at right angles.
+        ways = np.array([(1, 0, -self.center), (0, self.unit, 0), (0, 0, self.unit)])
+        ways = ways[-1:] if only_shift else ways
+        moved, eye = np.zeros(len(ways)), np.eye(len(ways))
+        for _ in range(_NEWTON_STEPS):
+            nudged = [sums(start + (moved + nudge) @ ways) for nudge in (0, *_NUDGE * eye)]
+            found = self.ps.allreduce(np.array(nudged))
+            gradients = found[:, :3] @ ways.T
+            curvature = (gradients[1:] - gradients[0]) / _NUDGE + stiffness * eye
+            gradient = gradients[0] + stiffness * moved
+            if self.linear_is_calibrated:
+                # Over all rows its mean error is zero, so here it tells how lucky these rows are.
+                gradient[-1] -= self.unit * error * found[0, 3] / squares
+            step = np.linalg.lstsq(curvature, gradient)[0]
+            moved -= step / max(1, np.abs(step).max() / _LONGEST_STEP)
+            if np.abs(step).max() < _SETTLED:
+                break
+        return Blend(*(start + moved @ ways).tolist())
+
+    def _slopes(self, rows: Trial, blend: Blend, offset: float) -> Doubles:
+        margins = blend.margins(rows.linear, rows.outputs) + offset
+        return self.loss.losses_and_slopes(margins, rows.targets)[1].astype(np.float64)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mpips._models.linear.command import ONLINE_SOLVERS, OPTIONS, chosen
+from mpips._models.linear.command import LINEAR_PART, chosen
 from mpips.training import Model, Option, Settings, Supervised, values
 
 _WIDTH, _MOST_LAYERS = values.whole(1, 4096), 8
@@ -35,15 +35,14 @@ class Deep(Supervised):
             "Widths of the dense layers, such as 256,256.  [default: 128,64]",
         ),
         chosen("vector_lr", "Adagrad's learning rate for the vectors."),
-        chosen("vector_decay", "Penalty on a vector each time it occurs.", values.NON_NEGATIVE),
-        chosen("layer_lr", "Adam's learning rate for the layers."),
-        Option(
-            "solver",
-            values.choice(*ONLINE_SOLVERS),
-            "Solver of the linear part, which --lr, --l1 and --l2 also refer to.",
-            "ftrl",
+        chosen("vector_l2", "Penalty on sum v^2 / 2, from the second epoch.", values.NON_NEGATIVE),
+        chosen(
+            "vector_noise",
+            "From then on, a step blurs a vector by this over the root of its count.",
+            values.NON_NEGATIVE,
         ),
-        *OPTIONS,
+        chosen("layer_lr", "Adam's learning rate for the layers."),
+        *LINEAR_PART,
     )
 
     @classmethod

@@ -1,10 +1,12 @@
 """A deep model's margins, from live or saved tables."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpips._kernels.models.sparse_model import SparseRows
+from mpips._models.deep.blending import Blend
 from mpips._models.deep.network import Floats, Pass, layer_shapes
 from mpips._models.linear.model import LinearModel
 from mpips._models.linear.parameters import Doubles
@@ -13,30 +15,22 @@ from mpips.pooling import Bags
 from mpips.training import Stored
 
 
-class Blend(NamedTuple):
-    """A margin is the sum of the two parts, each times its factor, and the ``shift``."""
-
-    linear: float
-    network: float
-    shift: float
-
-    def margins(self, linear: Doubles, outputs: Floats) -> Doubles:
-        return self.linear * linear + np.float64(self.network) * outputs + self.shift
-
-
 class DeepModel(LinearModel):
+    """Layers are tables, with a key for each input, so that they combine as the vectors do."""
+
     slots: int
     """How many pooled vectors a row has."""
     slot_of: dict[str, int]
     """For each column of a table. Other input has none, and its keys are dealt out to the slots."""
     blend: Blend
-    layers: list[Floats]
+    layers: list[NDArray[Any]]
     """A copy of their tables. In training it is that of the last epoch's end."""
 
     def open(self, stored: Stored) -> None:
         super().open(stored)
         self.take_state(stored.state)
-        self.pull_layers()
+        # In float32 the BLAS rounds a row differently alone than in a batch.
+        self.layers = [layer.astype(np.float64) for layer in self.pull_layers()]
 
     def take_state(self, state: dict[str, Any]) -> None:
         self.slots, self.slot_of = state["slots"], dict(state["slot_of"])
@@ -51,24 +45,23 @@ class DeepModel(LinearModel):
         settings = self.settings
         return layer_shapes((self.slots + 1) * settings.dim, settings.layers, self.loss.outputs)
 
-    def pull_layers(self) -> None:
-        shapes = self.shapes.items()
-        self.layers = [self.tables[name].pull(np.arange(rows)) for name, (rows, _) in shapes]
+    def pull_layers(self) -> list[Floats]:
+        return [self.tables[name].pull(np.arange(rows)) for name, (rows, _) in self.shapes.items()]
 
-    def bags(self, batch: Batch, rows: SparseRows) -> Bags:
-        """Return how the vectors of ``rows.keys`` are pooled, with an empty slot at the end."""
-        values = np.asarray(rows.values)
+    def entries(self, batch: Batch, rows: SparseRows) -> tuple[NDArray[Any], ...]:
+        """Return each entry's position among ``rows.keys``, its value and its slot."""
+        values = np.asarray(rows.values)[: rows.offsets[len(batch)]]
         positions = np.asarray(rows.columns)[: len(values)]
         if batch.fields is None:
             # These values have no bound, and the product of two large ones would swamp the rest.
-            slots, values = (
-                (rows.keys % self.slots).astype(np.uint16)[positions],
-                np.arcsinh(values),
-            )
-        else:
-            slots = np.array([self.slot_of[name] for name in batch.columns], np.uint16)[
-                batch.fields
-            ]
+            slots = (rows.keys % self.slots).astype(np.uint16)
+            return positions, np.arcsinh(values), slots.take(positions)
+        slots = np.array([self.slot_of[name] for name in batch.columns], np.uint16)
+        return positions, values, slots.take(batch.fields)
+
+    def bags(self, batch: Batch, rows: SparseRows) -> Bags:
+        """Return how the vectors of ``rows.keys`` are pooled, with an empty slot at the end."""
+        positions, values, slots = self.entries(batch, rows)
         return Bags(positions, rows.offsets, values, fields=slots, field_count=self.slots + 1)
 
     def parts(self, batch: Batch) -> tuple[Doubles, Floats]:

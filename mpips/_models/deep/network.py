@@ -5,6 +5,7 @@ A layer is a matrix with a row for each input, and a last row for the biases.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,28 +23,26 @@ def layer_shapes(inputs: int, widths: Sequence[int], outputs: int) -> dict[str, 
 
 
 class Pass:
-    """One batch's way through the ``layers``.
+    """One batch's way through the ``layers``, in their precision.
 
     ``pooled`` has a vector for each row and slot. The last slot is empty, and gets the sum of the
     products of all pairs of the others.
     """
 
-    def __init__(self, layers: Sequence[Floats], pooled: Floats) -> None:
+    def __init__(self, layers: Sequence[NDArray[Any]], pooled: Floats) -> None:
+        self._layers, last = layers, layers[-1]
+        self._pooled = pooled = pooled.astype(last.dtype, copy=False)
         add_pairs(pooled)
-        self._layers, self._pooled = layers, pooled
-        inputs = pooled.reshape(len(pooled), pooled.shape[1] * pooled.shape[2])
-        self._signals = signals = [inputs]
+        split = pooled.shape[1] * pooled.shape[2]
+        self._signals = signals = [pooled.reshape(-1, split)]
         for layer in layers[:-1]:
             signals.append(signals[-1] @ layer[:-1])
             rectify(signals[-1], layer[-1])
-        last, split = layers[-1], inputs.shape[1]
-        self.outputs: Floats = inputs @ last[:split] + signals[-1] @ last[split:-1] + last[-1]
+        outputs = signals[0] @ last[:split] + signals[-1] @ last[split:-1] + last[-1]
+        self.outputs: Floats = outputs.astype(np.float32, copy=False)
 
-    def gradients(self, slopes: Floats, decay: float = 0) -> tuple[Floats, list[Floats]]:
-        """Return the gradients of the pooled vectors and of the layers, from the outputs'.
-
-        Each pooled vector adds the penalty ``decay / 2 * |vector|^2``.
-        """
+    def gradients(self, slopes: Floats) -> tuple[Floats, list[Floats]]:
+        """Return the gradients of the pooled vectors and of the layers, from the outputs'."""
         layers, signals = self._layers, self._signals
         found, split = [np.empty_like(layer) for layer in layers], signals[0].shape[1]
         np.matmul(signals[0].T, slopes, out=found[-1][:split])
@@ -53,8 +52,10 @@ class Pass:
         for at in reversed(range(len(layers) - 1)):
             rectify_gradient(signals[at + 1], back, found[at][-1])
             np.matmul(signals[at].T, back, out=found[at][:-1])
-            back = back @ layers[at][:-1].T
-        back += np.dot(slopes, layers[-1][:split].T)
+            weights = layers[at][:-1]
+            if at == 0:  # one product serves both ways from the inputs, and spares a large sum
+                back, weights = np.hstack([back, slopes]), np.hstack([weights, layers[-1][:split]])
+            back = back @ weights.T
         of_pooled = back.reshape(self._pooled.shape)
-        pairs_gradient(self._pooled, of_pooled, decay)
+        pairs_gradient(self._pooled, of_pooled)
         return of_pooled, found

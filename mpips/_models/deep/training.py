@@ -1,18 +1,41 @@
 """The network and the linear model learn from the same batches, each by its own loss."""
 
 import math
-from typing import Any
+from collections import deque
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpips._kernels.models.sparse_model import SparseRows
-from mpips._models.deep.model import Blend, DeepModel
-from mpips._models.deep.network import Pass
+from mpips._models.deep import defaults
+from mpips._models.deep.blending import Blend, Blender, Trial, thinned
+from mpips._models.deep.model import DeepModel
+from mpips._models.deep.network import Floats, Pass
+from mpips._models.linear.importance import column_importance
+from mpips._models.linear.parameters import Doubles, Parameters
 from mpips._models.linear.training import OnlineLinear
 from mpips.data import Batch
+from mpips.errors import InputError
 from mpips.initializers import Normal
 from mpips.optim import Adam, RowAdagrad
+from mpips.pooling import Bags
 from mpips.training import Metrics, Run, Stored
+
+_JUDGING_ROWS, _JUDGING_MARGINS = 1 << 15, 1 << 19  # that a blend is fitted to, at most
+_LAST_SHARE = 0.2  # of a first epoch's rows, which stand in for held-out ones
+_WEIGHED_CLASSES = 8  # for the columns' importance
+_BYTE_DEVIATION = 256 / math.sqrt(12)
+
+
+class Pulled(NamedTuple):
+    """A step's exchanges."""
+
+    linear: Parameters
+    vectors: Any
+    counts: Any
+    layers: list[Any]
 
 
 class DeepTraining(DeepModel, OnlineLinear):
@@ -20,62 +43,157 @@ class DeepTraining(DeepModel, OnlineLinear):
 
     def setup(self, run: Run) -> None:
         super().setup(run)
-        columns = next(iter(run.data.read(1))).columns
-        if old := run.earlier or run.initial:
+        settings, old = self.settings, run.earlier or run.initial
+        self._choose_shape(old)
+        self._declare_network()
+
+        mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
+        scale = (
+            old.state["scale"] if old else (mean if math.isfinite(mean) else 0, self.first_error)
+        )
+        self._blender = Blender(run.ps, self.loss, *scale, settings.bias)
+        resumed = run.earlier.state if run.earlier and run.ps.restored else {}
+        self._blends: dict[str, list[float]] = resumed.get("blends", {})
+        """What held-out rows have found for each epoch, which a second start goes by."""
+        self._judging_rows = min(_JUDGING_ROWS, _JUDGING_MARGINS / self.loss.outputs) / run.ps.size
+        last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
+        trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
+        self._last = deque(trials, math.ceil(last / settings.batch_size))
+
+    def _choose_shape(self, old: Stored | None) -> None:
+        run, columns, kept = self.run, self.first_rows.columns, {}
+        if old:
+            kept = {name: getattr(old.settings, name, None) for name in ("dim", "layers")}
+            if not all(it and getattr(run.given, name) in (None, it) for name, it in kept.items()):
+                raise InputError(
+                    f"{old.folder} is not a run of `mpips train deep` with this --dim and "
+                    "--layers; --init-from needs one, and takes those two from it"
+                )
             self.take_state(old.state)
         else:
-            self.slots, self.slot_of = min(len(columns), 64) or 16, {}
-        for name in columns:
+            self.slots, self.slot_of = defaults.slots_for(len(columns), self.data), {}
+        for name in columns:  # one that is new to a trained model shares a slot
             self.slot_of.setdefault(name, len(self.slot_of) % self.slots)
-        mean = self.loss.margin_of(self.data.label_mean)
-        self.base = mean if math.isfinite(mean) else 0
-        self.declare_network()
+        run.choose(**defaults.choose(self.slots, run.workers, self.settings) | kept)
 
-    def declare_network(self) -> None:
-        run, settings = self.run, self.settings
-        run.choose(dim=16, layers=(128, 64), vector_lr=0.1, vector_decay=0.01, layer_lr=0.002)
-        steps = RowAdagrad(settings.vector_lr, 0.1)
-        run.table(
-            "vectors", settings.dim, optimizer=steps, init=Normal(0.01), combine=self.combines
-        )
+    def _declare_network(self) -> None:
+        settings, table = self.settings, partial(self.run.table, combine=self.combines)
+        steps = RowAdagrad(settings.vector_lr, defaults.DAMPING)
+        table("vectors", settings.dim, optimizer=steps, init=Normal(defaults.FIRST_SIZE))
+        table("counts", storage=None, filters=())
         for name, (inputs, width) in self.shapes.items():
-            init = Normal(math.sqrt(2 / inputs)) if name != "output" else Normal(0.01)
-            steps = Adam(settings.layer_lr)
-            run.table(name, width, optimizer=steps, init=init, plain=True, combine=self.combines)
+            init = Normal(math.sqrt(2 / inputs) / (10 if name == "output" else 1))
+            table(name, width, optimizer=Adam(settings.layer_lr), init=init, plain=True)
 
     def start(self, old: Stored | None) -> None:
         super().start(old)
         if old:
-            self.run.copy_tables(old, ["vectors", *self.shapes])
-        else:
-            self.blend = Blend(
-                0.5, 0.5 * self.first_error, 0.5 * (self.base - self.training_offset)
-            )
+            self.run.copy_tables(old, ["vectors", "counts", *self.shapes])
+            return
+        self.blend, dim = self._blender.halves(), self.settings.dim
+        if self.run.ps.rank == 0 and self.loss.outputs == 1:
+            # It starts as a factorization machine, which learns pairs far sooner than layers do.
+            pairs = self.slots * dim + np.arange(dim)
+            self.tables["output"].put(pairs, np.full(dim, defaults.pair_weight(self.slots)))
 
     def _fetch(self, rows: SparseRows) -> Any:
-        layers = [self.tables[n].exchange(np.arange(size)) for n, (size, _) in self.shapes.items()]
-        return *super()._fetch(rows), self.tables["vectors"].exchange(rows.keys), layers
+        tables, linear = self.tables, super()._fetch(rows)[1]
+        vectors = tables["vectors"].exchange(rows.keys)
+        counts = tables["counts"].exchange(rows.keys) if self.epoch else None
+        layers = [tables[name].exchange(np.arange(n)) for name, (n, _) in self.shapes.items()]
+        return rows, Pulled(linear, vectors, counts, layers)
 
-    def learn(
-        self, batch: Batch, rows: SparseRows, pulled: Any, vectors: Any, layers: Any
-    ) -> float:  # type: ignore[override]
-        super().learn(batch, rows, pulled)
-        bags = self.bags(batch, rows)
-        forward = Pass([layer.wait() for layer in layers], bags.pool(vectors.wait()))
-        margins = np.float64(self.first_error) * forward.outputs + self.base
-        targets = self.loss.targets(batch.labels, self.run.data)
-        losses, slopes = self.loss.losses_and_slopes(margins, targets)
-        if batch.weights is not None:
-            slopes *= batch.weights[:, None]
-            losses *= batch.weights
-        slopes /= self.first_error * self.data.weight
-        of_pooled, of_layers = forward.gradients(slopes, self.settings.vector_decay)
-        vectors.push(bags.gradient(of_pooled, len(rows.keys)))
-        for layer, gradient in zip(layers, of_layers, strict=True):
-            layer.push(gradient)
-        return float(losses.sum())
+    def learn(self, batch: Batch, rows: SparseRows, pulled: Any) -> float:
+        super().learn(batch, rows, pulled.linear)
+        bags, blender = self.bags(batch, rows), self._blender
+        vectors, penalty = self._regularised(rows, pulled)
+        forward = Pass([layer.wait() for layer in pulled.layers], bags.pool(vectors))
+        margins = np.float64(blender.unit) * forward.outputs + blender.center
+        targets, loss, slopes = self.errors(batch, margins)
+        of_pooled, of_layers = forward.gradients(slopes / (blender.unit * self.data.weight))
+        gradient = bags.gradient(of_pooled, len(rows.keys))
+        if not np.isfinite(sum(np.vdot(each, each) for each in (gradient, *of_layers))):
+            raise InputError(
+                "training diverged: the network's gradients overflow. Try a new --out with a lower "
+                f"--vector-lr and --layer-lr, or look for outliers in {self.run.data}"
+            )
+        pulled.vectors.push(gradient if penalty is None else gradient + penalty)
+        for layer, of_layer in zip(pulled.layers, of_layers, strict=True):
+            layer.push(of_layer)
+        if not (self.epoch or self.run.valid):
+            weights, bias, _ = pulled.linear
+            linear = rows.margins(weights.wait()) + (bias.wait() if bias else 0)
+            self._last.append(Trial(linear, forward.outputs, targets, _weights(batch)))
+        return loss
+
+    def _regularised(self, rows: SparseRows, pulled: Pulled) -> tuple[Floats, Floats | None]:
+        """Return the vectors to step from, and the gradient of their penalty.
+
+        A first epoch meets only new rows, and counts the keys. Later ones could learn rare keys by
+        heart, so a vector is blurred by as much as its few rows leave it in doubt.
+        """
+        settings, vectors = self.settings, pulled.vectors.wait()
+        counts = rows.moments()[0, :, None].astype(np.float32)
+        if not self.epoch:
+            self.tables["counts"].push_async(rows.keys, counts)
+            return vectors, None
+        in_all = np.maximum(pulled.counts.wait(), counts).clip(1)
+        if settings.max_rows or settings.expire_after:
+            pulled.counts.push(np.zeros_like(counts))  # so that they live as long as the vectors
+        # Seeded by the batch, so that a resumed run draws what an unbroken one does.
+        random = np.random.default_rng([settings.seed, self.epoch, int(rows.keys.sum())])
+        noise = np.frombuffer(random.bytes(vectors.size), np.int8).reshape(vectors.shape)
+        blurred = noise * (settings.vector_noise / _BYTE_DEVIATION / np.sqrt(1 + in_all))
+        blurred += vectors
+        return blurred, vectors * (settings.vector_l2 * counts / in_all)
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        run, blender, sample = self.run, self._blender, list(self.seen.sample())
         metrics = super().end_epoch(epoch, rows, loss)
-        self.pull_layers()
+        self.layers, offset = self.pull_layers(), self.training_offset
+        if run.valid and (run.given.valid or run.training is not run.data):
+            kept = thinned(self.batches_to_score(run.valid, run.ps), self._judging_rows)
+            targets = (self.loss.targets(it.labels, run.valid, held_out=True) for it in kept)
+            trials = list(map(self._trial, kept, targets))
+            self.blend = blender.fit(trials, blender.halves(), 0 if run.given.valid else offset)
+            self._blends[str(epoch)] = list(self.blend)
+        else:
+            known = Blend(*self._blends.get(str(epoch), self.blend))
+            blend = blender.fit(list(self._last), known, offset)
+            trials = [self._trial(batch, batch.labels) for batch in sample]
+            self.blend = blender.fit(trials, blend, offset, only_shift=True)
+            self._last.clear()
+        if self.settings.label:
+            found = column_importance(run.ps, self.trained, sample, self._with_network)
+            self.importance = found or self.importance
         return metrics
+
+    def _trial(self, batch: Batch, targets: NDArray[Any]) -> Trial:
+        return Trial(*self.parts(batch), targets, _weights(batch))
+
+    def _with_network(self, batch: Batch, offsets: NDArray[np.int64], linear: Doubles) -> Doubles:
+        """Return each cell's part: what the margin loses, to first order, if the cell goes."""
+        rows = self.scaling.features(batch)
+        vectors = self.tables["vectors"].pull(rows.keys, default=0)
+        forward = Pass(self.layers, self.bags(batch, rows).pool(vectors))
+        positions, values, slots = self.entries(batch, rows)
+        cells = Bags(positions, offsets, values).pool(vectors)
+        places = batch.offsets.searchsorted(offsets[:-1], "right") - 1, slots[offsets[:-1]]
+        outputs = self.loss.outputs
+        chosen = np.arange(0, outputs, math.ceil(outputs / _WEIGHED_CLASSES))
+        slopes = (np.tile(np.arange(outputs) == it, (len(batch), 1)) for it in chosen)
+        gradients = (forward.gradients(it.astype(np.float32))[0][places] for it in slopes)
+        network = np.column_stack([np.vecdot(cells, gradient) for gradient in gradients])
+        return self.blend.margins(linear[:, chosen], network) - self.blend.shift
+
+    def summary(self) -> Metrics:
+        shares = {"linear": self.blend.linear, "network": self.blend.network / self._blender.unit}
+        return super().summary() | {"blend": shares}
+
+    def state_dict(self) -> dict[str, Any]:
+        scale, last = [self._blender.center, self._blender.unit], list(map(list, self._last))
+        return super().state_dict() | {"scale": scale, "blends": self._blends, "last": last}
+
+
+def _weights(batch: Batch) -> Floats:
+    return np.ones(len(batch), np.float32) if batch.weights is None else batch.weights

@@ -1,6 +1,6 @@
 """The options of ``mpips train fm``."""
 
-from mpips._models.linear.command import ONLINE_SOLVERS, OPTIONS, Linear, chosen
+from mpips._models.linear.command import LINEAR_PART, Linear, chosen
 from mpips.training import Model, Option, Role, Settings, values
 
 
@@ -33,13 +33,7 @@ class FM(Linear):
             values.NON_NEGATIVE,
         ),
         Option("factor_l2", values.NON_NEGATIVE, "A fixed penalty in its place.", role=Role.TUNES),
-        Option(
-            "solver",
-            values.choice(*ONLINE_SOLVERS),
-            "Solver of the linear part, which --lr, --l1 and --l2 also refer to.",
-            "ftrl",
-        ),
-        *OPTIONS,
+        *LINEAR_PART,
     )
 
     @classmethod

@@ -33,7 +33,16 @@ OPTIONS = (
         "Learn each feature in its own units.  [default: if their sizes call for it]",
     ),
 )
-"""They are those of an FM's linear part too."""
+LINEAR_PART = (
+    Option(
+        "solver",
+        values.choice(*ONLINE_SOLVERS),
+        "Solver of the linear part, which --lr, --l1 and --l2 also refer to.",
+        "ftrl",
+    ),
+    *OPTIONS,
+)
+"""The options of a model that has one."""
 
 
 class Linear(Supervised):

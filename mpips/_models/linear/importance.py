@@ -1,6 +1,7 @@
 """How much each column of a table matters: how far its part of the margin varies between rows."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.parameters import Doubles, Parameters
 from mpips.data import Batch
 
+Amend = Callable[[Batch, Any, Doubles], Doubles]
+"""Given the offsets of a batch's cells and their parts so far, returns their whole parts."""
+
 ROWS = 2048
 _NUMBERS = 1 << 21  # that a worker pulls for it
 
 
 def column_importance(
-    ps: "mpips.Worker", model: Parameters, samples: list[Batch]
+    ps: "mpips.Worker", model: Parameters, samples: list[Batch], amend: Amend | None = None
 ) -> dict[str, float]:
     """Return each column's standard deviation over the workers' rows, largest first. Collective."""
     sums: Any = Counter()  # by column, and under None the rows
@@ -23,7 +27,7 @@ def column_importance(
         width = len(sample.keys) / len(sample) * (model.factors or model.weights).dim
         count = max(min(ROWS / ps.size, _NUMBERS / max(width, 1)), 1)
         rows = sample.take(np.arange(0, len(sample), max(int(len(sample) / count), 1)))
-        sums.update(dict(zip(rows.columns, _moments(model, rows), strict=True)))
+        sums.update(dict(zip(rows.columns, _moments(model, rows, amend), strict=True)))
         sums[None] += len(rows)
     sums = ps.comm.allreduce(sums, lambda own, other: own.update(other) or own)
     count = sums.pop(None, 0)
@@ -32,7 +36,7 @@ def column_importance(
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
-def _moments(model: Parameters, batch: Batch) -> Doubles:
+def _moments(model: Parameters, batch: Batch, amend: Amend | None) -> Doubles:
     """Return for each column the sums of its parts and of their squares, for each output."""
     assert batch.fields is not None
     row = np.repeat(np.arange(len(batch)), np.diff(batch.offsets))
@@ -46,6 +50,8 @@ def _moments(model: Parameters, batch: Batch) -> Doubles:
         np.add.at(whole, row[starts], own)
         shared = own * (whole[row[starts]] - own) / 2  # two columns share their pair's term
         parts += shared.reshape(*parts.shape, own.shape[1] // parts.shape[1]).sum(axis=2)
+    if amend:
+        parts = amend(batch, np.asarray(cells.offsets), parts)
     if parts.shape[1] > 1:
         parts -= parts.mean(axis=1, keepdims=True)  # what all classes gain changes nothing
     moments = np.zeros((len(batch.columns), 2, parts.shape[1]))

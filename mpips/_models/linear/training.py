@@ -170,14 +170,8 @@ class OnlineLinear(Trainer):
         """Step the weights and the bias; return the summed loss and each row's slopes."""
         margins = rows.margins(pulled.weights.wait())
         margins += pairs if pulled.bias is None else pairs + pulled.bias.wait()
-        if offset := self.training_offset:
-            margins += offset
-        targets = self.loss.targets(batch.labels, self.run.data)
-        losses, slopes = self.loss.losses_and_slopes(margins, targets)
-        if batch.weights is not None:
-            slopes *= batch.weights[:, None]
-            losses *= batch.weights
-        loss, bias_gradient = float(losses.sum()), slopes.sum(0, np.float64, keepdims=True)
+        targets, loss, slopes = self.errors(batch, margins)
+        bias_gradient = slopes.sum(0, np.float64, keepdims=True)
         has_classes = self.loss.outputs > 1
         error = float(np.abs(bias_gradient).max()) if has_classes else bias_gradient.item()
         if not abs(error) < _LARGEST_SQUARABLE:
