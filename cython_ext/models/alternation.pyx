@@ -14,6 +14,7 @@ cdef extern from "least_squares.h" nogil:
         const float* others
         const float* diagonal
         const float* penalties
+        const float* scales
         Py_ssize_t count, width
 
     double solve_rows(const row_problems*, float* rows, int steps)
@@ -27,7 +28,7 @@ cdef class Problems:
 
     cdef const int64_t[::1] offsets
     cdef const int32_t[::1] columns
-    cdef const float[::1] weights, targets, penalties
+    cdef const float[::1] weights, targets, penalties, scales
     cdef int32_t highest_column
 
     def __cinit__(
@@ -37,11 +38,14 @@ cdef class Problems:
         const float[::1] weights not None,
         const float[::1] targets not None,
         const float[::1] penalties not None,
+        const float[::1] scales not None,
     ):
         cdef Py_ssize_t i, count = penalties.shape[0], pairs = columns.shape[0]
         cdef int32_t lowest = 0, highest = 0
         if offsets.shape[0] != count + 1 or offsets[0] or offsets[count] != pairs:
             raise ValueError("the offsets do not fit the penalties and the columns")
+        if scales.shape[0] != count:
+            raise ValueError("each row needs a penalty and a scale")
         if not weights.shape[0] == targets.shape[0] == pairs > 0:
             raise ValueError("there must be pairs, and each needs a weight and a target")
         for i in range(count):
@@ -53,7 +57,8 @@ cdef class Problems:
         if lowest < 0:
             raise IndexError(f"column {lowest} is negative")
         self.offsets, self.columns, self.highest_column = offsets, columns, highest
-        self.weights, self.targets, self.penalties = weights, targets, penalties
+        self.weights, self.targets = weights, targets
+        self.penalties, self.scales = penalties, scales
 
     def solve(
         self,
@@ -77,6 +82,7 @@ cdef class Problems:
             &others[0, 0],
             &diagonal[0],
             &self.penalties[0],
+            &self.scales[0],
             rows.shape[0],
             width,
         )

@@ -42,6 +42,18 @@ cdef class Numbering:
                     i += 1
         return result
 
+    def find(self, const uint64_t[:] keys not None):
+        """Return the number of each key, or -1 if it has none."""
+        cdef Py_ssize_t i, n = keys.shape[0]
+        result = np.empty(n, np.int32)
+        cdef int32_t[::1] numbers = result
+        with nogil:
+            for i in range(n):
+                if i + AHEAD < n:
+                    map_prefetch(&self.table, keys[i + AHEAD])
+                numbers[i] = <int32_t>map_seek(&self.table, keys[i]).value - 1
+        return result
+
     def keys(self):
         """Return the keys in the order of their numbers."""
         cdef uint64_t at

@@ -1,8 +1,9 @@
 /* Weighted least squares for one row at a time, by preconditioned conjugate gradients.
  *
  * A row x with pairs j minimises  sum_j (weight_j (x.y_j)^2 - 2 target_j x.y_j) + sum_k d_k x_k^2,
- * where y_j are the rows of the other side, and d is `diagonal` plus the row's penalty. Rows are
- * padded to a multiple of LANES. Sums have a fixed order, so every clone gives the same bits. */
+ * where y_j are the rows of the other side, and d is `diagonal` times the row's scale, plus its
+ * penalty. Rows are padded to a multiple of LANES. Sums have a fixed order, so every clone gives
+ * the same bits. */
 #ifndef MPIPS_LEAST_SQUARES_H
 #define MPIPS_LEAST_SQUARES_H
 
@@ -21,7 +22,7 @@ typedef float half_lanes __attribute__((vector_size(2 * LANES), aligned(4), may_
 typedef struct {
     const int64_t *offsets;
     const int32_t *columns;
-    const float *weights, *targets, *others, *diagonal, *penalties;
+    const float *weights, *targets, *others, *diagonal, *penalties, *scales;
     ptrdiff_t count, width;
 } row_problems;
 
@@ -82,7 +83,8 @@ MPIPS_INLINE double solve_row(const row_problems *all, ptrdiff_t row, lanes *res
                               const ptrdiff_t n) {
     lanes diagonal[n], scale[n], residual[n], direction[n], product[n], scaled[n];
     for (ptrdiff_t k = 0; k < n; k++) {
-        scale[k] = diagonal[k] = ((const lanes *)all->diagonal)[k] + all->penalties[row];
+        diagonal[k] = all->scales[row] * ((const lanes *)all->diagonal)[k] + all->penalties[row];
+        scale[k] = diagonal[k];
         residual[k] = -diagonal[k] * x[k];
     }
     double objective = -dot_lanes(residual, x, n);

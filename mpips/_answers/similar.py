@@ -58,8 +58,7 @@ def neighbours(
 def _queries(vectors: Vectors, given: Any) -> tuple[Keys, Any]:
     """Return the keys to find neighbours for, and their names unless the model has those."""
     if given is None:
-        scanned = (keys for keys, _ in vectors.table.scan())
-        return np.sort(np.concatenate([np.empty(0, np.uint64), *scanned])), None
+        return vectors.all_keys(), None
     if isinstance(given, os.PathLike):
         given = read_names(given, "item", lambda some: vectors.is_stored(vectors.keys_of(some)))
     return vectors.find(names := as_names(given)), names

@@ -1,6 +1,8 @@
 """The training loop that all models share. Subclass ``Model``, and it gives you the rest."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from mpips.training._negatives import Negatives as Negatives
     from mpips.training._numbering import Numbering as Numbering
     from mpips.training._numbering import draws as draws
+    from mpips.training._numbering import mix as mix
     from mpips.training._numbering import number_keys as number_keys
     from mpips.training._option import Option as Option
     from mpips.training._option import OptionError as OptionError
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
     from mpips.training._ranking import Best as Best
     from mpips.training._ranking import Candidates as Candidates
     from mpips.training._ranking import KeyLists as KeyLists
+    from mpips.training._ranking import exact_scores as exact_scores
     from mpips.training._run import Run as Run
     from mpips.training._shared_options import INIT_VECTORS as INIT_VECTORS
     from mpips.training._source import Source as Source
@@ -44,41 +48,24 @@ if TYPE_CHECKING:
     from mpips.training._vectors import Vectors as Vectors
     from mpips.training._vectors import as_names as as_names
 
-# Each name is imported when first used, so that a command's help needs no NumPy.
-_NAMES = {
-    "._initial_vectors": ("start_from_vectors", "store_rows"),
-    "._leaders": ("Leaders", "Ranking", "labels_of", "printable", "rankings"),
-    "._losses": ("Loss",),
-    "._model": ("CONSTANT", "Metrics", "Model", "Predicted"),
-    "._negatives": ("Negatives",),
-    "._numbering": ("Numbering", "draws", "number_keys"),
-    "._option": ("Option", "OptionError", "Role", "Settings"),
-    ".._owners": ("Route", "owners_of", "send_to_owners"),
-    "._pair_loss": ("pair_loss",),
-    "._ranking": ("Best", "Candidates", "KeyLists"),
-    "._run": ("Run",),
-    "._shared_options": ("INIT_VECTORS",),
-    "._source": ("Source",),
-    "._stored": ("Stored",),
-    "._supervised": ("Supervised",),
-    "._vectors": ("Vectors", "as_names"),
-    "mpips._files": ("RunFiles",),
-    "mpips.data.files.together": ("share_out",),
-    # Like mpips.train, these two stand above the loop. Only users' programs call them.
-    "mpips._cli.script": ("main",),
-    "mpips._model_checks": ("check_model",),
+# Each name above is imported when first used, so that a command's help needs no NumPy.
+_HOMES = {
+    alias.name: str(node.module)
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.asname
 }
-_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 
 if not TYPE_CHECKING:
-    __all__ = sorted([*_HOMES, "values"])
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> Any:
         if name == "values":
             return import_module(".values", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ from mpips._kernels.models.sparse_model import SparseRows
 from mpips._kernels.transport.slicing import mix
 from mpips.keys import Keys
 
-__all__ = ["Numbering", "draws", "number_keys"]
+__all__ = ["Numbering", "draws", "mix", "number_keys"]
 
 
 def number_keys(keys: Keys) -> tuple[Keys, NDArray[np.int32]]:

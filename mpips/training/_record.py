@@ -135,7 +135,7 @@ class Record:
     def last_epoch(self, plan: Plan) -> int:
         """Return the most epochs that the run takes in all, as far as is known by now."""
         if self.validation is None:
-            return plan.epochs or plan.model.default_epochs
+            return plan.epochs or self.chosen.get("epochs") or plan.model.default_epochs
         if self.searching:
             return plan.epochs or MOST_EPOCHS
         # With --refit, --epochs only limits the search.

@@ -34,6 +34,11 @@ class Vectors:
         """Return the key that each name would have."""
         return self._keys_of(names)
 
+    def all_keys(self) -> Keys:
+        """Return those of all rows, in order."""
+        scanned = (keys for keys, _ in self.table.scan())
+        return np.sort(np.concatenate([np.empty(0, np.uint64), *scanned]))
+
     def names_of(self, keys: Keys) -> Any:
         """Return each key's name, or else its number."""
         from pyarrow import compute
@@ -50,6 +55,7 @@ class Vectors:
         return pa.DictionaryArray.from_arrays(self.as_arrow(numbers), self.names_of(distinct))
 
     def is_stored(self, keys: Keys) -> NDArray[np.bool_]:
+        """Say whether each key has a row."""
         stored = np.zeros(len(keys), bool)
         allowed = self.table._spec.key_range
         inside = slice(None) if allowed is None else (keys >= allowed.begin) & (keys < allowed.end)
@@ -64,6 +70,7 @@ class Vectors:
         return keys
 
     def unknown(self, names: Any, advice: str = "check the spelling, and --table") -> InputError:
+        """Return the error for ``names`` that have no row."""
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN].to_pylist()))
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         where = f"table {self.table.name!r} of {self._saved.path.parent}"
@@ -84,6 +91,7 @@ class Vectors:
 
     @staticmethod
     def as_arrow(values: NDArray[Any]) -> Any:
+        """Return numbers or a mask as an Arrow array, without importing pandas."""
         from mpips.data.tables.arrow import array_of
 
         is_mask = values.dtype == bool
@@ -91,6 +99,7 @@ class Vectors:
 
     @classmethod
     def numerals(cls, keys: Keys) -> Any:
+        """Return each key's number as text."""
         return cls.as_arrow(keys).cast("large_string")
 
 

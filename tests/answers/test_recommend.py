@@ -3,7 +3,6 @@
 import csv
 import json
 from collections import Counter, defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +16,9 @@ from references import LOWEST_RECALL
 
 import mpips
 from mpips._cli import cli
-from mpips._models.als import held_out
-from mpips._models.als.defaults import default_rank
-from mpips._models.als.sweeps import census_of
+from mpips._models.mf.als import held_out
+from mpips._models.mf.als.defaults import default_rank
+from mpips._models.mf.als.objective import Census
 from mpips._models.mf.matrix import collect
 from mpips.errors import InputError
 
@@ -27,7 +26,7 @@ RELEASED = FIXTURES / "mf-0.1.0"
 # User 7 and item 007 are the same number. Other items are text, some of it awkward.
 ITEMS = [f"{n:03d}" for n in range(40)] + [f"Bj\u00f6rk, no. {n}" for n in range(40)]
 ON_SALE = ITEMS[30:50]
-IMPLICIT = "--implicit", "--rank", 6
+IMPLICIT = "--implicit", "--rank", 6, "--balance", 0.5
 
 
 def write(path, rows):
@@ -214,11 +213,25 @@ def test_the_default_rank_follows_the_groups_and_the_memory():
     users, items = np.indices((6000, 10), np.uint64).reshape(2, -1)
     items, ones = users % 100 * 10 + items, np.ones(len(users), np.float32)
     sides = collect([(users, items, ones)]), collect([(items, users, ones)])
-    census = census_of(SimpleNamespace(allreduce=lambda value, op=None: value), sides)
+    census = Census.of(None, sides)
     assert census.groups == 100
     assert 100 < default_rank(census, 1 << 30) <= 200
     assert 0 < default_rank(census, 1 << 20) * 4 * 7000 < 1 << 20
-    assert default_rank(census._replace(groups=3), 1 << 30) == 32
+    assert default_rank(census._replace(groups=3), 1 << 30) == 64
+
+
+def test_the_loss_is_that_of_the_objective_written_out(tmp_path):
+    users, items = draw_pairs(600, users=40, items=32, tastes=4)
+    settings = {"rank": 5, "alpha": 3, "l2": 4, "balance": 0.6, "epochs": 60}
+    model = mpips.train("mf", {"user": users, "item": items}, implicit=True, **settings)
+    left, right = model["users"].pull(np.arange(40)), model["items"].pull(np.arange(32))
+    scores, sizes = left @ right.T, (np.bincount(users), np.bincount(items))
+    of_users, of_items = (size / size.mean() for size in sizes)
+    weights = (sizes[0][users] * sizes[1][items]) ** -0.3
+    weights *= 3 / np.exp(np.log(weights).mean())
+    loss = of_users**0.6 @ scores**2 @ of_items**-0.2 + weights @ (scores[users, items] - 1) ** 2
+    loss += 4 * (of_users**0.2 @ left**2 + of_items**0.2 @ right**2).sum()
+    assert model.summary["loss"] == pytest.approx(loss / weights.sum(), rel=1e-3)
 
 
 def test_neighbours_are_those_of_plain_cosines(folder):
@@ -289,7 +302,7 @@ def test_the_model_depends_neither_on_the_workers_nor_on_a_restart(folder, tmp_p
     files, flags = (folder / "train.csv", folder / "test.csv"), (*IMPLICIT, "--epochs")
     run_commands([train(files, tmp_path / "run", *flags, 3, model="mf")])
     validated = train(files, tmp_path / "validated", *IMPLICIT, "--patience", 1, model="mf")
-    commands = [train(files, tmp_path / "run", *flags, 12, model="mf"), validated]
+    commands = [train(files, tmp_path / "run", *flags, 6, model="mf"), validated]
     run_commands(commands, ranks=2, nodes=2)
     found, expected = (mpips.load(run) for run in (tmp_path / "run", folder / "implicit"))
     np.testing.assert_allclose(found.vectors(ITEMS), expected.vectors(ITEMS), atol=2e-3)

@@ -6,6 +6,7 @@ import pytest
 from mpips._kernels.models.alternation import Problems
 from mpips._models.mf.least_squares import Basis
 from mpips._models.mf.matrix import collect
+from mpips.training import Numbering
 
 
 @pytest.mark.parametrize("dim", [1, 5, 32, 64, 70])
@@ -15,21 +16,31 @@ def test_conjugate_gradients_reach_the_least_squares_solution(dim):
     others = random.normal(size=(200, dim)).astype(np.float32)
     columns = random.integers(200, size=offsets[-1], dtype=np.int32)
     weights, targets = random.random((2, offsets[-1]), np.float32) * 20
-    penalties, gram = random.random(5, np.float32) + 1, others.T.astype(float) @ others
+    (penalties, scales), gram = (
+        random.random((2, 5), np.float32) + 1,
+        others.T.astype(float) @ others,
+    )
 
     expected, lowest = np.zeros((5, dim)), 0
     for row, pairs in enumerate(map(slice, offsets[:-1], offsets[1:])):
         chosen = others[columns[pairs]].astype(float)
-        matrix = gram + (chosen.T * weights[pairs]) @ chosen + penalties[row] * np.eye(dim)
+        matrix = scales[row] * gram + penalties[row] * np.eye(dim)
+        matrix += (chosen.T * weights[pairs]) @ chosen
         expected[row] = np.linalg.solve(matrix, targets[pairs] @ chosen)
         lowest -= expected[row] @ matrix @ expected[row]
 
-    problems, basis = Problems(offsets, columns, weights, targets, penalties), Basis(gram)
+    problems, basis = Problems(offsets, columns, weights, targets, penalties, scales), Basis(gram)
     np.testing.assert_allclose(basis.solved(problems, 5, others), expected, atol=1e-4)
     start = random.normal(0, 0.1, (5, dim)).astype(np.float32)
-    assert basis.improved(problems, start, others, 99)[1] == pytest.approx(lowest, rel=1e-3)
+    assert basis.improve(problems, start, others, 99) == pytest.approx(lowest, rel=1e-3)
     with pytest.raises(IndexError):
         basis.solved(problems, 5, others[:100])
+
+
+def test_numbered_keys_are_found():
+    numbering, keys = Numbering(), np.uint64([2**64 - 1, 0, *range(5, 5000)])
+    numbering.add(keys[:3000])
+    assert numbering.find(keys).tolist() == [*range(3000), *[-1] * (len(keys) - 3000)]
 
 
 def test_pairs_are_grouped_and_their_repeats_summed():

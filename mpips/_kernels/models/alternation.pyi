@@ -13,5 +13,6 @@ class Problems:
         weights: _Floats,
         targets: _Floats,
         penalties: _Floats,
+        scales: _Floats,
     ) -> None: ...
     def solve(self, rows: _Floats, others: _Floats, diagonal: _Floats, steps: int) -> float: ...

@@ -8,14 +8,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._kernels.models.ranking import exact_scores
-from mpips._kernels.store.row_index import RowIndex
-from mpips._kernels.transport.slicing import mix
 from mpips._models.graph.edges import NO_EDGES, Triples, read_triples
 from mpips._models.graph.embeddings import Embeddings, Floats
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import Candidates, KeyLists, Metrics, Source, send_to_owners
+from mpips.training import (
+    Candidates,
+    KeyLists,
+    Metrics,
+    Numbering,
+    Source,
+    exact_scores,
+    mix,
+    send_to_owners,
+)
 
 MOST_TESTED, MOST_VALIDATED = 100_000, 5_000
 _MOST_PAIRS, _FEWEST_SAMPLED = 10**10, 1_000  # pairs of a ranked edge and an entity
@@ -95,14 +101,13 @@ class HeldOut:
 
     def _own_answers(self, true_edges: Iterable[Triples]) -> NDArray[np.uint64]:
         """Return this worker's share of the true answers, in order, and a row of their queries."""
-        wanted = np.concatenate([_queries(self.edges, side) for side in range(2)])
-        index = RowIndex(len(wanted), 1)
-        index.add(wanted, np.zeros((len(wanted), 1), np.uint8))
+        wanted = Numbering()
+        wanted.add(np.concatenate([_queries(self.edges, side) for side in range(2)]))
 
         def found() -> Iterator[tuple[Keys, Keys]]:
             for edges in true_edges:
                 for side in range(2):
-                    is_wanted = index.contains(asked := _queries(edges, side))
+                    is_wanted = wanted.find(asked := _queries(edges, side)) >= 0
                     yield edges[is_wanted, 2 - 2 * side], asked[is_wanted]
 
         # The copies of a repeated edge meet at one worker, so that it counts once.

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 import mpips
-from mpips._kernels.transport.slicing import mix
 from mpips._models.graph.edges import NO_EDGES, Triples
-from mpips.training import draws
+from mpips.training import draws, mix
 
 _SAMPLED_EDGES = 50_000
 _MOST_REVERSES = 64  # of one edge that are looked at, which bounds the work

@@ -11,7 +11,7 @@ class MF(Model):
 
     DATA are tables of user, item and rating: Parquet files or delimited text, with or without a
     header. Ids may be numbers or text. With no --epochs it sets ratings aside, and stops when they
-    no longer improve; --implicit takes 12 epochs.
+    no longer improve; --implicit takes 6 epochs.
 
     Example:
       mpiexec -n 4 mpips train mf ratings.csv --test test.csv --out run1
@@ -62,14 +62,23 @@ class MF(Model):
             "[default: by trials]",
             role=Role.TUNES,
         ),
+        Option(
+            "balance",
+            values.number(lambda balance: 0 <= balance <= 1, "from 0 to 1"),
+            "With --implicit, how far the pairs of active users and popular items count less.  "
+            "[default: from the data]",
+            role=Role.TUNES,
+        ),
         INIT_VECTORS,
     )
 
     @classmethod
     def variant(cls, settings: Settings) -> type[Model]:
         if not settings.implicit:
-            if settings.alpha or settings.count_power is not None:
-                raise OptionError("--alpha and --count-power weigh pairs; add --implicit")
+            if {settings.alpha, settings.count_power, settings.balance} != {None}:
+                raise OptionError(
+                    "--alpha, --balance and --count-power weigh pairs; add --implicit"
+                )
             from mpips._models.mf.training import RatingTraining
 
             return RatingTraining
@@ -83,7 +92,7 @@ class MF(Model):
             raise OptionError("a continued run of --implicit cannot set pairs aside; give --valid")
         if settings.rank == 0:
             raise OptionError("--implicit has no biases, so it needs a --rank of 1 or more")
-        from mpips._models.als.training import ImplicitTraining
+        from mpips._models.mf.als.training import ImplicitTraining
 
         return ImplicitTraining
 
@@ -91,5 +100,7 @@ class MF(Model):
     def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
         if "exact_ids" not in state and given.get("rank") is not None:
             chosen["rank"], given["rank"] = given["rank"], None  # it may have been the default
+        if "exact_ids" not in state and given["implicit"] and not given["epochs"]:
+            chosen.setdefault("epochs", 12)  # the default of 0.2.0
         state.setdefault("exact_ids", False)
         state.setdefault("by_identity", False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
@@ -11,9 +11,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpips._models.mf.ids import SIDES, Ids
-from mpips._models.mf.matrix import Floats, LocalTable, PairMatrix, collect
+from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips.data import Batch, KnownIds, Pairs
 from mpips.errors import InputError
 from mpips.training import (
@@ -163,13 +164,8 @@ class Factors(Model):
     def recommender(self, **request: Any) -> Any:
         return resolve_name("mpips._models.mf.recommend:Recommender")(self, **request)
 
-    @cached_property
-    def popularity(self) -> LocalTable:
-        counts = collect((keys, np.zeros_like(keys), some) for keys, some in self.item_counts())
-        return LocalTable(counts.keys, counts.values[:, None])
-
-    def item_counts(self) -> Iterable[tuple[Keys, Any]]:
-        """Yield items with counts that add up to how often training met them."""
+    def item_counts(self, items: Keys) -> NDArray[Any]:
+        """Return how often training met each of these."""
         raise NotImplementedError
 
     @cached_property

@@ -1,10 +1,21 @@
 """Solves for the rows of one side, given those of the other."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.alternation import ROW_MULTIPLE, Problems
 from mpips._models.mf.matrix import Floats
+
+
+def gram_of(blocks: Iterable[tuple[Floats, Floats]], dim: int) -> NDArray[np.float64]:
+    """Return the sum of some rows' outer products, each times its scale."""
+    gram = np.zeros((dim, dim))
+    for rows, scales in blocks:
+        scaled = rows * np.sqrt(scales)[:, None]
+        gram += scaled.T @ scaled
+    return gram
 
 
 class Basis:
@@ -16,15 +27,18 @@ class Basis:
         self._axes = np.pad(vectors, ((0, 0), (0, padding))).astype(np.float32)
         self._diagonal = np.pad(np.maximum(values, 0), (0, padding)).astype(np.float32)
 
-    def improved(
-        self, problems: Problems, rows: Floats, others: Floats, steps: int
-    ) -> tuple[Floats, float]:
-        """Return ``rows`` after some steps of conjugate gradients, and their summed objective."""
+    def improve(
+        self, problems: Problems, rows: Floats, others: Floats, steps: int, overshoot: float = 1
+    ) -> float:
+        """Move ``rows`` by some steps of conjugate gradients; return their summed objective."""
         turned = rows @ self._axes
         objective = problems.solve(turned, others @ self._axes, self._diagonal, steps)
-        return turned @ self._axes.T, objective
+        rows *= 1 - overshoot
+        rows += turned @ (overshoot * self._axes.T)
+        return objective
 
     def solved(self, problems: Problems, count: int, others: Floats) -> Floats:
         """Return the best rows for ``count`` problems."""
-        dim = len(self._axes)
-        return self.improved(problems, np.zeros((count, dim), np.float32), others, 2 * dim + 8)[0]
+        rows = np.zeros((count, len(self._axes)), np.float32)
+        self.improve(problems, rows, others, 2 * len(self._axes) + 8)
+        return rows

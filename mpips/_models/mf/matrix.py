@@ -15,6 +15,7 @@ from mpips.training import KeyLists, Numbering, send_to_owners
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+    from mpips import Worker
     from mpips.data import Batch
 
 Floats = NDArray[np.float32]
@@ -122,21 +123,21 @@ def collect(
     return PairMatrix(keys[order], offsets, columns.keys(), *merged)
 
 
-class LocalTable(NamedTuple):
+def allreduce(ps: Worker | None, own: Any, op: Any = "sum") -> Any:
+    return ps.allreduce(own, op=op) if ps else own
+
+
+class LocalTable:
     """Stands in for a table. Its ``keys`` are in order."""
 
-    keys: Keys
-    rows: Floats
+    def __init__(self, keys: Keys, rows: NDArray[Any]) -> None:
+        self._keys, self._rows, self.dim = keys, rows, rows.shape[1]
 
     def pull(self, keys: Keys) -> Floats:
-        return self.rows[self.keys.searchsorted(keys)]
+        return self._rows[self._keys.searchsorted(keys)]
 
     def put(self, keys: Keys, rows: Floats) -> None:
-        self.rows[self.keys.searchsorted(keys)] = rows
+        self._rows[self._keys.searchsorted(keys)] = rows
 
     def scan(self, part: None) -> Iterator[tuple[Keys, Floats]]:
-        yield self.keys, self.rows
-
-    def only(self, keys: Keys) -> LocalTable:
-        is_kept = np.isin(self.keys, keys)
-        return LocalTable(self.keys[is_kept], self.rows[is_kept])
+        yield self._keys, self._rows

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,8 +63,8 @@ class RatingModel(Factors):
             raise InputError(f"there are no rows to score in {source}")
         return {"rmse": math.sqrt(squares / held_out.rows), CONSTANT: math.sqrt(held_out.variance)}
 
-    def item_counts(self) -> Iterable[tuple[Keys, Any]]:
-        return ((keys, counts[:, 0]) for keys, counts in self.tables["item_counts"].scan())
+    def item_counts(self, items: Keys) -> NDArray[Any]:
+        return self.tables["item_counts"].pull(items)[:, 0]
 
     def queries(self, users: Floats) -> Floats:
         return np.insert(users[:, 1:], 0, 1, axis=1)  # the 1 meets the item's bias
@@ -77,14 +76,14 @@ class RatingModel(Factors):
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
         items, rule = self.tables["items"].pull(history.column_keys), self.rule(self.scale.spread)
         errors = history.values - repeats * (items[history.columns, 0] + self.scale.mean)
-        of_items = rule.penalties(self.tables["item_counts"].pull(history.column_keys)[:, 0])[2]
+        of_items = rule.penalties(self.item_counts(history.column_keys))[2]
         owners = history.row_numbers
         sizes = np.bincount(owners, repeats).astype(np.float32)
         penalties = sizes * rule.penalties(sizes)[1:].sum(axis=0)
         penalties += np.bincount(owners, repeats * of_items[history.columns])
         # In this unit, the factors' penalty suits the bias too.
         items[:, 0] = unit = math.sqrt(rule.spread)
-        problems = Problems(history.offsets, history.columns, repeats, errors, penalties)
+        problems = Problems(history.offsets, history.columns, repeats, errors, penalties, 0 * sizes)
         rows = Basis(np.zeros((items.shape[1],) * 2)).solved(problems, len(sizes), items)
         rows[:, 0] *= unit
         return rows

@@ -104,8 +104,7 @@ class Recommender:
         if self.users is not None:
             names = _names(self.users, "user", lambda some: self._can_serve(ids.keys_of(some)))
         if names is None:
-            scanned = (keys for keys, _ in ids.table.scan())
-            return np.sort(np.concatenate([np.empty(0, np.uint64), *scanned])), None
+            return ids.all_keys(), None
         keys = ids.keys_of(names)
         if not (servable := self._can_serve(keys) | bool(self.fallback)).all():
             advice = "give known items of theirs in --history, or add --fallback popular"
@@ -120,20 +119,21 @@ class Recommender:
     def _choose_items(self) -> None:
         ids, model = self._item_ids, self.model
         if self.items is None:
-            self.top = max(1, min(self.top, len(ids.table)))
+            keys = ids.all_keys() if self.fallback else np.empty(0, np.uint64)
             self._candidates = model.candidates
-            self._popular = Candidates(model.popularity if self.fallback else None)
-            return
-        names = _names(self.items, "item", lambda some: ids.is_stored(ids.keys_of(some)))
-        if not (is_known := ids.is_stored(keys := ids.keys_of(names))).all():
-            error = ids.unknown(names.filter(ids.as_arrow(~is_known)), "they cannot be recommended")
-            if not is_known.any():
-                raise error
-            self._warn(str(error))
-        keys = np.unique(keys[is_known])
-        self.top = max(1, min(self.top, len(keys)))
-        self._candidates = Candidates(LocalTable(keys, ids.table.pull(keys)))
-        self._popular = Candidates(model.popularity.only(keys) if self.fallback else None)
+        else:
+            names = _names(self.items, "item", lambda some: ids.is_stored(ids.keys_of(some)))
+            if not (is_known := ids.is_stored(keys := ids.keys_of(names))).all():
+                unknown = names.filter(ids.as_arrow(~is_known))
+                error = ids.unknown(unknown, "they cannot be recommended")
+                if not is_known.any():
+                    raise error
+                self._warn(str(error))
+            keys = np.unique(keys[is_known])
+            self._candidates = Candidates(LocalTable(keys, ids.table.pull(keys)))
+        self.top = max(1, min(self.top, len(ids.table if self.items is None else keys)))
+        if self.fallback:
+            self._popular = Candidates(LocalTable(keys, model.item_counts(keys)[:, None]))
 
     def _can_serve(self, users: Keys) -> Any:
         return self._user_ids.is_stored(users) | (self._history.rows(users).sizes > 0)
@@ -166,12 +166,12 @@ class Recommender:
                 if not (self.comm.allreduce(batch is not None) if self.comm else batch):
                     return
                 first, second, values = listed(batch) if batch else _NO_PAIRS.listed()
-                wanted = places.add(first) < len(users)
+                wanted = places.find(first) >= 0
                 some = slice(None) if wanted.all() else wanted
                 yield first[some], second[some], values[some]
 
         def owners(keys: Keys) -> Any:
-            return starts.searchsorted(places.add(keys), "right") - 1
+            return starts.searchsorted(places.find(keys), "right") - 1
 
         return collect(rounds(), self.comm, owners)
 

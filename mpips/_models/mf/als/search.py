@@ -6,19 +6,17 @@ the number of workers.
 
 import math
 from collections.abc import Collection
-from types import SimpleNamespace
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from mpips import Worker
-from mpips._kernels.transport.slicing import mix
-from mpips._models.als.held_out import judge
-from mpips._models.als.objective import Objective
-from mpips._models.als.sweeps import INITIAL_LENGTH, Sweeps, census_of
+from mpips._models.mf.als.held_out import judge
+from mpips._models.mf.als.objective import Census, Objective
+from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
 from mpips._models.mf.matrix import LocalTable, PairMatrix, collect
-from mpips.training import draws
+from mpips.training import draws, mix
 
 _SAMPLE_PAIRS = 200_000
 _MOST_WORK = 1e9  # rows times the square of the rank; beyond, trials cost more than training
@@ -29,7 +27,6 @@ _DEPTH = 50  # NDCG is less noisy further down the list
 _LEAST_GAIN = 0.003  # as a share of the score
 _MOST_STEPS = 6
 _USER_SALT, _HELD_OUT_SALT, _JUDGE_SALT = 2, 3, 4
-_ONLY_WORKER = SimpleNamespace(barrier=lambda: None, allreduce=lambda value, op="sum": value)
 
 
 def search(
@@ -87,21 +84,18 @@ class _Trials:
         truth = collect([(users[held], items[held], counts[held])])
         judges = np.intersect1d(truth.keys, self._sides[0].keys)
         self.truth = truth.rows(judges[draws(judges, _JUDGE_SALT) * len(judges) < _MOST_JUDGES])
-        self._census = census_of(_ONLY_WORKER, self._sides)
+        self._census = Census.of(None, self._sides)
         random, spread = np.random.default_rng(ps.seed), INITIAL_LENGTH / math.sqrt(rank)
-        self._starts = [
-            LocalTable(
-                side.keys, spread * random.standard_normal((len(side.keys), rank), "float32")
-            )
-            for side in self._sides
-        ]
+        shapes = ((len(side.keys), rank) for side in self._sides)
+        self._starts = [spread * random.standard_normal(shape, "float32") for shape in shapes]
 
     def scores(self, objective: Objective) -> NDArray[np.float64]:
         """Return the NDCG of each user who has held-out pairs."""
-        users, items = (LocalTable(keys, rows.copy()) for keys, rows in self._starts)
+        starts = zip(self._sides, self._starts, strict=True)
+        users, items = (LocalTable(side.keys, rows.copy()) for side, rows in starts)
         l2 = objective.l2 * self._census.noise / objective.census.noise
         objective = objective._replace(census=self._census, l2=l2)
-        sweeps = Sweeps(_ONLY_WORKER, (users, items), self._sides, objective, users.rows.shape[1])
+        sweeps = Sweeps(None, (users, items), self._sides, objective)
         for number in range(_SWEEPS):
             list(sweeps.sweep(is_first=number == 0))
         queries = users.pull(self.truth.keys)

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from mpips._models.als.defaults import default_rank, default_weights
-from mpips._models.als.held_out import HeldOut
-from mpips._models.als.model import ImplicitModel, seen_pairs
-from mpips._models.als.objective import USERS, Census, Objective
-from mpips._models.als.search import search
-from mpips._models.als.sweeps import INITIAL_LENGTH, Sweeps, census_of
+from mpips._models.mf.als.defaults import default_rank, default_weights
+from mpips._models.mf.als.held_out import HeldOut
+from mpips._models.mf.als.model import ImplicitModel, seen_pairs
+from mpips._models.mf.als.objective import USERS, Census, Objective
+from mpips._models.mf.als.search import search
+from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
 from mpips._models.mf.ids import SIDES
 from mpips._models.mf.matrix import ROUND_PAIRS, Listed, PairMatrix, collect, listed
 from mpips.errors import InputError
 from mpips.initializers import Normal
-from mpips.training import Metrics, Run, Source, Stored
+from mpips.training import Metrics, Run, Source, Stored, store_rows
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -31,7 +31,7 @@ class ImplicitTraining(ImplicitModel):
         ("lr", "batch_size", "admit_after", "max_rows", "expire_after", "refit"),
         "--implicit solves for all users and then for all items, and takes no steps",
     )
-    default_epochs = 12
+    default_epochs = 6
     validates = False
     resumes_mid_epoch = False
 
@@ -52,7 +52,7 @@ class ImplicitTraining(ImplicitModel):
             self._seen = collect([self._trained.listed(), aside.listed()])
         swapped = ((items, users, counts) for users, items, counts in _rounds([self._trained]))
         sides = self._trained, collect(swapped, ps.comm)
-        census = census_of(ps, sides)
+        census = Census.of(ps, sides)
         if not census.pairs:
             raise InputError(f"there is nothing to train on in {run.data}: no count is above 0")
         if not math.isfinite(census.typical_count):
@@ -66,23 +66,21 @@ class ImplicitTraining(ImplicitModel):
             run.choose(rank=run.initial.tables["users"].dim if run.initial else rank)
             self._declare_tables(run)
         if not ps.restored:
-            self.objective = self._choose_objective(run, census)
-        _, alpha, l2, count_power = self.objective
-        run.choose(alpha=alpha, l2=l2, count_power=count_power if census.has_counts else None)
-        tables = [self.tables[side] for side in SIDES]
-        self._sweeps = Sweeps(ps, tables, sides, self.objective, self.settings.rank)
+            settings = default_weights(census, run.given.alpha)
+            given = {name: it for name in settings if (it := getattr(run.given, name)) is not None}
+            start = Objective(census, **settings | given)
+            tried = ["l2", "alpha", "count_power"][: 2 + census.has_counts]
+            free = [name for name in tried if name not in given]
+            self.objective = search(ps, self._trained, start, free, self.settings.rank)
+        _, alpha, l2, count_power, balance = self.objective
+        run.choose(alpha=alpha, l2=l2, balance=balance)
+        run.choose(count_power=count_power if census.has_counts else None)
+        self._sweeps = Sweeps(ps, [self.tables[side] for side in SIDES], sides, self.objective)
 
     def _declare_tables(self, run: Run) -> None:
         for side in SIDES:
             rank = self.settings.rank
             run.table(side, rank, init=Normal(INITIAL_LENGTH / math.sqrt(rank)))
-
-    def _choose_objective(self, run: Run, census: Census) -> Objective:
-        settings, rank = default_weights(census, run.given.alpha), self.settings.rank
-        given = {name: it for name in settings if (it := getattr(run.given, name)) is not None}
-        objective = Objective(census, **settings | given)
-        names = ["l2", "alpha", "count_power"][: 2 + census.has_counts]
-        return search(run.ps, self._trained, objective, [n for n in names if n not in given], rank)
 
     def _training_pairs(self, run: Run) -> Iterable[Listed]:
         """Least squares has no memory of its own, so a continued run solves for old pairs too."""
@@ -100,7 +98,9 @@ class ImplicitTraining(ImplicitModel):
         super().start(old)
         if self.settings.init_vectors:
             self.run.ps.barrier()
-            self._sweeps.store_rows()
+            for side, blocks in zip(SIDES, self._sweeps.blocks, strict=True):
+                for block in blocks:
+                    store_rows(self.tables[side], block.keys)
             self.start_from_vectors()
             # An epoch begins with the items, and random users would make them forget their start.
             list(self._sweeps.solve(USERS, is_first=True))
@@ -109,7 +109,7 @@ class ImplicitTraining(ImplicitModel):
         return self._sweeps.sweep(is_first=epoch == 0)
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
-        return {"loss": self._sweeps.relative_loss(loss)}
+        return {"loss": loss / self._sweeps.loss_of_zeros}
 
     def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
         if ps is None:
@@ -128,8 +128,8 @@ class ImplicitTraining(ImplicitModel):
 
     def state_dict(self) -> dict[str, Any]:
         # With the pairs in it, a saved model can leave them out when it is evaluated.
-        *seen, counts = self._seen
-        own = {"objective": self.objective.to_json(), "seen": seen, "counts": counts}
+        (*seen, counts), (census, *settings) = self._seen, self.objective
+        own = {"objective": [list(census), *settings], "seen": seen, "counts": counts}
         return super().state_dict() | own
 
 

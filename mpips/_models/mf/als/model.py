@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mpips._kernels.models.ranking import exact_scores
-from mpips._models.als.held_out import TOP, HeldOut
-from mpips._models.als.objective import USERS, Objective
+from mpips._models.mf.als.held_out import TOP, HeldOut
+from mpips._models.mf.als.objective import ITEMS, USERS, Census, Objective
 from mpips._models.mf.factors import Factors
-from mpips._models.mf.least_squares import Basis
+from mpips._models.mf.least_squares import Basis, gram_of
 from mpips._models.mf.matrix import Floats, PairMatrix, collect, listed
 from mpips.data import Pairs
 from mpips.keys import Keys
-from mpips.training import Metrics, Predicted, Source, Stored
+from mpips.training import Metrics, Predicted, Source, Stored, exact_scores
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -37,7 +37,8 @@ class ImplicitModel(Factors):
         self.take_state(stored.state)
 
     def take_state(self, state: dict[str, Any]) -> None:
-        self.objective = Objective.of(state["objective"])
+        census, *settings = state["objective"]
+        self.objective = Objective(Census(*census), *settings)
         self.trained_rows = self.objective.census.pairs
 
     def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
@@ -57,18 +58,28 @@ class ImplicitModel(Factors):
         pairs = collect(map(listed, self.read(source, None)))
         return HeldOut(pairs, seen, source).score(self.tables)
 
-    def item_counts(self) -> Iterator[tuple[Keys, Any]]:
-        for pairs in map(seen_pairs, self.stored.states):
-            yield pairs.column_keys, np.bincount(pairs.columns, minlength=len(pairs.column_keys))
+    def item_counts(self, items: Keys) -> NDArray[Any]:
+        found = self._item_sizes.rows(items)
+        return np.bincount(found.row_numbers, found.values, len(items))
+
+    @cached_property
+    def _item_sizes(self) -> PairMatrix:
+        return collect(
+            (keys, np.zeros_like(keys), np.bincount(columns, minlength=len(keys)))
+            for _, _, keys, columns, _ in map(seen_pairs, self.stored.states)
+        )
 
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
+        weighted = self.objective.weighted(history, self.item_counts(history.column_keys))
         items = self.tables["items"].pull(history.column_keys)
-        return self._basis.solved(self.objective.problems(history, USERS), len(history.keys), items)
+        problems = self.objective.problems(weighted, USERS)
+        return self._basis.solved(problems, len(history.keys), items)
 
     @cached_property
     def _basis(self) -> Basis:
-        items = self.tables["items"]
-        return Basis(sum((rows.T @ rows for _, rows in items.scan()), np.zeros((items.dim,) * 2)))
+        items, scales = self.tables["items"], self.objective.scales
+        blocks = ((rows, scales(self.item_counts(keys), ITEMS)) for keys, rows in items.scan())
+        return Basis(gram_of(blocks, items.dim))
 
 
 def seen_pairs(state: dict[str, Any]) -> PairMatrix:

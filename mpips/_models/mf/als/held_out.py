@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._models.mf.matrix import Floats, PairMatrix, collect
+from mpips._models.mf.matrix import Floats, PairMatrix, allreduce, collect
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Candidates, Metrics, Source, draws
@@ -38,7 +39,7 @@ class HeldOut:
         source: Source,
         ps: Worker | None = None,
     ) -> None:
-        self._total = total = ps.allreduce if ps else lambda value: value
+        self._total = total = partial(allreduce, ps)
         tell = log.log if not (ps and ps.rank) else lambda *_: None
         if not (users := int(total(len(pairs.keys)))):
             raise InputError(f"there are no pairs to score in {source}")
