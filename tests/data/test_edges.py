@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mpips.data import Edges, hash_strings, read
+from mpips.data import Edges, hash_strings, read, read_names
 from mpips.errors import InputError
 
 TRIPLES = [("007", "likes", "7"), ("7", "knows", "a b"), ("x", "likes", "007")]
@@ -141,3 +141,15 @@ def test_a_subset_never_parts_an_edge_from_its_copy_or_its_reverse(tmp_path, bac
     aside, rest = (edges_in(path, format=format, subset=it) for it in [(0, 0.2), (0.2, 1)])
     assert len(aside) + len(rest) == 3000 and 500 < len(aside) < 700
     assert not {frozenset(e[::2]) for e in aside} & {frozenset(e[::2]) for e in rest}
+
+
+@pytest.mark.parametrize(
+    "data",
+    ["node\nb\na\n", "note,Entity ID\nx,b\ny,a\n", {"rank": [1, 2], "who": ["b", "a"]}],
+)
+def test_a_list_of_names_may_be_a_column_of_a_table(tmp_path, data):
+    if isinstance(data, str):
+        (tmp_path / "names.csv").write_text(data)
+        data = tmp_path / "names.csv"
+    names = read_names(data, "item", lambda some: np.isin(some.to_pylist(), ["a", "b"]))
+    assert names.to_pylist() == ["b", "a"]

@@ -7,7 +7,8 @@ from typing import Any
 from mpips.data.files.blocks import Block, first_block, quote
 from mpips.data.formats.criteo import names_criteo
 from mpips.data.formats.pair_columns import names_columns
-from mpips.data.tables.dialect import Hints, find_dialect, is_number
+from mpips.data.tables.dialect import Hints, find_dialect
+from mpips.data.tables.header import is_number
 from mpips.data.tables.inputs import Input, as_input
 from mpips.data.tables.names import is_row_index
 from mpips.data.tables.table import Table

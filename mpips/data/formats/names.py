@@ -1,5 +1,6 @@
 """Lists of ids: one a line, or a column of a table."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from mpips.data.columns.ids import ROUNDED, read_ids
-from mpips.data.columns.values import shown
+from mpips.data.columns.values import shown, stored_kind
 from mpips.data.files.blocks import read_blocks
 from mpips.data.files.counts import Tally
 from mpips.data.formats.pair_columns import named
@@ -18,6 +19,8 @@ from mpips.data.tables.names import folded, is_row_index
 from mpips.data.tables.records import Part, Places
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
+
+_ANY_ID = re.compile(r"(entity|node|word)?(id|name)|entity|node|word")
 
 
 def read_names(data: Any, role: str, is_known: Callable[[Any], Any]) -> Any:
@@ -32,7 +35,7 @@ def read_names(data: Any, role: str, is_known: Callable[[Any], Any]) -> Any:
         if known.any() or any(file.kind == "pipe" for file in table.files):
             return lines[not known[0] and _is_header(role, [lines[0].as_py()]) :]
     parts = []
-    for records in table.cursor(partial(_column, role)):
+    for records in table.cursor(partial(_column, role, is_known)):
         ids = read_ids(records.columns[role])
         if len(rows := np.flatnonzero(ids.rounded)):
             raise records.error(rows[0], f"{shown(records.columns[role], rows[0])} {ROUNDED}")
@@ -55,7 +58,7 @@ def _joined(arrays: list[Any]) -> Any:
 
 
 def _places(role: str, names: list[str]) -> list[int]:
-    plain = [place for place, name in enumerate(names) if folded(name) in ("id", "name")]
+    plain = [place for place, name in enumerate(names) if _ANY_ID.fullmatch(folded(name))]
     return named(role, dict(enumerate(names))) or plain[:1]
 
 
@@ -63,10 +66,14 @@ def _is_header(role: str, cells: list[str]) -> bool:
     return bool(_places(role, cells))
 
 
-def _column(role: str, part: Part) -> Places:
-    """With no header it is the first."""
+def _column(role: str, is_known: Callable[[Any], Any], part: Part) -> Places:
+    """With no header it is the first. Under unknown names it is the only one with known ids."""
     filled = [place for place, name in enumerate(part.names) if not is_row_index(name)]
     places = _places(role, part.names) or (filled if part.has_header else filled[:1])
+    if len(places) > 1:
+        columns = part.head().columns
+        places = [at for at in places if stored_kind(columns[at]) in ("text", "number")]
+        places = [at for at in places if is_known(_joined([read_ids(columns[at]).names()])).any()]
     if len(places) != 1:
         raise InputError(f"cannot tell which column of {part} has the ids; name it {role}")
     return {role: places[0]}

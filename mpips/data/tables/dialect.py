@@ -6,26 +6,33 @@ mark. What the user has said of the file wins at each.
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from mpips._kernels.readers.text import squeeze_blanks
 from mpips.data.files.blocks import NOT_UTF8, Block
 from mpips.data.files.file import TextOptions
-from mpips.data.tables.names import folded, is_numbered, numbered_names
+from mpips.data.tables.header import (
+    header_names,
+    is_above_numbers,
+    is_number,
+    top_of_list,
+    top_of_table,
+    unnamed_columns,
+    usual_width,
+)
+from mpips.data.tables.names import folded, is_numbered
 
 BLANKS = " \t"  # as a separator, any run of spaces and tabs
 _NO_SEPARATOR = "\x1f"  # of a table with one column, whose cells may then hold any other
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ", BLANKS)  # the likeliest first
 _SHOWN = {"\t": "tabs", " ": "spaces", BLANKS: "white space", _NO_SEPARATOR: "nothing"}
-_SAMPLED_LINES, _MOST_LINES_ABOVE, _FEW_ROWS = 200, 50, 10
+_SAMPLED_LINES, _FEW_ROWS = 200, 10
+_REMEMBERED_NAMES = 1 << 18
 _LONGEST_SAMPLED_CELL = 1 << 16  # Python's csv refuses cells of twice this length
 _MOST_WORDS_IN_A_NAME = 5
 _COMMENT = re.compile(r"%%|[#%]+( |$)")
-_NUMBER = re.compile(r"[-+]?(?>\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
 # Numbers that show which is the decimal mark, with D for that mark and T for the other.
 _SURE_NUMBER = r"[^\w.,]*(\d+D(\d\d?|\d{4,})|(0|\d{4,})D\d+|\d+(T\d{3})+(D\d+|T\d{3}))[^\w.,]*"
 _DECIMAL_COMMA = re.compile(_SURE_NUMBER.replace("D", ",").replace("T", "[.]"))
@@ -102,9 +109,18 @@ class _Reading(NamedTuple):
     titles: int = 0
 
 
+# By the hash of a file's first block, since a job opens each file several times.
+_found: dict[tuple[int, Hints, TextOptions], Dialect] = {}
+
+
 def find_dialect(head: Block, hints: Hints) -> Dialect:
     """Return the dialect of the file that starts with ``head``."""
-    dialect = _find_dialect(head.text, hints, head.file.options)
+    key = hash(head.text), hints, head.file.options
+    if (dialect := _found.get(key)) is None:
+        dialect = _find_dialect(head.text, hints, head.file.options)
+        if len(_found) * len(dialect.names) > _REMEMBERED_NAMES:
+            _found.clear()
+        _found[key] = dialect
     if not dialect.names and not head.is_last and len(head.text) > _LONGEST_SAMPLED_CELL:
         raise head.error(0, "the file starts with too many lines that are not rows; remove them")
     if dialect.header and "\ufffd" in dialect.header:
@@ -121,11 +137,6 @@ def looks_like_table(head: Block) -> bool:
     return dialect.is_regular and bool(dialect.first_row) and (is_terse or not is_prose)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-@lru_cache(4)  # a job opens its first file several times
 def _find_dialect(head: bytes, hints: Hints, options: TextOptions) -> Dialect:
     is_list = hints.is_header is not None
     comments = re.match(rb"(?:(?:%%.*|[#%]+(?: .*)?)?\n)*+" if is_list else b"", head)
@@ -144,23 +155,18 @@ def _find_dialect(head: bytes, hints: Hints, options: TextOptions) -> Dialect:
         return Dialect()
     has_header = options.header
     if has_header is None and is_list:
-        has_header = named > 0 or _is_above_numbers([row.cells for row in rows])
+        has_header = named > 0 or is_above_numbers([row.cells for row in rows])
     elif has_header is None:
         has_header = named > 0 or not (wanted and all(map(is_numbered, wanted)))
     if not has_header and _COMMENT.match(lines[rows[0].first_line]) and is_list:
         rows = rows[1:]
     body = [row.cells for row in rows[has_header:]]
-    width, regular = _usual_width([row.cells for row in rows])
+    width, regular = usual_width([row.cells for row in rows])
     if has_header:
-        names, lines_above = _names(rows[0].cells, body, separator), rows[0].end_line
+        names, lines_above = header_names(rows[0].cells, body, separator), rows[0].end_line
     else:
-        names, lines_above = _numbered(body, is_list), rows[0].first_line
-    if (
-        has_header
-        and is_list
-        and len(body) > _FEW_ROWS
-        and _is_above_numbers(body, everywhere=True)
-    ):
+        names, lines_above = unnamed_columns(body, is_list), rows[0].first_line
+    if has_header and is_list and len(body) > _FEW_ROWS and is_above_numbers(body, everywhere=True):
         body, lines_above = body[1:], rows[1].end_line  # units, or a second row of names
     is_spaced = hints.label is not None and folded(hints.label) in map(folded, names)
     longer = (row for row in rows if row.end_line > row.first_line + 1)
@@ -211,13 +217,15 @@ def _read(sample: bytes, separator: str, quoting: bool, wanted: set[str], hints:
     mark = _mark_of(separator)
     if hints.is_header is None:
         rows = _rows(lines, mark, quoting)
-        top, named = _top_of_table(rows, wanted) if rows else (0, 0)
+        top, named = top_of_table([row.cells for row in rows], wanted) if rows else (0, 0)
         return _Reading(separator, lines, rows[top:], named, top)
     rows = _rows(["" if _COMMENT.match(line) else line for line in lines], mark, quoting)
     # The first numbers of a Matrix Market file are its size.
     rows = rows[sample.startswith(b"%%MatrixMarket") :]
-    top, named = _top_of_list(rows, separator, hints.is_header) if rows else (0, 0)
-    for index in reversed(range(rows[top].first_line) if rows and not named else ()):
+    if not rows:
+        return _Reading(separator, lines, rows, 0)
+    top, named = top_of_list([row.cells for row in rows], separator == BLANKS, hints.is_header)
+    for index in reversed(range(0 if named else rows[top].first_line)):
         if comment := _COMMENT.match(lines[index]):
             text = lines[index][comment.end() :]
             cells = [cell.strip() for cell in text.split(mark if mark in text else None)]
@@ -252,58 +260,13 @@ def _rows(lines: list[str], mark: str, quoting: bool) -> list[_Row]:
     return rows
 
 
-def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
-    """Return the commonest count of cells, the later in a tie, and how many rows have it."""
-    return Counter(map(len, reversed(rows))).most_common(1)[0] if rows else (0, 0)
-
-
-def _top_of_table(rows: list[_Row], wanted: set[str]) -> tuple[int, int]:
-    """Return the first row that is no title, and how many of the ``wanted`` names it has."""
-    width, _ = _usual_width([row.cells for row in rows])
-    candidates = [row.cells for row in rows[:_MOST_LINES_ABOVE]]
-    named = [len(wanted.intersection(map(folded, cells))) if wanted else 0 for cells in candidates]
-    filled = [sum(map(bool, cells)) for cells in candidates]
-    # A spreadsheet pads a title with empty cells.
-    is_full = [
-        count >= min(width, 2) and 2 * count > max(filled) and len(cells) >= width - 1
-        for count, cells in zip(filled, candidates, strict=True)
-    ]
-    top = max(range(len(named)), key=lambda i: (named[i] * is_full[i], named[i], is_full[i], -i))
-    return top, named[top]
-
-
-def _top_of_list(
-    rows: list[_Row], separator: str, is_header: Callable[[list[str]], bool]
-) -> tuple[int, int]:
-    """Return the header, if it names the format's columns, or else the first row that is no title.
-
-    Where a header is optional, a row that may be data is never taken for a title.
-    """
-    width, _ = _usual_width([row.cells for row in rows])
-    has_numbers = any(map(is_number, rows[-1].cells))
-    top, whole_rows = None, 0
-    for index, (cells, _, _) in enumerate(rows[:_MOST_LINES_ABOVE]):
-        is_whole = len(cells) == width and sum(map(bool, cells)) >= min(width, 2)
-        fits = width - 1 <= len(cells) and (separator != BLANKS or len(cells) <= width)
-        if whole_rows >= 2:
-            break
-        if fits and is_header(cells):
-            return index, 1
-        is_numeric = any(map(is_number, cells[:1] if separator == BLANKS else cells))
-        is_prose = has_numbers or separator == BLANKS or sum(map(bool, cells)) < 2
-        if top is None and (is_whole or is_numeric or not is_prose):
-            top = index
-        whole_rows += is_whole * (1 + is_numeric)
-    return top or 0, 0
-
-
 def _merit(reading: _Reading, takes_spaces: bool, is_list: bool) -> tuple[float, ...]:
     """Return how well a separator explains the first lines; more is better. The first wins ties."""
     separator, _, rows, named, _ = reading
     if not rows:
         return (-2,)
     top_width = len(rows[0].cells)
-    width, count = _usual_width([row.cells for row in rows])
+    width, count = usual_width([row.cells for row in rows])
     regular = count / len(rows)
     if separator.startswith(" ") and not is_list and (regular < 0.9 or not (named or takes_spaces)):
         return (-1,)
@@ -313,43 +276,6 @@ def _merit(reading: _Reading, takes_spaces: bool, is_list: bool) -> tuple[float,
     are_numbers = is_list and all(map(is_number, filter(None, rows[-1].cells)))
     # A mark that only one line has, such as the semicolon of &amp;, leaves the others whole.
     return named, round(regular, 1) * splits + 0.01, width > 1, are_numbers
-
-
-def _is_above_numbers(rows: list[list[str]], everywhere: bool = False) -> bool:
-    """Say whether the first row is words above a column of numbers, or pandas's ``,0,1,2``."""
-    top, *body = rows
-    if not everywhere and top == ["", *map(str, range(len(top) - 1))]:
-        return True
-    body = [row for row in body if len(row) == len(top)]
-    if not body or any(map(is_number, top)):
-        return False
-    numeric = [
-        name not in ("", "NA", "null", "?")
-        and any(cells)
-        and all(map(is_number, filter(None, cells)))
-        for name, cells in zip(top, zip(*body, strict=True), strict=True)
-    ]
-    return all(numeric) or (not everywhere and any(numeric) and (len(body) > 1 or len(top) > 2))
-
-
-def _names(header: list[str], body: list[list[str]], separator: str) -> list[str]:
-    """Return a name for each cell of a row; that of a cell which the header leaves out is empty."""
-    names = [re.sub(r"^# ", "", header[0]), *header[1:]]
-    width = _usual_width(body)[0] or len(names)
-    if width <= len(names):
-        return names if any(names[width:]) else names[:width]
-    if not any(any(cells[len(names) :]) for cells in body if len(cells) == width):
-        return names + [""] * (width - len(names))
-    # R writes no name above its row names. With commas, decimal commas would look the same.
-    return ["", *names] if width == len(names) + 1 and separator != "," else names
-
-
-def _numbered(body: list[list[str]], is_list: bool) -> list[str]:
-    """Return the names where there is no header. A separator that ends each line makes none."""
-    width = _usual_width(body)[0] if is_list else len(body[0])
-    if is_list and width > 2 and not any(row[-1] for row in body if len(row) == width):
-        return [*numbered_names(width - 1), ""]
-    return numbered_names(width)
 
 
 def _thousands(body: list[list[str]], separator: str) -> str:
