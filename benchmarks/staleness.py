@@ -58,6 +58,23 @@ TASKS = {
 }
 
 
+def sweep_by_groups(groups: int, cache_rows: int) -> None:
+    """Make LDA go through groups of documents in turn, with a cache of its counts."""
+    from mpips._models.lda import training
+    from mpips.training import Run
+
+    class Grouped(training.Corpus):
+        def __init__(self, *arguments: object) -> None:
+            super().__init__(*arguments)
+            self.bags = self.bags.take((self.bags.documents % groups).argsort(kind="stable"))
+
+    def table(run: Run, name: str, *shape: object, declare=Run.table, **options: object) -> object:
+        rows = cache_rows if name == training.WORD_TOPIC else 0
+        return declare(run, name, *shape, cache_rows=rows, **options)
+
+    training.Corpus, Run.table = Grouped, table
+
+
 def train_on_this_rank(spec: dict) -> None:
     import mpips
 
@@ -72,13 +89,8 @@ def train_on_this_rank(spec: dict) -> None:
     options = {name: spec[name] for name in ("out", "epochs", "seed")}
     options["consistency"] = spec["model"]
     if spec["task"] == "lda":
-        from mpips._models.lda.training import LdaTraining
-
-        for name, value in spec["tuning"].items():
-            if hasattr(LdaTraining, name):
-                setattr(LdaTraining, name, value)
-            else:
-                options[name] = value
+        options |= spec["tuning"]
+        sweep_by_groups(options.pop("document_groups", 1), options.pop("cache_rows", 0))
         mpips.train("lda", kos(), clocks=32, **options)
     else:
         options |= {"solver": "adagrad", "lr": 0.01, "batch_size": 512}

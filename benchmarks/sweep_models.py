@@ -143,7 +143,10 @@ class Job:
             yield self.call("top", lambda model: model.predict(self.table, top=3), self.scoring)
         if thorough:
             train = partial(mpips.train, self.kind, quiet=True, **self.options)
-            yield self.call("train", lambda _: train(self.table), self.learning)
+            # These two spend their time in the BLAS, whoever calls them.
+            multiplies = "implicit" in self.options or self.kind == "graph"
+            if self.rows == self.shape.small or not multiplies:
+                yield self.call("train", lambda _: train(self.table), self.learning)
             yield self.command("evaluate RUN DATA", evaluating, reads=True)
             yield self.command("inspect RUN --verify", self._scanning)
             yield self.command("export RUN NEW.npz", self._scanning)

@@ -52,9 +52,9 @@ def check_counts(run):
     counts = np.concatenate([rows for _, rows in saved["word_topic"].scan()])
     topics = np.concatenate([state["app"]["topics"] for state in saved.states])
     assert counts.min() >= 0 and counts.sum() == DOCUMENTS * LENGTH
-    np.testing.assert_array_equal(counts.sum(axis=0), np.bincount(topics, minlength=THEMES))
+    np.testing.assert_array_equal(counts.sum(axis=0), np.bincount(topics, minlength=len(counts.T)))
     np.testing.assert_array_equal(saved["topic_totals"].pull([0])[0], counts.sum(axis=0))
-    by_document = (topics.reshape(DOCUMENTS, LENGTH, 1) == np.arange(THEMES)).sum(axis=1)
+    by_document = (topics.reshape(DOCUMENTS, LENGTH, 1) == np.arange(len(counts.T))).sum(axis=1)
     log_gamma, total = np.vectorize(math.lgamma), 0
     for table, prior in (counts.T, 0.01), (by_document, 0.1):
         mass = table.shape[1] * prior
@@ -71,7 +71,8 @@ def test_every_format_and_model_keeps_exact_counts_and_finds_the_themes(corpus, 
         "bsp": [corpus / "docword.txt", *vocabulary],
         "bsp:1": [corpus / "text.txt", "--servers", 1, "--filter", "keys", "--filter", "compress"],
     }
-    common = ["--topics", THEMES, "--epochs", 30]
+    # With no topics to spare, the timing would decide whether two themes share one.
+    common = ["--topics", 3 * THEMES, "--epochs", 30]
     commands = [
         ["train", "lda", *flags, *common, "--consistency", model, "--out", tmp_path / model]
         for model, flags in cases.items()
@@ -80,7 +81,7 @@ def test_every_format_and_model_keeps_exact_counts_and_finds_the_themes(corpus, 
     for model in cases:
         check_counts(tmp_path / model)
         topics = summary_of(tmp_path / model)["top_words"]
-        assert sorted("".join({word[0] for word in words}) for words in topics) == ["a", "b", "c"]
+        assert {"".join({word[0] for word in words}) for words in topics} >= {"a", "b", "c"}
 
 
 def test_assignments_move_with_their_documents_and_predict_follows_them(corpus, tmp_path):

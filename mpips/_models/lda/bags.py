@@ -1,6 +1,7 @@
 """Documents as entries of words and counts: a worker's own for training, or any in their order."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,29 +44,19 @@ class Bags(NamedTuple):
         return Bags(numbers, batch.keys, batch.values.astype(np.int64))
 
 
-class TokenOrder:
-    """Tokens by group of documents, then by word: runs of one word, which share one pulled row."""
+Slice = tuple[NDArray[np.uint64], NDArray[np.int64]]
+"""Some words, and the bounds of each one's run of tokens, which share one pulled row."""
 
-    def __init__(self, bags: Bags, document_groups: int) -> None:
-        groups = bags.documents % document_groups
-        if document_groups > 1:
-            order = np.argsort(groups, kind="stable")
-            bags, groups = bags.take(order), groups[order]
-        is_first = np.ones(len(groups), bool)
-        is_first[1:] = (bags.words[1:] != bags.words[:-1]) | (groups[1:] != groups[:-1])
-        ends = np.cumsum(bags.counts)
-        self.documents = np.repeat(bags.documents.astype(np.uint32), bags.counts)
-        self.words = bags.words[is_first]
-        self.starts = np.append((ends - bags.counts)[is_first], len(self.documents))
 
-    def slices(self, count: int) -> Iterator[tuple[NDArray[np.uint64], NDArray[np.int64]]]:
-        """Yield the words and token bounds of ``count`` slices with equally many tokens."""
-        tokens = len(self.documents)
-        for index in range(count):
-            begin, end = tokens * index // count, tokens * (index + 1) // count
-            first = int(np.searchsorted(self.starts, begin, "right")) - 1
-            last = int(np.searchsorted(self.starts, end)) if end > begin else first
-            yield self.words[first:last], self.starts[first : last + 1].clip(begin, end)
+def slices_of(bags: Bags, count: int) -> Iterator[Slice]:
+    """Cut entries that are sorted by word into ``count`` slices with equally many tokens."""
+    bounds = np.append(0, np.cumsum(bags.counts))
+    is_first = np.diff(bags.words, prepend=~bags.words[:1]) != 0
+    words, starts = bags.words[is_first], bounds[np.append(is_first, True)]
+    for begin, end in pairwise(bounds[-1] * np.arange(count + 1) // count):
+        first = int(np.searchsorted(starts, begin, "right")) - 1
+        last = int(np.searchsorted(starts, end)) if end > begin else first
+        yield words[first:last], starts[first : last + 1].clip(begin, end)
 
 
 def own_documents(

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import mpips
 from mpips._kernels.models import gibbs
 from mpips._models.lda import defaults
-from mpips._models.lda.bags import FIRST_WORD_ID, TokenOrder
+from mpips._models.lda.bags import FIRST_WORD_ID, Slice, slices_of
 from mpips._models.lda.corpus import Corpus
 from mpips._models.lda.model import TOTALS, WORD_TOPIC, LdaModel
 from mpips.data import Documents, hash_strings
 from mpips.errors import InputError
-from mpips.keys import Keys
 from mpips.training import Leaders, Metrics, Run, Stored
 
 _TOP_WORDS = 10
@@ -23,13 +21,6 @@ _SWEEPS_BETWEEN_PACKING = 10
 _SWEEPS_BETWEEN_TESTS = 20  # fitting mixtures to a document costs as much as many sweeps of it
 _ASYNC_DELAY = 3  # clocks, for want of a bound
 _TOTALS_KEY = np.zeros(1, np.uint64)
-
-
-class _Pulls(NamedTuple):
-    totals: Any
-    rows: Any
-    buffer: NDArray[np.int32]
-    pushed: NDArray[np.int64]  # this worker's changes to the totals until these pulls began
 
 
 class LdaTraining(LdaModel):
@@ -43,9 +34,6 @@ class LdaTraining(LdaModel):
     validates = False
     resumes_mid_epoch = False  # documents count once, at a sweep's last step, which is redone
 
-    # Only benchmarks/staleness.py changes these two, to show what the row cache saves.
-    document_groups, cache_rows = 1, 0
-
     def setup(self, run: Run) -> None:
         ps, settings, data = run.ps, self.settings, run.data
         kind = data.format or (run.earlier.state["format"] if run.earlier else None)
@@ -58,17 +46,17 @@ class LdaTraining(LdaModel):
         self.words = {n: getattr(corpus, n) for n in ("format", "vocabulary_size", "kept_share")}
         if corpus.vocabulary and corpus.format in FIRST_WORD_ID:
             self.words["word_hashes"] = hash_strings(corpus.vocabulary[: corpus.vocabulary_size])
-        self._counts = run.table(WORD_TOPIC, settings.topics, "int32", cache_rows=self.cache_rows)
+        self._counts = run.table(WORD_TOPIC, settings.topics, "int32")
         self._totals = run.table(TOTALS, settings.topics, "int64", plain=True)
 
-        order, bound = TokenOrder(corpus.bags, self.document_groups), settings.consistency
+        bags, bound = corpus.bags, settings.consistency
         is_bsp = isinstance(bound, mpips.BSP)
         delay = bound.lag if is_bsp else bound.s if isinstance(bound, mpips.SSP) else _ASYNC_DELAY
-        row_bytes = int(ps.allreduce(len(order.words), "max")) * settings.topics * 4
+        words = 1 + np.count_nonzero(np.diff(bags.words))
+        row_bytes = int(ps.allreduce(words, "max")) * settings.topics * 4
         run.choose(clocks=defaults.clocks(corpus.all_tokens, row_bytes, run.workers, delay))
-        self._slices = list(order.slices(settings.clocks))
-        longest = max(len(words) for words, _ in self._slices)
-        self._buffers = list(np.empty((2, longest, settings.topics), np.int32))
+        slices, first = list(slices_of(bags, settings.clocks)), ps.rank * settings.clocks // ps.size
+        self._slices = slices[first:] + slices[:first]
         self._allows_stale = bool(delay) and not is_bsp
         self._pushed, self._steps_done = np.zeros(settings.topics, np.int64), 0
         if run.earlier:
@@ -80,7 +68,8 @@ class LdaTraining(LdaModel):
             random = np.random.default_rng([settings.seed, ps.rank])
             topics = random.integers(settings.topics, size=corpus.tokens, dtype=np.uint16)
         sizes = settings.topics, settings.alpha, settings.beta, corpus.vocabulary_size
-        self._sampler = gibbs.Sampler(order.documents, corpus.documents, topics, *sizes)
+        tokens = bags.documents.astype(np.uint32).repeat(bags.counts)
+        self._sampler = gibbs.Sampler(tokens, corpus.documents, topics, *sizes)
 
     def keys_by_table(self) -> Iterator[Any]:
         return iter(())  # set-up has stored every word
@@ -113,35 +102,23 @@ class LdaTraining(LdaModel):
             self._sampler.assign(self._sampler.assignments())
         entropy = np.random.SeedSequence([self.settings.seed, run.ps.rank, epoch])
         seeds = entropy.generate_state(clocks, np.uint64).tolist()
-        left = range(self._steps_done, clocks)
-        for step, pulls in run.fetch_ahead(left, self._fetch, stale=self._allows_stale):
-            if pulls:
-                self._sample(step, pulls, seeds[step])
-            self._steps_done = step + 1
-            yield (self._corpus.documents if step + 1 == clocks else 0), 0.0
+        left = self._slices[self._steps_done :]
+        for (_, starts), pulls in run.fetch_ahead(left, self._fetch, stale=self._allows_stale):
+            self._sample(starts, *pulls, seeds[self._steps_done])
+            self._steps_done += 1
+            yield (self._corpus.documents if self._steps_done == clocks else 0), 0.0
 
-    def _slice_at(self, step: int) -> tuple[Keys, NDArray[np.int64]]:
-        ps, clocks = self.run.ps, len(self._slices)
-        return self._slices[(step + ps.rank * clocks // ps.size) % clocks]
+    def _fetch(self, part: Slice) -> tuple[mpips.Exchange, mpips.Exchange, Any]:
+        return self._counts.exchange(part[0]), self._totals.exchange(_TOTALS_KEY), self._pushed
 
-    def _fetch(self, step: int) -> _Pulls | None:
-        words, _ = self._slice_at(step)
-        if not len(words):
-            return None
-        totals, buffer = self._totals.pull_async(_TOTALS_KEY), self._buffers.pop()
-        rows = self._counts.pull_async(words, out=buffer[: len(words)])
-        return _Pulls(totals, rows, buffer, self._pushed)
-
-    def _sample(self, step: int, pulls: _Pulls, seed: int) -> None:
-        words, starts = self._slice_at(step)
-        before, rows = pulls.totals.wait()[0] + self._pushed - pulls.pushed, pulls.rows.wait()
-        totals = before.copy()
-        self._sampler.sample(starts, rows, totals, seed)
+    def _sample(self, starts: Any, counts: Any, totals: Any, pushed: Any, seed: int) -> None:
+        """``pushed`` are this worker's changes to the totals until they were pulled."""
+        before, rows = totals.wait()[0] + self._pushed - pushed, counts.wait()
+        self._sampler.sample(starts, rows, after := before.copy(), seed)
         with self.run.ps.grouped():
-            self._counts.push_async(words, rows)
-            self._totals.push_async(_TOTALS_KEY, (totals - before)[None])
-        self._pushed = self._pushed + totals - before
-        self._buffers.append(pulls.buffer)
+            counts.push(rows)
+            totals.push((after - before)[None])
+        self._pushed = self._pushed + after - before
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         self._steps_done = 0
@@ -155,10 +132,9 @@ class LdaTraining(LdaModel):
         total = self._sampler.log_prior()
         for _, rows in self._counts.scan(part=(ps.rank, ps.size)):
             total += gibbs.sum_log_rises(rows.ravel(), beta)
-        if ps.rank == 0:
-            smoothing = beta * self._corpus.vocabulary_size
-            sizes = self._totals.pull(_TOTALS_KEY)[0] + smoothing
-            total += len(sizes) * math.lgamma(smoothing) - sum(map(math.lgamma, sizes))
+        smoothing = beta * self._corpus.vocabulary_size
+        for _, (sizes,) in self._totals.scan(part=(ps.rank, ps.size)):
+            total += len(sizes) * math.lgamma(smoothing) - sum(map(math.lgamma, sizes + smoothing))
         total = float(ps.allreduce(total))
         if math.isnan(total):
             raise InputError(
