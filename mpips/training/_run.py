@@ -252,7 +252,7 @@ class Run:
         for step, (item, peek) in enumerate(pairs):
             if step == 1 and not self._crosses_network:
                 self._crosses_network = any(s["bytes_sent"] for s in self.ps.stats()["servers"])
-            looks_ahead = self._crosses_network and step > 0
+            looks_ahead = self._crosses_network and (step > 0 or not isinstance(items, _Batches))
             with self.ps.grouped():
                 if not fetched:
                     fetched.append(fetch(prepared.pop() if prepared else prepare(item)))
