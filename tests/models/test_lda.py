@@ -106,6 +106,8 @@ def test_more_workers_than_documents(tmp_path):
     run_mpips("train", "lda", tmp_path / "two.txt", "--epochs", 3, "--out", tmp_path / "r", ranks=4)
     assert summary_of(tmp_path / "r")["rows_seen"] == 2 * 3
     assert summary_of(tmp_path / "r")["tokens"] == 4
+    again = mpips.train("lda", tmp_path / "two.txt", epochs=3, out=tmp_path / "r")
+    assert {"one", "two", "three"} == set().union(*again.summary["top_words"])
 
 
 @pytest.mark.parametrize(

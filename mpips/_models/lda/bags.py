@@ -1,5 +1,7 @@
 """Documents as entries of words and counts: a worker's own for training, or any in their order."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -29,16 +31,16 @@ class Bags(NamedTuple):
     words: NDArray[np.uint64]  # the file's own ids, or the hashes of a text's words
     counts: NDArray[np.int64]
 
-    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> "Bags":
+    def take(self, which: NDArray[np.integer | np.bool_] | slice) -> Bags:
         return Bags(self.documents[which], self.words[which], self.counts[which])
 
     @staticmethod
-    def join(parts: list[Any]) -> "Bags":
+    def join(parts: list[Any]) -> Bags:
         empty = Bags(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.int64))
         return Bags(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
     @staticmethod
-    def of(batch: Batch, documents: NDArray[Any]) -> "Bags":
+    def of(batch: Batch, documents: NDArray[Any]) -> Bags:
         """Take the document of each row."""
         numbers = np.repeat(documents.astype(np.int64), np.diff(batch.offsets))
         return Bags(numbers, batch.keys, batch.values.astype(np.int64))

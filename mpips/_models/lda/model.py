@@ -1,5 +1,7 @@
 """Topic mixtures of new documents, from live or saved tables."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections.abc import Iterator
@@ -22,7 +24,7 @@ log = logging.getLogger("mpips")
 WORD_TOPIC, TOTALS = "word_topic", "topic_totals"
 
 _BATCH_CELLS = 1 << 23  # entries or documents in one batch, times topics
-_TOPICS_SHOWN = 50
+_TOP_WORDS, _TOPICS_SHOWN = 10, 50
 
 # Rows of word probabilities; then the offsets, row numbers and counts of each document's words.
 _Problem = tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
@@ -76,13 +78,10 @@ class LdaModel(Model):
         return rankings(self.tables, counts, titles, count, shows_values=False)
 
     def report(self, summary: Metrics) -> list[str]:
-        saved: Any = self.tables
-        names = list(map(saved.names, keys := summary["top_words"]))
-        summary["top_words"] = list(map(labels_of, keys, names))
-        shown = range(min(len(keys), _TOPICS_SHOWN))
-        topics = (Ranking(f"topic {k}", keys[k], names[k], [], shows_values=False) for k in shown)
-        more = [f"all {len(keys)} topics are in summary.json"] * (len(keys) > _TOPICS_SHOWN)
-        return [line for topic in topics for line in topic.lines()] + more
+        topics = list(self.strongest(_TOP_WORDS))
+        summary["top_words"] = [labels_of(topic.keys, topic.names) for topic in topics]
+        more = [f"all {len(topics)} topics are in summary.json"] * (len(topics) > _TOPICS_SHOWN)
+        return [line for topic in topics[:_TOPICS_SHOWN] for line in topic.lines()] + more
 
     def draw_topics(self, bags: Bags, format: str, random: np.random.Generator) -> Any:
         """Return a likely topic for each token of ``bags``, which are sorted by document."""

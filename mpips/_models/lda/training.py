@@ -1,4 +1,6 @@
-"""The Gibbs sweeps, and the likelihood and top words of their result."""
+"""The Gibbs sweeps, and the likelihood of their result."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Iterator
@@ -14,9 +16,8 @@ from mpips._models.lda.corpus import Corpus
 from mpips._models.lda.model import TOTALS, WORD_TOPIC, LdaModel
 from mpips.data import Documents, hash_strings
 from mpips.errors import InputError
-from mpips.training import Leaders, Metrics, Run, Stored
+from mpips.training import Metrics, Run, Stored
 
-_TOP_WORDS = 10
 _SWEEPS_BETWEEN_PACKING = 10
 _SWEEPS_BETWEEN_TESTS = 20  # fitting mixtures to a document costs as much as many sweeps of it
 _ASYNC_DELAY = 3  # clocks, for want of a bound
@@ -146,8 +147,6 @@ class LdaTraining(LdaModel):
     def summary(self) -> Metrics:
         ps, corpus = self.run.ps, self._corpus
         nonzeros = sum(np.count_nonzero(rows) for _, rows in self._counts.scan((ps.rank, ps.size)))
-        own = Leaders(self._counts.scan((ps.rank, ps.size)), self.settings.topics, _TOP_WORDS)
-        best = ps.comm.reduce(own, op=Leaders.joined)
         return {
             "nonzeros": int(ps.allreduce(nonzeros)),
             "documents": corpus.all_documents,
@@ -155,7 +154,6 @@ class LdaTraining(LdaModel):
             "tokens": corpus.all_tokens,
             "vocabulary_size": corpus.vocabulary_size,
             **({"unused_columns": self._unused} if self._unused else {}),
-            "top_words": best and [words["key"].tolist() for words in best.by_column()],
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Decides which words to leave out: stop words, rare words, and those that are everywhere."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections import Counter
