@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mpips.data.columns.values import cells_of
-from mpips.data.tables.arrow import strings_of
+from mpips.data.tables.arrow import empty_table, strings_of
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.names import places_in, split_names
 from mpips.data.tables.table import Table
@@ -35,7 +35,7 @@ def with_cells(
         )
         for records in _table(source, keep).cursor(lambda part: places_in(part, names))
     )
-    waiting = schema.empty_table()
+    waiting = empty_table(schema)
     for values, _ in predictions:
         while len(waiting) < len(values):
             if (block := next(blocks, None)) is None:

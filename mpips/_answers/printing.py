@@ -12,6 +12,7 @@ import numpy as np
 from mpips._answers.classes import likeliest
 from mpips._answers.in_turn import print_in_turn
 from mpips._answers.kept_cells import kept_names, with_cells
+from mpips.data.tables.arrow import array_of, cells_from, pa, strings_of
 from mpips.data.tables.writing import write_csv
 from mpips.training import Predicted, Source
 from mpips.training import _ranks as ranks
@@ -49,9 +50,11 @@ class Printer:
 
     @cached_property
     def _labels(self) -> Any:
-        import pyarrow as pa
-
-        return pa.array(self.model.classes)
+        classes: Any = self.model.classes
+        if all(isinstance(label, str) for label in classes):
+            return strings_of(cells_from(classes))
+        numbers = np.array(classes)
+        return array_of(numbers) if numbers.dtype.kind in "iuf" else pa.array(classes)
 
     def _print(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
         needs_header = bool(self.keep) and ranks.is_first()
@@ -70,8 +73,6 @@ class Printer:
 
     def _print_header_alone(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
         """The first rank's share has no rows. If another's has, they tell the header."""
-        import pyarrow as pa
-
         if not (first := part and next(self._predictions(None), None)):
             names, classes = kept_names(self.source, self.keep), len(self.model.classes or ())
             values = np.empty((0, classes) if classes > 2 else 0)
@@ -88,18 +89,18 @@ class Printer:
         return self.model.classes is not None and bool(self.top or values.ndim > 1)
 
     def _table(self, values: NDArray[Any], cells: Any) -> Any:
-        import pyarrow as pa
-
         columns: dict[str, Any] = {}
         if self._shows_classes(values):
             chosen, probabilities = likeliest(values, self.top or 1)
             for place in range(chosen.shape[1]):
-                columns[_numbered("prediction", place)] = self._labels.take(chosen[:, place])
+                columns[_numbered("prediction", place)] = self._labels.take(
+                    array_of(chosen[:, place])
+                )
                 if self.top:
-                    columns[_numbered("probability", place)] = probabilities[:, place]
+                    columns[_numbered("probability", place)] = array_of(probabilities[:, place])
         else:
             for place, column in enumerate(values.T if values.ndim > 1 else [values]):
-                columns[_numbered("prediction", place)] = column
+                columns[_numbered("prediction", place)] = array_of(column)
         names, kept = (cells.column_names, cells.columns) if cells is not None else ([], [])
         return pa.table([*kept, *columns.values()], [*names, *columns])
 

@@ -53,12 +53,12 @@ def _lines(words: Any, rows: Any) -> Any:
     import pyarrow as pa
     from pyarrow import compute
 
-    from mpips.data.tables.arrow import array_of
+    from mpips.data.tables.arrow import array_of, scalar_of
 
     count, dim = rows.shape
     numbers = array_of(rows.ravel().astype(np.result_type(rows, np.float32))).cast(words.type)
     lists = pa.LargeListArray.from_arrays(array_of(np.arange(count + 1) * dim), numbers)
-    blank, end, nothing = (pa.scalar(text, words.type) for text in (" ", "\n", ""))
+    blank, end, nothing = (scalar_of(text, words.type) for text in (" ", "\n", ""))
     parts = words, blank, compute.binary_join(lists, blank), end
     _, offsets, text = compute.binary_join_element_wise(*parts, nothing).buffers()
     return text[: np.frombuffer(offsets, np.int64)[count]]

@@ -19,6 +19,7 @@ from mpips._checkpoint.snapshot import CHUNK_BYTES
 from mpips._checkpoint.strings import Strings
 from mpips._files import output_file
 from mpips._units import format_bytes
+from mpips.data.tables.arrow import array_of, empty_table, scalar_of
 from mpips.data.tables.writing import write_csv
 from mpips.errors import InputError
 from mpips.keys import Keys
@@ -135,7 +136,7 @@ def _write_npz(members: Sequence[Member], names: Names | None, path: Path) -> No
 
 def _write_tsv(members: Sequence[Member], names: Names | None, path: Path) -> None:
     with path.open("wb") as file:
-        write_csv(_schema(members, names).empty_table(), file, header=True, delimiter="\t")
+        write_csv(empty_table(_schema(members, names)), file, header=True, delimiter="\t")
         for member in members:
             # Escaped, a table's name needs no quotes and cannot be taken for a formula.
             label = quote(member.name, safe="/ ").replace("-", "%2D", member.name.startswith("-"))
@@ -145,7 +146,7 @@ def _write_tsv(members: Sequence[Member], names: Names | None, path: Path) -> No
 
 def _write_csv(members: Sequence[Member], names: Names | None, path: Path) -> None:
     with path.open("wb") as file:
-        write_csv(_schema(members, names).empty_table(), file, header=True)
+        write_csv(empty_table(_schema(members, names)), file, header=True)
         for member in members:
             for table in _tables(member, names, member.name, max(map(_dim, members))):
                 write_csv(table, file, header=False)
@@ -192,13 +193,13 @@ def _tables(member: Member, names: Names | None, label: str, width: int) -> Iter
 
     for keys, values in _rows(member):
         nulls = pa.nulls(len(keys))
-        columns = [pa.repeat(label, len(keys)), keys]
+        columns = [pa.repeat(scalar_of(label, pa.string()), len(keys)), array_of(keys)]
         if names and isinstance(member, Table):
             strings, named = names.look_up(member, keys)
             columns.append(strings.to_arrow(named))
         elif names:
             columns.append(nulls)
-        columns += [*values.T, *[nulls] * (width - values.shape[1])]
+        columns += [*map(array_of, values.T), *[nulls] * (width - values.shape[1])]
         yield pa.table(columns, names=_columns(names, width))
 
 

@@ -44,7 +44,6 @@ def _export(
     folder: Path, file: Path, tag: str | None, tables: tuple[str, ...], with_names: bool
 ) -> None:
     from mpips._answers.legends import legends_of
-    from mpips._answers.vector_files import write_vec
     from mpips._checkpoint import export
 
     model = open_run(folder, tag)
@@ -53,6 +52,8 @@ def _export(
     if unknown := [name for name in tables if name not in members]:
         raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(members)}")
     if file.suffix.lower() == ".vec":
+        from mpips._answers.vector_files import write_vec
+
         if len(set(tables)) > 1:
             raise InputError("a .vec file holds one table; export each to a file of its own")
         vectors = model._vectors(tables[0] if tables else None)

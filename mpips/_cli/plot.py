@@ -33,7 +33,7 @@ _TIME_COLORS = {
 
 
 @dataclass
-class Run:
+class Curves:
     name: str
     color: str
     epochs: list[dict[str, Any]]
@@ -71,17 +71,17 @@ def plot(directories: tuple[Path, ...], out: Path | None) -> None:
     ranks.on_first(lambda: _draw([_read(*pair) for pair in enumerate(directories)], out))
 
 
-def _read(index: int, directory: Path) -> Run:
+def _read(index: int, directory: Path) -> Curves:
     if not (epochs := reports.read_metrics(directory)):
         raise InputError(
             f"{directory} has no finished epoch in {reports.METRICS}; "
             "give the --out folder of `mpips train`"
         )
     summary = reports.read_summary(directory) or {}
-    return Run(str(directory), f"C{index % 10}", epochs, summary)
+    return Curves(str(directory), f"C{index % 10}", epochs, summary)
 
 
-def _draw(runs: list[Run], out: Path | None) -> None:
+def _draw(runs: list[Curves], out: Path | None) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
@@ -106,7 +106,7 @@ def _draw(runs: list[Run], out: Path | None) -> None:
         _save(figure, runs, out)
 
 
-def _save(figure: Figure, runs: list[Run], out: Path | None) -> None:
+def _save(figure: Figure, runs: list[Curves], out: Path | None) -> None:
     if out is None:
         with RunFiles(runs[0].name).write("plot.png") as file:
             figure.savefig(file, dpi=110, format="png", metadata={"Software": "mpips"})
@@ -119,13 +119,13 @@ def _save(figure: Figure, runs: list[Run], out: Path | None) -> None:
     click.echo(f"wrote {out or Path(runs[0].name, 'plot.png')}")
 
 
-def _inputs_of(runs: list[Run]) -> Iterator[str]:
+def _inputs_of(runs: list[Curves]) -> Iterator[str]:
     for run in runs:
         with suppress(CheckpointError):  # it has not saved yet
             yield from mpips.load(run.name)._input_files()
 
 
-def _line(axes: Axes, run: Run, heights: list[Any], label: str | None = None) -> None:
+def _line(axes: Axes, run: Curves, heights: list[Any], label: str | None = None) -> None:
     points = [
         point for point in zip(run.column("seconds"), heights, strict=True) if None not in point
     ]
@@ -133,7 +133,7 @@ def _line(axes: Axes, run: Run, heights: list[Any], label: str | None = None) ->
     axes.plot(*zip(*points, strict=True), color=run.color, marker=marker, ms=4, label=label)
 
 
-def _quality(axes: Axes, runs: list[Run]) -> None:
+def _quality(axes: Axes, runs: list[Curves]) -> None:
     curves = [run.qualities() or ["loss"] for run in runs]
     shared = [name for name in curves[0] if all(name in own for own in curves)]
     for run, own in zip(runs, curves, strict=True):
@@ -147,7 +147,7 @@ def _quality(axes: Axes, runs: list[Run]) -> None:
     axes.set(title="Quality", xlabel="seconds", ylabel=label, xlim=0)
 
 
-def _throughput(axes: Axes, runs: list[Run]) -> None:
+def _throughput(axes: Axes, runs: list[Curves]) -> None:
     import numpy as np
 
     for run in runs:
@@ -157,7 +157,7 @@ def _throughput(axes: Axes, runs: list[Run]) -> None:
     _count_from_zero(axes)
 
 
-def _bars(axes: Axes, runs: list[Run], heights: list[list[float]]) -> None:
+def _bars(axes: Axes, runs: list[Curves], heights: list[list[float]]) -> None:
     """Draw each run's heights at 0, 1, 2, ..., side by side."""
     width = 0.8 / max(len(runs), 1)
     for index, (run, own) in enumerate(zip(runs, heights, strict=True)):
@@ -185,7 +185,7 @@ def _shares(counts: list[float]) -> list[float]:
     return [100 * count / total for count in counts]
 
 
-def _time(axes: Axes, runs: list[Run]) -> None:
+def _time(axes: Axes, runs: list[Curves]) -> None:
     kinds = ["computing", "communicating", "waiting"]
     seconds = [[run.summary["stats"]["seconds"][kind] for kind in kinds] for run in runs]
     _bars(axes, runs, list(map(_shares, seconds)))
@@ -193,7 +193,7 @@ def _time(axes: Axes, runs: list[Run]) -> None:
     axes.set(title="Where the time went", ylabel="% of the workers' time")
 
 
-def _ranks(axes: Axes, runs: list[Run]) -> None:
+def _ranks(axes: Axes, runs: list[Curves]) -> None:
     """Draw the first run that has recorded its ranks."""
     import numpy as np
 
@@ -221,13 +221,13 @@ def _ranks(axes: Axes, runs: list[Run]) -> None:
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
-def _keys(axes: Axes, runs: list[Run]) -> None:
+def _keys(axes: Axes, runs: list[Curves]) -> None:
     tables = [run.summary["keys_per_server"].values() for run in runs]
     _bars(axes, runs, [list(map(sum, zip(*sizes, strict=True))) for sizes in tables])
     axes.set(title="Keys per server", xlabel="server", ylabel="keys stored")
 
 
-def _traffic(axes: Axes, runs: list[Run]) -> None:
+def _traffic(axes: Axes, runs: list[Curves]) -> None:
     # Keys, unlike bytes, also count for a server that is reached through shared memory.
     servers = [run.summary["stats"]["servers"] for run in runs]
     moved = [[each["keys_pulled"] + each["keys_pushed"] for each in own] for own in servers]
@@ -235,6 +235,6 @@ def _traffic(axes: Axes, runs: list[Run]) -> None:
     axes.set(title="Traffic per server", xlabel="server", ylabel="keys pulled and pushed")
 
 
-def _staleness(axes: Axes, runs: list[Run]) -> None:
+def _staleness(axes: Axes, runs: list[Curves]) -> None:
     _bars(axes, runs, [_shares(run.summary["stats"]["staleness"]) for run in runs])
     axes.set(title="Staleness", xlabel="others' pushes since the last pull", ylabel="% of pushes")

@@ -103,6 +103,7 @@ def similar(
     """
     from mpips._answers.model import load
     from mpips._answers.similar import SCHEMA, neighbours
+    from mpips.data.tables.arrow import empty_table
     from mpips.data.tables.writing import write_csv
 
     if bool(names) + bool(file) + every != 1:
@@ -112,7 +113,7 @@ def similar(
     given = file or list(map(os.fsencode, names)) or None
     blocks = neighbours(vectors, given, top, ranks.world(), ranks.on_all)
     # The first block comes before the header, so that an unknown name prints nothing.
-    first = next(blocks, SCHEMA.empty_table())
+    first = next(blocks, empty_table(SCHEMA))
     if ranks.is_first():
         write_csv(first, sys.stdout.buffer, header=True, delimiter="\t")
     for block in blocks:

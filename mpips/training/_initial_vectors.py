@@ -1,5 +1,7 @@
 """``--init-vectors``: starts the rows of the training data's names from a file."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

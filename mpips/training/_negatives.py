@@ -1,5 +1,7 @@
 """Drawing the entities that a batch is scored against, from the whole graph."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import NDArray
 

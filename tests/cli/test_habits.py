@@ -184,3 +184,26 @@ def test_example_programs(clicks, tmp_path):
     first, _, last = (float(line.split()[2][:-1]) for line in done.stdout.splitlines())
     assert last < first
     assert len(mpips.load(tmp_path)["weights"]) > 1000
+
+
+def test_answers_do_not_import_pandas(tmp_path):
+    """Arrow does, at the first Python or NumPy value that it is given, and that is slow."""
+    rows = [f"u{i % 7},i{i % 11},{i % 3},c{i % 3}" for i in range(100)]
+    (tmp_path / "t.csv").write_text("\n".join(["user,item,rating,kind", *rows]))
+    commands = [
+        "train linear t.csv --label kind --epochs 1 --out classes",
+        "train mf t.csv --epochs 1 --out mf",
+        "predict classes t.csv --top 2 --keep user",
+        "export classes classes.csv",
+        "export mf mf.parquet",
+        "export mf mf.vec",
+        "similar mf --all",
+        "recommend mf --exclude t.csv",
+    ]
+    program = (
+        "import sys; from mpips._cli import cli\n"
+        "for command in sys.argv[1:]:\n"
+        "    cli.main(command.split(), standalone_mode=False)\n"
+        "    assert 'pandas' not in sys.modules, command"
+    )
+    run_python("-c", program, *commands, cwd=tmp_path)

@@ -1,5 +1,7 @@
 """The pass before training, which gives every entity a row, a name and a count of its edges."""
 
+from __future__ import annotations
+
 from collections.abc import Generator
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Predicting and ranking edges, with live or saved tables."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
 from dataclasses import replace

@@ -4,6 +4,8 @@ The softmax over all entities is estimated from negatives that the edges of a ba
 of a step is three matrix products.
 """
 
+from __future__ import annotations
+
 import logging
 import math
 from collections.abc import Iterator

@@ -102,6 +102,15 @@ def strings_of(cells: Cells) -> Any:
     return pa.Array.from_buffers(pa.string(), len(cells), [None, *buffers])
 
 
+def scalar_of(text: str, kind: Any) -> Any:
+    """Return ``text`` in one of Arrow's types of strings or bytes."""
+    return strings_of(cells_from([text])).cast(kind)[0]
+
+
+def empty_table(schema: Any) -> Any:
+    return pa.Table.from_batches([], schema)
+
+
 def without_views(array: Any) -> Any:
     """Return an array in a form that all of Arrow's functions take, as those of Polars are not."""
     kind = array.type

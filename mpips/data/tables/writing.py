@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mpips.data.tables.arrow import pa, pc
+from mpips.data.tables.arrow import cells_from, pa, pc, scalar_of, strings_of
 from mpips.errors import InputError
 
 _FORMULA = r"^([\t\r]|\s*[-=+@])"
@@ -28,7 +28,7 @@ def write_csv(table: Any, file: IO[bytes], header: bool, delimiter: str = ",") -
                 "hold; leave it out"
             )
     if header:
-        _write_lines([pa.array([name]) for name in table.column_names], file, delimiter)
+        _write_lines([strings_of(cells_from([n])) for n in table.column_names], file, delimiter)
     for batch in table.to_batches():
         if len(batch):
             _write_lines(batch.columns, file, delimiter)
@@ -45,11 +45,11 @@ def _write_lines(columns: list[Any], file: IO[bytes], delimiter: str) -> None:
 
 def _cells(column: Any, needs_quotes: str) -> Any:
     if pa.types.is_dictionary(column.type):
-        return _cells(column.dictionary, needs_quotes).take(column.indices).fill_null(b"")
+        return _cells(column.dictionary, needs_quotes).take(column.indices).fill_null(_text(""))
     is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
     if "binary" not in str(column.type):
         column = column.cast(pa.large_string())
-    cells = column.cast(pa.large_binary()).fill_null(b"")
+    cells = column.cast(pa.large_binary()).fill_null(_text(""))
     if is_number:
         return cells
     risky = pc.match_substring_regex(cells, _FORMULA)
@@ -69,4 +69,4 @@ def _between(before: str, cells: Any, after: str) -> Any:
 
 
 def _text(text: str) -> Any:
-    return pa.scalar(text.encode(), pa.large_binary())
+    return scalar_of(text, pa.large_binary())
