@@ -13,8 +13,8 @@ from mpips._transport.dense import serve_slice
 from mpips._transport.filtered import FilteredTarget
 from mpips._transport.job import Job
 from mpips._transport.mailbox import Topic
+from mpips._transport.maintenance import serve_maintenance
 from mpips._transport.messages import ShardMap
-from mpips._transport.upkeep import serve_upkeep
 
 
 class NodeService:
@@ -22,7 +22,9 @@ class NodeService:
         self._job, self._service = job, Service(job.mailbox, Stamp)
         self._tables: dict[tuple[int, int], StoredTable] = {}
         job.mailbox.handlers[Topic.ROWS] = self._service
-        job.mailbox.handlers[Topic.UPKEEP] = partial(serve_upkeep, job.mailbox, self._tables)
+        job.mailbox.handlers[Topic.MAINTENANCE] = partial(
+            serve_maintenance, job.mailbox, self._tables
+        )
 
     def add(self, spec: Spec, shards: ShardMap) -> None:
         """Serve this node's shards of ``spec``, or serve them by its new settings."""

@@ -21,8 +21,8 @@ from mpips._store.stored_table import WHOLE_SCAN
 from mpips._tables.clocks import Pending
 from mpips._tables.gate import Gate
 from mpips._tables.shared import Owner
+from mpips._transport.maintenance import Maintenance, RemoteMaintenance
 from mpips._transport.operations import Route
-from mpips._transport.upkeep import RemoteUpkeep, Upkeep
 from mpips.keys import KeyRange, Keys
 
 SCANNED_AT_ONCE = 16
@@ -101,12 +101,12 @@ class ShardAccess(Dispatcher):
         owner: Owner,
         spec: TableSpec,
         routes: list[Route],
-        upkeep: list[Upkeep],
+        maintenance: list[Maintenance],
         ranges: list[KeyRange],
         via: list[int],
     ) -> None:
-        self.spec, self.clocks, self.upkeep = spec, owner.clocks, upkeep
-        remote = [isinstance(each, RemoteUpkeep) for each in upkeep]
+        self.spec, self.clocks, self.maintenance = spec, owner.clocks, maintenance
+        remote = [isinstance(each, RemoteMaintenance) for each in maintenance]
         super().__init__(owner, spec, Gate(owner.clocks, spec), owner.clocks.outbox, routes, remote)
         self.remote, self._via = np.array(remote), via
         self.use_ranges(ranges)
@@ -139,27 +139,29 @@ class ShardAccess(Dispatcher):
     def forget(self) -> None:
         """Nothing read is kept here."""
 
-    def _upkeep_stamp(self) -> Stamp:
+    def _maintenance_stamp(self) -> Stamp:
         """Wait until a request that goes straight to the shards may read them."""
         if self.spec.combine:
             self.flush()  # it would overtake the writes that are still on this node
         return self.gate.read()
 
     def counts(self) -> list[int]:
-        stamp = self._upkeep_stamp()
-        return [count() for count in [shard.count(stamp) for shard in self.upkeep]]
+        stamp = self._maintenance_stamp()
+        return [count() for count in [shard.count(stamp) for shard in self.maintenance]]
 
     def dropped(self) -> dict[str, int]:
         """Return how many rows the table has lost by age, without waiting for any worker."""
         stamp = self.gate.read_at_once()
-        counts = [answer() for answer in [shard.dropped(stamp) for shard in self.upkeep]]
+        counts = [answer() for answer in [shard.dropped(stamp) for shard in self.maintenance]]
         evicted, expired = map(sum, zip(*counts, strict=True))
         return {"evicted": evicted, "expired": expired}
 
     def contains(self, keys: Keys) -> NDArray[np.bool_]:
-        stamp, stored = self._upkeep_stamp(), np.empty(len(keys), bool)
+        stamp, stored = self._maintenance_stamp(), np.empty(len(keys), bool)
         parts = self._owners.cut(keys, None)
-        answers = [self.upkeep[server].contains(own_keys, stamp) for server, own_keys, _ in parts]
+        answers = [
+            self.maintenance[server].contains(own_keys, stamp) for server, own_keys, _ in parts
+        ]
         for (_, _, sources), answer in zip(parts, answers, strict=True):
             stored[slice(None) if sources is None else sources] = answer()
         return stored
@@ -171,7 +173,7 @@ class ShardAccess(Dispatcher):
             shares = random.multinomial(count - len(keys), sizes / sizes.sum()).tolist()
             answers = [
                 shard.sample(share, int(random.integers(2**63)), stamp)
-                for shard, share in zip(self.upkeep, shares, strict=True)
+                for shard, share in zip(self.maintenance, shares, strict=True)
                 if share
             ]
             keys = np.concatenate([keys, *(answer() for answer in answers)])
@@ -194,10 +196,10 @@ class ShardAccess(Dispatcher):
         return {server: span for server, span in spans.items() if span.size}
 
     def scan(self, part: int, parts: int) -> Iterator[tuple[Keys, Rows]]:
-        ranges, most, stamp = self.ranges, SCANNED_AT_ONCE, self._upkeep_stamp()
+        ranges, most, stamp = self.ranges, SCANNED_AT_ONCE, self._maintenance_stamp()
         spans = self._spans(part, parts)
         # Counting takes the steps that are due, and saves scanning an empty shard.
-        counts = {server: self.upkeep[server].count(stamp) for server in spans}
+        counts = {server: self.maintenance[server].count(stamp) for server in spans}
         cursors = deque((s, spans[s].begin) for s, count in counts.items() if count())
         cursors.rotate(-part)
         while cursors:
@@ -205,7 +207,8 @@ class ShardAccess(Dispatcher):
                 self.flush()
             asked, writes = list(islice(cursors, most)), self.clocks.writes
             answers = [
-                self.upkeep[s].start_scan(cursor, spans[s].end, False, stamp) for s, cursor in asked
+                self.maintenance[s].start_scan(cursor, spans[s].end, False, stamp)
+                for s, cursor in asked
             ]
             for answer in answers:
                 # A batch that was fetched before this worker's own write is fetched again.

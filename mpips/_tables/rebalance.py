@@ -44,7 +44,9 @@ def sample_stored(access: ShardAccess, servers: Sequence[int]) -> Sample:
     counts = access.counts()
     share = min(1.0, max(SAMPLED_KEYS, 4096 * len(counts)) / max(1, sum(counts)))
     span = KeyRange(0, max(1, int(WHOLE_SCAN.size * share)))
-    found = [keys for server in servers for keys, _ in batches(access.upkeep[server].scan, span)]
+    found = [
+        keys for server in servers for keys, _ in batches(access.maintenance[server].scan, span)
+    ]
     positions = access.spec.positions(np.concatenate([np.empty(0, np.uint64), *found]))
     return positions, np.full(len(positions), 1 / share)
 
@@ -86,17 +88,17 @@ def _quantiles(sample: Sample, parts: int) -> Keys:
 
 def move_rows(access: ShardAccess, server: int, ranges: list[KeyRange]) -> None:
     """Move what ``server`` holds outside its new range. Nobody else may be using the table."""
-    old, source = access.ranges[server], access.upkeep[server]
+    old, source = access.ranges[server], access.maintenance[server]
     heirs = [s for s, new in enumerate(ranges) if s != server and not new.intersection(old).empty]
     if not heirs:
         return
     if access.spec.admit_after > 1:
         sketch = source.sketch()
         for heir in heirs:
-            access.upkeep[heir].merge_sketch(sketch)
+            access.maintenance[heir].merge_sketch(sketch)
     router = Router(ranges, access.spec.key_range is None)
     for keys, rows in batches(source.scan, with_state=True):
         for owner, own_keys, sources in router.cut(keys):
             if owner != server:
-                access.upkeep[owner].load(own_keys, gather(rows, sources))
+                access.maintenance[owner].load(own_keys, gather(rows, sources))
                 source.evict(own_keys)

@@ -30,7 +30,7 @@ class Topic(IntEnum):
     CALL = 1
     PASS_ON = 2
     ROWS = 3
-    UPKEEP = 4
+    MAINTENANCE = 4
     CLOCK = 5
     VIEW = 6
 

@@ -61,7 +61,7 @@ class Group:
         return result if result.ndim or isinstance(value, np.ndarray) else result.item()
 
     def rebalance(self, access: ShardAccess, given: Sequence[KeyRange] | None) -> None:
-        spec, servers = access.spec, len(access.upkeep)
+        spec, servers = access.spec, len(access.maintenance)
         ranges = None if given is None else rebalance.checked_ranges(spec, given, servers)
         comm = self._comm(self._session.meet(BeginRebalance(spec.name, ranges)).workers)
         own_servers = range(comm.rank, servers, comm.size)

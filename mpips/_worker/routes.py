@@ -9,11 +9,11 @@ from mpips._store.stored_array import StoredArray
 from mpips._store.stored_table import StoredTable
 from mpips._tables.access import ShardAccess
 from mpips._transport.dense import LocalSlice, OneSidedSlice, RemoteSlice, SlicePath
+from mpips._transport.maintenance import LocalMaintenance, Maintenance, RemoteMaintenance
 from mpips._transport.messages import ShardMap
 from mpips._transport.node_route import NodeRoute
 from mpips._transport.operations import Route
 from mpips._transport.remote_paths import RemotePaths
-from mpips._transport.upkeep import LocalUpkeep, RemoteUpkeep, Upkeep
 from mpips._worker.session import Session
 
 
@@ -25,25 +25,25 @@ class Routes:
         self._combiners: dict[int, Gateway] = {}
 
     def to_table(self, spec: TableSpec, shards: ShardMap) -> ShardAccess:
-        job, routes, upkeep = self._job, list[Route](), list[Upkeep]()
+        job, routes, maintenance = self._job, list[Route](), list[Maintenance]()
         combiners = job.roles.combiners(job.node) if spec.combine else {}
         for server, rank in enumerate(job.roles.servers):
             traffic = self._traffic[server]
             if arena := job.arena_of(rank):
                 stored = StoredTable(arena, shards.places[server], spec)
                 routes.append(LocalShard(Target(stored), traffic, job.mailbox.fail))
-                upkeep.append(LocalUpkeep(stored, job.mailbox.fail))
+                maintenance.append(LocalMaintenance(stored, job.mailbox.fail))
                 continue
             if combiners:
                 routes.append(self._to_combiner(shards, combiners[server]))
             else:
                 routes.append(self._remote.link(spec, shards.number, server))
             shard, gateway = (shards.number, server), self._remote.gateways[server]
-            upkeep.append(RemoteUpkeep(spec, self._outbox, gateway, shard, traffic))
+            maintenance.append(RemoteMaintenance(spec, self._outbox, gateway, shard, traffic))
         # One server stands for all that have the same combiner, so their keys are not cut apart.
         stand_ins = {combiner: server for server, combiner in combiners.items()}
         via = [stand_ins[combiners[s]] if s in combiners else s for s in range(len(routes))]
-        return ShardAccess(self._session, spec, routes, upkeep, shards.ranges, via)
+        return ShardAccess(self._session, spec, routes, maintenance, shards.ranges, via)
 
     def _to_combiner(self, shards: ShardMap, server: int) -> NodeRoute:
         job, traffic, rank = self._job, self._traffic[server], self._job.roles.servers[server]
@@ -73,7 +73,9 @@ class Routes:
 
 def redeclare(access: ShardAccess, spec: TableSpec) -> None:
     """Have the paths to this node's shards use the new settings of ``spec``."""
-    for route, upkeep in zip(access.routes, access.upkeep, strict=True):
-        if isinstance(upkeep, LocalUpkeep):
-            upkeep.stored = StoredTable(upkeep.stored.arena, upkeep.stored.place, spec)
-            route.target = Target(upkeep.stored)
+    for route, maintenance in zip(access.routes, access.maintenance, strict=True):
+        if isinstance(maintenance, LocalMaintenance):
+            maintenance.stored = StoredTable(
+                maintenance.stored.arena, maintenance.stored.place, spec
+            )
+            route.target = Target(maintenance.stored)

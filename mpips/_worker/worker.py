@@ -256,7 +256,7 @@ class Worker:
         for keys in found:
             table.delete(keys)
         if table._spec.admit_after > 1:
-            for shard in table._shards.upkeep[self.rank :: self.size]:
+            for shard in table._shards.maintenance[self.rank :: self.size]:
                 shard.clear_sketch()
         self.barrier()
 

@@ -15,8 +15,8 @@ from mpips._worker.framework import Framework, Hook, clock_of, declaration_of, g
 from mpips.consistency import BSP, slack_of
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.torch.embedding._foresight import Foresight, Lookup, start_pull
 from mpips.torch.embedding._gradient import RowGradient
+from mpips.torch.embedding._prefetching import Lookup, Prefetcher, start_pull
 
 _MAX_PREFETCHED = 8
 # A prefetch that is not used within so many steps is dropped, not served ever staler.
@@ -69,7 +69,7 @@ class TableAccess:
         self.watcher = framework.UseWatcher(table, before_use)
         #: Whether a trainer pushes the gradient, and what foresees the lookups of its model.
         self.held = False
-        self.foresight: Foresight | None = None
+        self.prefetcher: Prefetcher | None = None
         #: By their ids, the weights whose last call was in ``eval()``, with autograd on.
         self.evaluated: dict[int, torch.Tensor] = {}
         #: How often this worker has pushed a gradient and loaded rows, and some keys in use.
@@ -110,7 +110,7 @@ class TableAccess:
         self._prefetches.send()
         found = (i for i, each in enumerate(self._prefetched) if np.array_equal(each.ids, ids))
         if (index := next(found, None)) is None:
-            lookup = self.foresight.look_up(self.table, ids) if self.foresight else Lookup.of(ids)
+            lookup = self.prefetcher.look_up(self.table, ids) if self.prefetcher else Lookup.of(ids)
         else:
             lookup = self._prefetched[index]
             del self._prefetched[index]

@@ -9,8 +9,8 @@ from mpips._worker.framework import reaches_other_nodes
 from mpips.errors import InputError
 from mpips.torch._watching import Hooks, uncompiled
 from mpips.torch.embedding._access import NOT_IN_OPTIMIZER, TableAccess
-from mpips.torch.embedding._foresight import Foresight
 from mpips.torch.embedding._modules import TableModule
+from mpips.torch.embedding._prefetching import Prefetcher
 from mpips.torch.embedding._weight import table_groups
 
 
@@ -18,7 +18,7 @@ class HeldTables(list[TableAccess]):
     """The live tables that ``model`` looks up. Until ``close``, their lookups travel together."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._model, self._foresight = model, Foresight()
+        self._model, self._prefetcher = model, Prefetcher()
         self._far: list[TableAccess] = []
         self._hooks = Hooks()
         self.close = self._hooks.remove_all
@@ -49,10 +49,10 @@ class HeldTables(list[TableAccess]):
 
     @uncompiled
     def _enter(self, model: nn.Module, args: Any, kwargs: Any) -> None:
-        self._foresight.enter([args, kwargs])
+        self._prefetcher.enter([args, kwargs])
         for access in self._far:
-            access.foresight = self._foresight
+            access.prefetcher = self._prefetcher
 
     @uncompiled
     def _leave(self, *_: Any) -> None:
-        self._foresight.enter([])
+        self._prefetcher.enter([])

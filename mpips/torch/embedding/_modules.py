@@ -17,7 +17,7 @@ from mpips.keys import Keys, as_keys
 from mpips.pooling import Bags
 from mpips.torch._watching import uncompiled
 from mpips.torch.embedding._access import TableAccess
-from mpips.torch.embedding._foresight import Lookup
+from mpips.torch.embedding._prefetching import Lookup
 from mpips.torch.embedding._state_dict import leave_out_weight, load_weight
 from mpips.torch.embedding._unwrapped import Embeddings
 from mpips.torch.embedding._weight import NO_ROWS, TableWeight

@@ -16,9 +16,9 @@ import torch
 from mpips._transport.group_calls import Transfers, allgather, duplicate, reducing, wait_for
 from mpips.errors import InputError
 from mpips.torch._watching import GradientWatch, Hooks
-from mpips.torch.parallel._exchange import Exchange
+from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
-from mpips.torch.parallel._roll_call import Answers
+from mpips.torch.parallel._strategies import Synchronizer
 
 _BUCKET_BYTES = 4 << 20
 _SMALL = 1 << 16  # elements, up to which NumPy's calls are quicker than PyTorch's
@@ -68,7 +68,7 @@ def _keep_memory(size: int) -> None:
         mallopt(_M_TRIM_THRESHOLD, min(4 * size, 2**31 - 1))
 
 
-class AllReduceExchange(Exchange):
+class AllReduceSynchronizer(Synchronizer):
     def __init__(self, replica: Replica, algorithm: str) -> None:
         super().__init__(replica)
         if isinstance(replica.optimizer, torch.optim.SparseAdam):

@@ -19,20 +19,20 @@ from mpips.errors import CheckpointError, InputError
 from mpips.torch import _saved
 from mpips.torch._watching import require_finite
 from mpips.torch.embedding._access import push_together
-from mpips.torch.parallel._buckets import AllReduceExchange
+from mpips.torch.parallel._buckets import AllReduceSynchronizer
 from mpips.torch.parallel._clipping import HandClipping, clip
-from mpips.torch.parallel._exchange import (
+from mpips.torch.parallel._following import Follower
+from mpips.torch.parallel._lock_step import ANSWER, Answers, Intent, LockStep, Member
+from mpips.torch.parallel._replica import Replica
+from mpips.torch.parallel._server_weights import ServerSynchronizer, names_on_servers
+from mpips.torch.parallel._strategies import (
     AllReduce,
     Averaging,
-    AveragingExchange,
-    Exchange,
+    AveragingSynchronizer,
     ParameterServer,
     Strategy,
+    Synchronizer,
 )
-from mpips.torch.parallel._following import Follower
-from mpips.torch.parallel._replica import Replica
-from mpips.torch.parallel._roll_call import ANSWER, Answers, Intent, Member, RollCall
-from mpips.torch.parallel._server_weights import ServerExchange, names_on_servers
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -76,31 +76,31 @@ class DataParallel:
         on_servers = isinstance(strategy, ParameterServer)
         name = _saved.free_name(ps, name)
         progress, unclaimed = self._resume(name, on_servers)
-        self._exchange: Exchange
-        self._servers: ServerExchange | None = None
+        self._synchronizer: Synchronizer
+        self._servers: ServerSynchronizer | None = None
         if isinstance(strategy, AllReduce):
-            self._exchange = AllReduceExchange(self._replica, strategy.algorithm)
+            self._synchronizer = AllReduceSynchronizer(self._replica, strategy.algorithm)
         elif isinstance(strategy, Averaging):
-            self._exchange = AveragingExchange(self._replica, strategy.period)
+            self._synchronizer = AveragingSynchronizer(self._replica, strategy.period)
         else:
-            self._servers = ServerExchange(ps, self._replica, strategy.consistency, name)
-            self._exchange = self._servers
-        self._exchange.progress.update(progress)
-        # The same exchange, if its workers never wait for one another.
-        self._free = None if self._exchange.keeps_replicas_equal else self._servers
-        self._follower = Follower(self._exchange, unclaimed)
+            self._servers = ServerSynchronizer(ps, self._replica, strategy.consistency, name)
+            self._synchronizer = self._servers
+        self._synchronizer.progress.update(progress)
+        # The same synchronizer, if its workers never wait for one another.
+        self._free = None if self._synchronizer.keeps_replicas_equal else self._servers
+        self._follower = Follower(self._synchronizer, unclaimed)
         self._tables = self._follower.tables
         if on_servers:
             self._resume_edits(name)
         self._replica.guard.attach(on_servers)
-        averages = self._exchange.follows_mean and ps.size > 1
+        averages = self._synchronizer.follows_mean and ps.size > 1
         self._hand_clipping = HandClipping(self._replica) if averages else None
         ps.state[name] = _saved.Capture(self._capture)
         if self._free is None:
-            self._roll_call = framework.shared(RollCall)
-            self._number = len(self._roll_call.members)
+            self._lock_step = framework.shared(LockStep)
+            self._number = len(self._lock_step.members)
             member = Member(self._step_together, self._follower.settle, self._follower.changed)
-            self._roll_call.members.append(member)
+            self._lock_step.members.append(member)
         else:
             framework.on_return.append(self._free.put_edits)
 
@@ -131,8 +131,8 @@ class DataParallel:
         answer["settings"] = zlib.crc32(pickle.dumps(self._replica.settings))
         answer["usage_changed"] = not np.array_equal(self._used_here(), self._replica.used)
         answer["model_changed"] = self._follower.changed()
-        self._exchange.answer(answer, sums)
-        self._roll_call.step(answer)
+        self._synchronizer.answer(answer, sums)
+        self._lock_step.step(answer)
 
     def batches(self, iterable: Iterable[_Batch]) -> Iterator[_Batch]:
         """Yield this worker's batches, then ``synchronize``. Collective.
@@ -152,7 +152,7 @@ class DataParallel:
         of the first among those that loaded it most often.
         """
         if self._free is None:
-            self._roll_call.keep_pace(Intent.SYNCHRONIZE)
+            self._lock_step.keep_pace(Intent.SYNCHRONIZE)
             return
         self._free.put_edits()
         self._ps.barrier()
@@ -161,15 +161,15 @@ class DataParallel:
         if self._ps.allreduce(1) == self._ps.size:
             self._follower.settle(Intent.SYNCHRONIZE)
 
-    def _step_alone(self, exchange: ServerExchange, rows: float) -> None:
-        exchange.before_own_step()
+    def _step_alone(self, synchronizer: ServerSynchronizer, rows: float) -> None:
+        synchronizer.before_own_step()
         self._replica.rows += rows
         self._replica.used = self._used_here()
         self._prepare_gradients(None)
         with self._ps.grouped():
-            push_together(self._tables, exchange.apply_alone(rows))
-            if exchange.ignores_clocks:  # so its pulls can share these messages
-                exchange.pull()
+            push_together(self._tables, synchronizer.apply_alone(rows))
+            if synchronizer.ignores_clocks:  # so its pulls can share these messages
+                synchronizer.pull()
         self._conclude()
 
     def _step_together(self, answers: Answers) -> None:
@@ -191,10 +191,12 @@ class DataParallel:
             for group, settings in zip(self._replica.groups, leading, strict=True):
                 group.update(settings)
         share = rows / total if rows else 0.0
-        averaged = self._exchange.average_gradients(answers)
-        self._prepare_gradients(share if total and self._exchange.follows_mean else None, averaged)
+        averaged = self._synchronizer.average_gradients(answers)
+        self._prepare_gradients(
+            share if total and self._synchronizer.follows_mean else None, averaged
+        )
         with self._ps.grouped():
-            self._exchange.apply(rows, answers)
+            self._synchronizer.apply(rows, answers)
             push_together(self._tables, share)
         self._conclude()
         self._follower.forget_edits()
@@ -228,14 +230,16 @@ class DataParallel:
             table.gradient.take()
 
     def _capture(self) -> _saved.Entry:
-        replica, exchange = self._replica, self._exchange
-        entry = {"arrays": exchange.array_names, "progress": exchange.progress}
-        if exchange.keeps_replicas_equal and self._ps.rank > 0:
+        replica, synchronizer = self._replica, self._synchronizer
+        entry = {"arrays": synchronizer.array_names, "progress": synchronizer.progress}
+        if synchronizer.keeps_replicas_equal and self._ps.rank > 0:
             return entry
         own = {"strategy": self._strategy, "rows": replica.rows, "drifted": replica.drifted}
         if self._servers:
             own["edited"] = self._servers.unsent_edits()
-        return entry | own | _saved.capture(self._model, replica.optimizer, exchange.array_names)
+        return (
+            entry | own | _saved.capture(self._model, replica.optimizer, synchronizer.array_names)
+        )
 
     def _resume_edits(self, name: str) -> None:
         entries = islice(_saved.entries(self._ps, name), None if self._free else 1)
@@ -249,7 +253,7 @@ class DataParallel:
     def _resume(self, name: str, on_servers: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         """Load what was saved under ``name``, if anything.
 
-        Return the exchange's progress, and the saved optimizer state that found no parameter.
+        Return the synchronizer's progress, and the saved optimizer state that found no parameter.
         """
         ps, replica = self._ps, self._replica
         if not (own := _saved.restored(ps, name, ps.rank)):

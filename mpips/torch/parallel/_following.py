@@ -14,9 +14,9 @@ from mpips.errors import InputError
 from mpips.torch._messages import broadcast_tensor, raw_bytes
 from mpips.torch._watching import Hooks, WriteProbe, require_finite
 from mpips.torch.embedding._held import HeldTables
-from mpips.torch.parallel._exchange import AveragingExchange, Exchange
-from mpips.torch.parallel._roll_call import Intent
-from mpips.torch.parallel._server_weights import FIXED_ON_SERVERS, ServerExchange
+from mpips.torch.parallel._lock_step import Intent
+from mpips.torch.parallel._server_weights import FIXED_ON_SERVERS, ServerSynchronizer
+from mpips.torch.parallel._strategies import AveragingSynchronizer, Synchronizer
 
 _SAMPLES_PER_AXIS = 3
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -42,7 +42,7 @@ class _Marks:
 
     def __init__(self, framework: Framework) -> None:
         self.by_id: dict[int, _Mark] = {}
-        self.exchanges: list[Exchange] = []
+        self.synchronizers: list[Synchronizer] = []
 
     def __call__(self, loaded: torch.nn.Module, keys: object) -> None:
         for mark in filter(None, map(self.by_id.get, map(id, loaded.parameters(recurse=False)))):
@@ -56,12 +56,16 @@ class _Marks:
 class Follower:
     """``unclaimed`` is saved optimizer state that waits for the program's ``add_param_group``."""
 
-    def __init__(self, exchange: Exchange, unclaimed: dict[str, Any]) -> None:
-        self._exchange, self._replica, self._unclaimed = exchange, exchange.replica, unclaimed
-        self._servers = exchange if isinstance(exchange, ServerExchange) else None
+    def __init__(self, synchronizer: Synchronizer, unclaimed: dict[str, Any]) -> None:
+        self._synchronizer, self._replica, self._unclaimed = (
+            synchronizer,
+            synchronizer.replica,
+            unclaimed,
+        )
+        self._servers = synchronizer if isinstance(synchronizer, ServerSynchronizer) else None
         framework = self._replica.framework
         self._comm, self._marks, self._hooks = framework.comm, framework.shared(_Marks), Hooks()
-        self._marks.exchanges.append(exchange)
+        self._marks.synchronizers.append(synchronizer)
         self.tables = HeldTables(self._replica.model)
         framework.on_close += [self._hooks.remove_all, self.tables.close]
         # Which workers had rows in the latest step that had any.
@@ -90,7 +94,7 @@ class Follower:
         """
         follows = intent == Intent.SYNCHRONIZE or self._replica.drifted.any()
         followed = follows and not self._follow(np.zeros_like(self._stepped))
-        self._exchange.settle()
+        self._synchronizer.settle()
         if followed:
             self.forget_edits()
 
@@ -126,7 +130,7 @@ class Follower:
         replica, comm = self._replica, self._comm
         own = np.array([replica.layout.changed(thorough=True), replica.guard.loaded])
         changed, loaded = allgather(comm, own).T
-        if loaded.any() and not loaded.all() and self._exchange.follows_mean:
+        if loaded.any() and not loaded.all() and self._synchronizer.follows_mean:
             return "the optimizer's state was loaded on some workers only; load it on every worker"
         replica.guard.loaded = False
         if changed.any():
@@ -153,12 +157,14 @@ class Follower:
     def _apart(self) -> NDArray[np.bool_]:
         """Return which parameters have taken local steps, and so may rightly differ."""
         apart: set[torch.Tensor] = set()
-        for exchange in self._marks.exchanges:
-            replica = exchange.replica
+        for synchronizer in self._marks.synchronizers:
+            replica = synchronizer.replica
             apart.update(compress(replica.parameters.values(), replica.drifted))
             # With max_norm, PyTorch's embeddings write to the rows of each worker's batch.
             for module in replica.model.modules():
-                if isinstance(exchange, AveragingExchange) and getattr(module, "max_norm", None):
+                if isinstance(synchronizer, AveragingSynchronizer) and getattr(
+                    module, "max_norm", None
+                ):
                     apart.update(module.parameters())
         return np.array([each in apart for each in self._replica.parameters.values()], bool)
 

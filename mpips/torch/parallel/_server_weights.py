@@ -13,9 +13,9 @@ from mpips import optim
 from mpips._worker.framework import assign, start_pull, start_push
 from mpips.consistency import BSP, Consistency, slack_of
 from mpips.errors import InputError
-from mpips.torch.parallel._exchange import Exchange
+from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
-from mpips.torch.parallel._roll_call import Answers
+from mpips.torch.parallel._strategies import Synchronizer
 
 if TYPE_CHECKING:
     from mpips import Array, Worker
@@ -77,7 +77,7 @@ class _Weight:
         start_push(self.array, pushed)
 
 
-class ServerExchange(Exchange):
+class ServerSynchronizer(Synchronizer):
     def __init__(self, ps: Worker, replica: Replica, consistency: Consistency, name: str) -> None:
         super().__init__(replica)
         self._ps = ps

@@ -187,10 +187,10 @@ def test_converting_after_wrapping_and_dropping_a_batch_whose_buckets_have_left(
             for rows in batches[:3]:
                 step(trainer, *share(ps, *rows))
             model(batches[0][0]).sum().backward()
-            assert trainer._exchange._sent
+            assert trainer._synchronizer._sent
             model.zero_grad()
             step(trainer, *share(ps, *batches[3]))
-            trainer._exchange._rest = 0
+            trainer._synchronizer._rest = 0
             train_alone(twin.to(dtype), "sgd", batches)
         assert_same_weights(model, twin, 1e-6)
 

@@ -93,19 +93,19 @@ def test_buckets_leave_during_backward_and_later_changes_still_count():
             "accumulated": lambda m, x, y: mse_loss(m(x), -y).backward(),
         }
         for change in changes.values():
-            trainer._exchange._rest = 0
+            trainer._synchronizer._rest = 0
             for i in range(4):
                 for each, rows in (model, share(ps, *batch(i))), (reference, batch(i)):
                     mse_loss(each(rows[0]), rows[1]).backward()
                     if i == 3:
-                        assert trainer._exchange._sent > 0
+                        assert trainer._synchronizer._sent > 0
                         change(each, *rows)
                 trainer.step(len(share(ps, *batch(i))[0]))
                 optimizer.step()
                 optimizer.zero_grad()
         assert_same_weights(model, reference)
         # A backward pass that no step follows must not leave the others waiting.
-        trainer._exchange._rest = 0
+        trainer._synchronizer._rest = 0
         if ps.rank == 1:
             model(batch(0)[0]).sum().backward()
 

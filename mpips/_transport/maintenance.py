@@ -36,7 +36,7 @@ class _Op(IntEnum):
     MERGE_SKETCH = auto()
 
 
-class Upkeep:
+class Maintenance:
     """Asks one shard, wherever it is."""
 
     def __init__(self, spec: TableSpec) -> None:
@@ -97,7 +97,7 @@ class Upkeep:
         self._ask(_Op.MERGE_SKETCH, sketch)()
 
 
-class LocalUpkeep(Upkeep):
+class LocalMaintenance(Maintenance):
     """For a shard on this node. An error goes to ``fail``, as it would end a server."""
 
     def __init__(self, stored: StoredTable, fail: Callable[[Exception], NoReturn]) -> None:
@@ -114,7 +114,7 @@ class LocalUpkeep(Upkeep):
         return answer
 
 
-class RemoteUpkeep(Upkeep):
+class RemoteMaintenance(Maintenance):
     """For the shard ``(table, server)`` on another node."""
 
     def __init__(
@@ -139,17 +139,17 @@ class RemoteUpkeep(Upkeep):
 
         self._outbox.send()  # which keeps this worker's operations in order
         ticket, reply = mailbox.expect(read)
-        mailbox.send(self._gateway.rank, Topic.UPKEEP, (*self._shard, *numbers), parts, ticket)
+        mailbox.send(self._gateway.rank, Topic.MAINTENANCE, (*self._shard, *numbers), parts, ticket)
         self._gateway.traffic.messages += 1
         traffic.bytes_sent += (size := 8 * len(numbers) + sum(map(len, parts)))
         traffic.raw_bytes_sent += size
         return reply.wait
 
 
-def serve_upkeep(
+def serve_maintenance(
     mailbox: Mailbox, tables: dict[tuple[int, int], StoredTable], request: Message
 ) -> None:
-    """Carry out the request of a ``RemoteUpkeep``, and answer it."""
+    """Carry out the request of a ``RemoteMaintenance``, and answer it."""
     table, server, *numbers = request.numbers
     mailbox.answer(request, *_carry_out(tables[table, server], numbers, request.parts))
 

@@ -46,7 +46,7 @@ class Member(NamedTuple):
     changed: Callable[[], bool]
 
 
-class RollCall:
+class LockStep:
     """One for all the models of a worker, so that an idle worker can follow any of them."""
 
     def __init__(self, framework: Framework) -> None:
@@ -98,7 +98,7 @@ class RollCall:
         return answers
 
     def _leave(self) -> None:
-        """Answer the next roll call in advance, without waiting for it."""
+        """Answer the next meeting in advance, without waiting for it."""
         if self._returned is None:
             self._returned = self._comm.rank
             answer = np.zeros((), ANSWER)

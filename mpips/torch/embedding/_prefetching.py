@@ -57,7 +57,7 @@ class _Place(NamedTuple):
         return _flat_keys(inputs[self.input][self.slices])
 
 
-class Foresight(threading.local):
+class Prefetcher(threading.local):
     """Where a model's last call, on this thread, took the ids of its lookups from."""
 
     def __init__(self) -> None:

@@ -8,8 +8,8 @@ import torch
 from mpips._checks import whole
 from mpips._transport.group_calls import require_algorithm
 from mpips.consistency import BSP, Consistency
+from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica
-from mpips.torch.parallel._roll_call import Answers
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ParameterServer:
 Strategy = AllReduce | Averaging | ParameterServer
 
 
-class Exchange:
+class Synchronizer:
     """Turns the workers' gradients into new weights. All workers call each method."""
 
     #: Whether all replicas and their optimizers are equal after every step.
@@ -79,7 +79,7 @@ class Exchange:
         self.replica.agree()
 
 
-class AveragingExchange(Exchange):
+class AveragingSynchronizer(Synchronizer):
     keeps_replicas_equal = False
 
     def __init__(self, replica: Replica, period: int) -> None:
