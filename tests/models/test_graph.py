@@ -145,7 +145,7 @@ def test_a_continued_run_filters_the_edges_of_all_earlier_days(folder, tmp_path)
         held = ["--valid", folder / "valid.tsv"] * (day == 0) + ["--test", folder / "test.tsv"]
         flags = *start, *held, "--epochs", 2, "--out", tmp_path / str(day)
         commands.append(["train", "graph", tmp_path / f"{day}.tsv", *flags])
-    run_commands(commands, ranks=2)
+    run_commands(commands, ranks=3)
     for day in "01":
         shutil.rmtree(tmp_path / day)
     model = mpips.load(tmp_path / "2")
@@ -287,7 +287,7 @@ def test_runs_start_from_exported_vectors(folder, tmp_path, nodes):
         [*pairs, *items, *unmoved, "--out", tmp_path / "ratings"],
         [*pairs, *items, "--implicit", "--epochs", 1, "--out", tmp_path / "implicit"],
     ]
-    run_commands(commands, ranks=2, nodes=nodes)
+    run_commands(commands, ranks=4, nodes=nodes)
     started = mpips.load(tmp_path / "text").vectors(ENTITIES)
     np.testing.assert_allclose(started, old.vectors(ENTITIES), atol=1e-6)
     assert summary_of(tmp_path / "all")["test"] == pytest.approx(

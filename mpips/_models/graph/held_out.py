@@ -1,5 +1,7 @@
 """Filtered ranking: how highly a model places the ends of held-out edges among all entities."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any

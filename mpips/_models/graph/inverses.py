@@ -1,5 +1,7 @@
 """Finds relations that are each other's inverse, as parent_of and child_of are."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 import numpy as np

@@ -71,10 +71,12 @@ class GraphTraining(GraphModel):
         if settings.model == "complex" and settings.dim % 2:
             raise InputError(f"--dim is {settings.dim}, but complex numbers need an even one")
         options: dict[str, Any] = {"optimizer": Adagrad(settings.lr), "init": Normal(_INITIAL_SIZE)}
+        # Relations and hubs are in every step, but two workers hardly stand in each other's way.
+        combine = run.workers > 2 and settings.consistency in (None, mpips.ASP())
         for name in table_names(settings.model):
-            run.table(name, settings.dim, **options)
+            run.table(name, settings.dim, combine=combine, **options)
             options |= {"max_rows": None, "expire_after": None}  # only entities are bounded
-        self._degrees = ps.table("degrees")
+        self._degrees = ps.table("degrees", combine=combine)
         self._held_out: dict[bool, HeldOut] = {}
         self._respells = bool(run.earlier and run.earlier.state.get("respells"))
         if run.earlier and not ps.restored:
