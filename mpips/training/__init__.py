@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from mpips.training import values as values
     from mpips.training._initial_vectors import start_from_vectors as start_from_vectors
     from mpips.training._initial_vectors import store_rows as store_rows
-    from mpips.training._leaders import Leaders as Leaders
     from mpips.training._leaders import Ranking as Ranking
     from mpips.training._leaders import labels_of as labels_of
     from mpips.training._leaders import printable as printable

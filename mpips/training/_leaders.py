@@ -28,11 +28,6 @@ class Leaders:
             rows, places = np.nonzero((np.abs(values) >= self._lowest) & (values != 0))
             self._add(np.rec.fromarrays([places, keys[rows], values[rows, places]], dtype=_ENTRY))
 
-    def joined(self, other: Leaders) -> Leaders:
-        """Take in the leaders of other rows, such as another worker's, and return self."""
-        self._add(other._entries)
-        return self
-
     def by_column(self) -> list[NDArray[Any]]:
         """Return each column's entries in order, with the fields ``key`` and ``value``."""
         return np.split(

@@ -205,12 +205,12 @@ class Softmax(Classifier):
 
     def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
         true = np.arange(len(targets)), targets
-        slopes, log_sums = _probabilities(margins)
+        slopes, log_sums = _probabilities(margins, np.float32)  # whose exp is far faster
         slopes[true] -= 1
-        return log_sums - margins[true], slopes.astype(np.float32)
+        return log_sums - margins[true], slopes
 
     def predictions(self, margins: Doubles) -> Doubles:
-        return _probabilities(margins)[0]
+        return _probabilities(margins, np.float64)[0]
 
     def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
         counts = np.bincount(targets, weights, self.outputs)
@@ -251,10 +251,10 @@ def _times_log(counts: NDArray[Any]) -> Doubles:
     return counts * np.log(np.where(counts > 0, counts, 1), dtype=np.float64)
 
 
-def _probabilities(margins: Doubles) -> tuple[Doubles, Doubles]:
+def _probabilities(margins: Doubles, dtype: type[Any]) -> tuple[NDArray[Any], Doubles]:
     """Return each row's softmax, and the logarithm of the sum of its exponentials."""
     highest = margins.max(axis=1, keepdims=True)
-    powers = np.exp(margins - highest)
+    powers = np.exp(margins - highest, dtype=dtype)
     sums = powers.sum(axis=1, keepdims=True)
     powers *= 1 / sums
     return powers, (highest + np.log(sums))[:, 0]

@@ -107,6 +107,8 @@ def as_names(given: Any) -> Any:
     """Return one name, or any sequence of names or numbers, as an Arrow array of text."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         given = [given]
+    if str(getattr(given, "type", "")) in ("string", "large_string") and not given.null_count:
+        return Strings.of(given).to_arrow(np.ones(len(given), bool))
     if hasattr(given, "to_pylist"):
         given = given.to_pylist()
     if hasattr(given, "columns"):

@@ -95,7 +95,7 @@ def test_leaders_are_those_of_a_full_sort(count):
     keys, values = random.permutation(300).astype(np.uint64), random.integers(-9, 10, (300, 4))
     values[:, 2] = 0
     batches = list(zip(np.array_split(keys, 6), np.array_split(values, 6), strict=True))
-    leaders = Leaders(batches[:2], 4, count).joined(Leaders(batches[2:], 4, count))
+    leaders = Leaders(batches, 4, count)
     for column, found in zip(values.T, leaders.by_column(), strict=True):
         order = np.lexsort((keys, -abs(column)))[: min(count, np.count_nonzero(column))]
         assert found["key"].tolist() == keys[order].tolist()

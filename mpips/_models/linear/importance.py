@@ -10,6 +10,7 @@ import mpips
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.parameters import Doubles, Parameters
 from mpips.data import Batch
+from mpips.pooling import Bags
 
 Amend = Callable[[Batch, Any, Doubles], Doubles]
 """Given the offsets of a batch's cells and their parts so far, returns their whole parts."""
@@ -46,14 +47,12 @@ def _moments(model: Parameters, batch: Batch, amend: Amend | None) -> Doubles:
     parts = cells.margins(model.weights.pull(cells.keys))
     if model.factors is not None:
         own = cells.add_pairs(model.factors.pull(cells.keys, default=0), parts)
-        whole = np.zeros((len(batch), own.shape[1]), own.dtype)
-        np.add.at(whole, row[starts], own)
+        whole = Bags(row[starts]).gradient(own, len(batch))
         shared = own * (whole[row[starts]] - own) / 2  # two columns share their pair's term
         parts += shared.reshape(*parts.shape, own.shape[1] // parts.shape[1]).sum(axis=2)
     if amend:
         parts = amend(batch, np.asarray(cells.offsets), parts)
     if parts.shape[1] > 1:
         parts -= parts.mean(axis=1, keepdims=True)  # what all classes gain changes nothing
-    moments = np.zeros((len(batch.columns), 2, parts.shape[1]))
-    np.add.at(moments, batch.fields[starts], np.stack([parts, parts**2], axis=1))
-    return moments
+    by_column, count = Bags(batch.fields[starts]), len(batch.columns)
+    return np.stack([by_column.gradient(each, count) for each in (parts, parts**2)], axis=1)
