@@ -57,7 +57,7 @@ _HOMES = {
     "run": "_launch.run",
     "train": "_train",
 }
-_OPTIONAL_MODULES = ("collectives", "pooling", "torch")
+_OPTIONAL_MODULES = ("collectives", "pooling", "sklearn", "torch")
 
 if not TYPE_CHECKING:
 

@@ -3,6 +3,7 @@
 import os
 import weakref
 from contextlib import ExitStack
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -30,17 +31,27 @@ def train(
     named as the flags, such as ``batch_size=64`` or ``text=["title", "body"]``. Without ``out``
     the run is in a temporary folder, which lasts as long as the model.
     """
-    shared = start_mpi().size > 1
-    given = {"data": data, "out": out, **options}
-    plan = ranks.on_all(lambda: make_plan(kind_of(kind), given, needs_out=False))
     with ExitStack() as cleanup:
-        settings = plan.settings
-        settings.out = settings.out or ranks.on_first(lambda: scratch_folder(cleanup, shared))
-        with logging_to_stderr(settings.quiet):
-            run_training(plan)
-        model = ranks.on_all(lambda: _opened(settings.out, plan.kind))
+        model = _trained(kind, {"data": data, "out": out, **options}, cleanup)
         weakref.finalize(model, cleanup.pop_all().close)
     return model
+
+
+def train_in_memory(kind: str | type[training.Model], data: Any, options: dict[str, Any]) -> Model:
+    """As ``train``, but the run's folder is gone when it returns."""
+    with ExitStack() as cleanup:
+        model = _trained(kind, {"data": data, **options}, cleanup)
+        return ranks.on_all(lambda: copy(model))
+
+
+def _trained(kind: str | type[training.Model], given: dict[str, Any], cleanup: ExitStack) -> Model:
+    shared = start_mpi().size > 1
+    plan = ranks.on_all(lambda: make_plan(kind_of(kind), given, needs_out=False))
+    settings = plan.settings
+    settings.out = settings.out or ranks.on_first(lambda: scratch_folder(cleanup, shared))
+    with logging_to_stderr(settings.quiet):
+        run_training(plan)
+    return ranks.on_all(lambda: _opened(settings.out, plan.kind))
 
 
 def _opened(folder: Path, kind: type[training.Model]) -> Model:

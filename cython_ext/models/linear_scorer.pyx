@@ -4,17 +4,15 @@ It adds the same numbers in the same order as ``SparseRows``, so the two agree t
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from key_map cimport key_map, map_prefetch, map_seek, map_slot
-from mixer cimport prefetch
-from scoring cimport Scorer
+from key_map cimport key_map
+from saved_rows cimport find, indexed
+from scoring cimport Entries, Scorer
 
 import numpy as np
-
-from mpips._kernels.store.row_index import RowIndex
 
 
 cdef extern from "factor_rows.h" nogil:
@@ -48,30 +46,12 @@ cdef class LinearScorer:
             raise ValueError("the bias, the weights and the factors are not of one model")
         self.owned = [bias]
         self.machine.bias, self.machine.outputs = &bias[0], outputs
-        self.machine.weights = self.indexed(weights, np.float64)
+        self.machine.weights = indexed(weights, np.float64, self.owned)
         if factors is not None:
-            self.machine.factors = self.indexed(factors, np.float32)
+            self.machine.factors = indexed(factors, np.float32, self.owned)
             self.machine.rank = factors.dim // outputs
         self.scorer = Scorer(&self.machine, outputs, score)
         self.capsule = PyCapsule_New(&self.scorer, "scorer", NULL)
-
-    cdef key_map indexed(self, table, dtype) except *:
-        index = RowIndex(len(table), table.dim * np.dtype(dtype).itemsize)
-        for keys, rows in table.scan():
-            index.add(keys, np.ascontiguousarray(rows, dtype).view(np.uint8))
-        self.owned.append(index)
-        return key_map(<map_slot*><uintptr_t>index.slots.ctypes.data, len(index.slots))
-
-
-cdef inline void find(
-    const key_map* table, const uint64_t* keys, Py_ssize_t count, const void** rows
-) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(count):
-        map_prefetch(table, keys[j])
-    for j in range(count):
-        rows[j] = <const void*><uintptr_t>map_seek(table, keys[j]).value
-        prefetch(rows[j])
 
 
 cdef inline void set_linear_terms(
@@ -110,15 +90,15 @@ cdef inline void add_pair_terms(
         )
 
 
-cdef bint score(
-    const void* model, const int64_t* offsets, const uint64_t* keys, const float* values,
-    Py_ssize_t rows, double* margins,
-) noexcept nogil:
+cdef bint score(const void* model, const Entries* entries, double* margins) noexcept nogil:
+    cdef const int64_t* offsets = entries.offsets
+    cdef const uint64_t* keys = entries.keys
+    cdef const float* values = entries.values
     cdef const Machine* machine = <const Machine*>model
     cdef Py_ssize_t i, first, count, longest = 0, stride = machine.rank * machine.outputs
     cdef double* out
     cdef Room room
-    for i in range(rows):
+    for i in range(entries.rows):
         longest = max(longest, offsets[i + 1] - offsets[i])
     room.rows = <const void**>malloc(longest * (16 + 4 * stride) + 4 * machine.rank + 1)
     if not room.rows:
@@ -127,7 +107,7 @@ cdef bint score(
     room.values = <float*>(room.columns + longest)
     room.factors = room.values + longest
     room.sums = room.factors + longest * stride
-    for i in range(rows):
+    for i in range(entries.rows):
         first, count, out = offsets[i], offsets[i + 1] - offsets[i], margins + i * machine.outputs
         find(&machine.weights, keys + first, count, room.rows)
         set_linear_terms(machine, <const double**>room.rows, values + first, count, out)

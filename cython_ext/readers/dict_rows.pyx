@@ -10,7 +10,7 @@ cimport numpy as cnp
 from coding cimport TILE, Plan, Source, codes_of, write_codes
 from expansion cimport Layout, expand_row, layout_of
 from gathering cimport REFUSES_NUMBERS, TAKES_ITEMS, TAKES_NUMBERS, Gathered, gather, release
-from scoring cimport Scorer
+from scoring cimport Entries, Scorer
 from spelling cimport MARK_BLANK, MARK_LOST, MARK_UNREAD, ROOM, Cell, hashed, spelled
 
 from mpips._kernels.readers.cells import Cells
@@ -22,12 +22,6 @@ NUMBERS, ITEMS, NO_NUMBERS = TAKES_NUMBERS, TAKES_ITEMS, REFUSES_NUMBERS
 
 cdef enum:
     DONE, BAD_CELL, NO_MEMORY
-
-ctypedef struct Entries:
-    int64_t* offsets  # the start of all its memory
-    uint64_t* keys
-    float* values
-    uint16_t* fields
 
 
 cdef cnp.ndarray copied(const void* memory, cnp.npy_intp count, int kind):
@@ -90,7 +84,7 @@ cdef class DictCoder:
         cdef double* margin = NULL
         cdef int status
         memset(&cells, 0, sizeof(cells))
-        out.offsets = NULL
+        out.offsets = NULL  # the start of all its memory
         try:
             gather(&cells, rows, self.ways, self.places, helper)
             if scorer:
@@ -99,9 +93,7 @@ cdef class DictCoder:
                 margin = <double*>cnp.PyArray_DATA(margins)
             with nogil:
                 status = self.encode(&cells, &out)
-                if status == DONE and scorer and not scorer.score(
-                    scorer.model, out.offsets, out.keys, out.values, cells.rows, margin
-                ):
+                if status == DONE and scorer and not scorer.score(scorer.model, &out, margin):
                     status = NO_MEMORY
             if status == NO_MEMORY:
                 raise MemoryError()
@@ -130,7 +122,7 @@ cdef class DictCoder:
         out.keys = codes + room
         out.values = <float*>(out.keys + most)
         out.fields = <uint16_t*>(out.values + most)
-        out.offsets[0] = 0
+        out.rows, out.offsets[0] = rows, 0
         for tile in range((rows + TILE - 1) // TILE):
             first = tile * TILE
             count = min(TILE, rows - first)

@@ -20,12 +20,14 @@ _BY_BATCH = training.Model.predictions, training.Supervised.predictions
 
 
 class DictAnswers:
-    """For a model of named columns. It opens no table, and keeps nothing from call to call."""
+    """For a model of named columns. It keeps nothing from call to call, so threads may share it."""
 
     def __init__(self, model: Any, columns: Columns) -> None:
         self._model, self._encoder = model, DictEncoder(columns)
         self._step = min(_ROWS_AT_ONCE, _MARGINS_AT_ONCE // len(model.classes or [0]))
-        self._scorer = getattr(model, "scorer", None)
+        self._scorer = (
+            model.dict_scorer(self._encoder.columns) if hasattr(model, "dict_scorer") else None
+        )
         self.is_row = self._encoder.is_row
 
     @classmethod

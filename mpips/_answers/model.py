@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy, deepcopy
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,14 @@ class Model(SavedModel):
         """Return a row for each of ``names``; an unknown one raises ``InputError``."""
         rows = self._vectors(table).pull(as_names(names))
         return rows[0] if np.isscalar(names) else rows
+
+    def export(
+        self, file: str | os.PathLike[str], *, tables: str | Sequence[str] = (), names: bool = False
+    ) -> None:
+        """Write what ``mpips export`` does, in the format that the suffix of ``file`` names."""
+        from mpips._answers.exporting import write_export
+
+        write_export(self, Path(file), [tables] if isinstance(tables, str) else tables, names)
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles name this class and hold this state, so later releases must keep both."""

@@ -76,7 +76,9 @@ def export(
     """Write some tables and arrays in the format that the suffix names, or else leave no trace."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
-        raise InputError(f"{path} names no export format; end it in {', '.join(_WRITERS)}, .vec")
+        raise InputError(
+            f"{path} names no export format; end it in {', '.join(_WRITERS)}, .vec, .onnx"
+        )
     with output_file(path, model._input_files()) as partial:
         write([model[each] if isinstance(each, str) else each for each in chosen], names, partial)
 

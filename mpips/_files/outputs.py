@@ -28,6 +28,21 @@ def output_file(path: Path, inputs: Iterable[str | os.PathLike[str]] = ()) -> It
         yield partial
 
 
+@contextmanager
+def companion_file(path: Path, mark: bytes) -> Iterator[Path]:
+    """As ``output_file``, for one that is named after an output and begins with ``mark``.
+
+    The user did not choose its name, so it replaces only a file with the same mark.
+    """
+    with writing(path):
+        if os.path.lexists(path):
+            with path.open("rb") as file:
+                if file.read(len(mark)) != mark:
+                    raise InputError(f"{path} exists already; move it, or write to another name")
+    with replacing(path) as partial:
+        yield partial
+
+
 def _is_or_was(path: Path, given: Path) -> bool:
     """A run may have been moved or copied together with its data, whose old path it knows."""
     try:

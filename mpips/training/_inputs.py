@@ -104,7 +104,8 @@ def fit_columns(ps: mpips.Worker, plan: Plan, record: Record, old: Record | None
     data = plan.settings.data
     if record.format != "table" and not data.is_matrix:
         return
-    roles = {"label": data.label} if data.is_matrix else plan.column_roles
+    of_matrix = data.is_matrix and {"label": data.label, "weight": data.paths.weight}
+    roles = of_matrix or plan.column_roles
     columns = Columns(**roles, raw_numbers=plan.model.raw_numbers and not data.is_matrix)
     if old and old.columns and (record.continues or not data.is_matrix):
         changes = record.differences(old, (option.name for option in column_options(plan.kind)))

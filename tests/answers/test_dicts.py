@@ -25,6 +25,7 @@ MODELS = {
     "classes": {"kind": "fm", "loss": "softmax"},
     "crossed": {"loss": "poisson", "cross": ("age:city", "seen:zip", "height:flag")},
     "text": {"text": "city"},
+    "deep": {"kind": "deep", "loss": "squared"},
 }
 
 
@@ -143,7 +144,7 @@ def test_a_dict_of_columns_is_still_a_table():
     assert model.predict({}).shape == (1,)
 
 
-@pytest.mark.parametrize("name", ["fm", "text"])
+@pytest.mark.parametrize("name", ["fm", "text", "deep"])
 def test_threads_and_long_lists_get_the_same_answers(name):
     model = tables.model(**MODELS[name])
     expected = model.predict(ROWS)

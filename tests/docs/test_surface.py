@@ -20,7 +20,7 @@ from mpips._tables.shared import Handle
 
 LIST = Path(__file__).with_name("surface.txt")
 MODULES = "collectives consistency data errors filters initializers metrics optim".split()  # noqa: SIM905
-MODULES += ["pooling", "training", "training.values"]
+MODULES += ["pooling", "sklearn", "training", "training.values"]
 NOT_EXPORTED = Dataset, Handle, Model, SavedArray, SavedModel, SavedTable
 # Users get these from mpips, and never make them.
 RETURNED = {

@@ -1,11 +1,13 @@
 """A deep model's margins, from live or saved tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.sparse_model import SparseRows
+from mpips._models.deep import serving
 from mpips._models.deep.blending import Blend
 from mpips._models.deep.network import Floats, Pass, layer_shapes
 from mpips._models.linear.model import LinearModel
@@ -72,3 +74,19 @@ class DeepModel(LinearModel):
 
     def margins(self, batch: Batch) -> Doubles:
         return self.blend.margins(*self.parts(batch))
+
+    def dict_scorer(self, columns: Sequence[str]) -> Any:
+        linear = super().dict_scorer(columns)
+        return linear and serving.scorer_of(self, linear, columns)
+
+    @property
+    def keyed_tables(self) -> list[Any]:
+        return [*super().keyed_tables, self.tables["vectors"]]
+
+    def graph_margins(self, graph: Any, entries: Any) -> Any:
+        return serving.graph_margins(self, graph, entries, super().graph_margins(graph, entries))
+
+    def legends(self) -> dict[str, dict[str, list[float]]]:
+        """Return what exports hold besides the tables."""
+        slots = {name: [float(slot)] for name, slot in self.slot_of.items()}
+        return {"blend": {name: [it] for name, it in self.blend._asdict().items()}, "slots": slots}

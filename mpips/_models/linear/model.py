@@ -1,8 +1,9 @@
 """A linear model or a factorization machine, whichever solver trains it."""
 
-from collections.abc import Iterable
-from functools import cached_property
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from mpips._models.linear.scaling import PREFIX, Scaling
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Ranking, Stored, Supervised, rankings
+
+if TYPE_CHECKING:
+    from mpips._onnx.export import Entries
+    from mpips._onnx.graph import Graph, Value
 
 
 class LinearModel(Supervised):
@@ -45,16 +50,33 @@ class LinearModel(Supervised):
             return Parameters.among(self.tables, PREFIX).margins(self.scaling.features(batch))
         return Parameters.among(self.tables).margins(rows_of(batch))
 
-    @cached_property
-    def scorer(self) -> LinearScorer | None:
-        """A kernel that gives a saved model's ``margins``, for rows that come as dicts."""
-        if self.scaling.units or type(self).margins is not LinearModel.margins:
-            return None
+    def dict_scorer(self, columns: Sequence[str]) -> Any:
+        """Return any kernel that gives a saved model's ``margins`` for rows with these columns."""
         weights, bias, factors = Parameters.among(self.tables)
-        if factors is not None and factors.dtype != np.float32:
+        if self.scaling.units or (factors is not None and factors.dtype != np.float32):
             return None
-        biases = np.zeros(weights.dim) if bias is None else bias.pull(BIAS_KEY)[0].astype(float)
-        return LinearScorer(biases, weights, factors)
+        return LinearScorer(_biases(weights, bias), weights, factors)
+
+    @property
+    def keyed_tables(self) -> list[Any]:
+        """Those whose keys are the rows' features."""
+        return [self.tables[name] for name in ("weights", "factors") if name in self.tables]
+
+    def graph_margins(self, graph: Graph, entries: Entries) -> Value:
+        """Add a saved model's ``margins`` to an ONNX graph, with the same roundings."""
+        if not self.is_converted:
+            raise InputError("the run stopped in its first epoch; resume it before it is exported")
+        weights, bias, factors = Parameters.among(self.tables)
+        values = entries.values if self.scaling.units else graph.cast(entries.values, np.float32)
+        terms = graph.Mul(graph.cast(entries.rows(weights), float), graph.cast(values, float))
+        margins = graph.Add(graph.sum(terms, 1), _biases(weights, bias))
+        if factors is None:
+            return margins
+        pairs = graph.pair_products(
+            graph.Mul(entries.rows(factors), graph.cast(values, factors.dtype))
+        )
+        by_output = graph.Reshape(pairs, [0, weights.dim, factors.dim // weights.dim])
+        return graph.Add(margins, graph.sum(graph.cast(by_output, float), 2))
 
     def strongest(self, count: int) -> Iterable[Ranking]:
         """Rank the weights; with one for each class, those that speak for the class."""
@@ -67,3 +89,7 @@ class LinearModel(Supervised):
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "version": VERSION, "importance": self.importance}
+
+
+def _biases(weights: Any, bias: Any) -> Doubles:
+    return np.zeros(weights.dim) if bias is None else bias.pull(BIAS_KEY)[0].astype(float)

@@ -30,7 +30,7 @@ class DictEncoder:
     def __init__(self, columns: Columns) -> None:
         self._book = book = Codebook(columns._decided)
         self._features = features = [*book.coded, *book.bags]
-        self._raw_numbers = columns.raw_numbers
+        self.columns, self._raw_numbers = book.columns, columns.raw_numbers
         others = [*filter(None, [columns.label, columns.weight]), *columns.unused]
         self._values = DictValues(features, others)
         self._ways = bytes(map(_way_of, features))
@@ -39,7 +39,8 @@ class DictEncoder:
         if all(map(_is_plain, features)) and not (book.crosses or self._raw_numbers):
             lists = Coder(len(book.bags))
             for feature in book.bags:
-                lists.add(feature.prefix.encode(), feature.spelling and feature.spelling.rules())
+                assert feature.spelling
+                lists.add(feature.prefix.encode(), feature.spelling.rules())
             layout = *book.codes, book.bin_keys
             places = self._values.places
             self._coder = kernel.DictCoder(
@@ -57,7 +58,7 @@ class DictEncoder:
 
     def margins(self, rows: list[Any], scorer: Any) -> NDArray[np.float64] | None:
         """Return what a kernel's ``scorer`` makes of the rows, unless they need a ``batch``."""
-        return self._coder and self._coder.margins(rows, self._values, scorer)
+        return self._coder.margins(rows, self._values, scorer) if self._coder else None
 
     def batch(self, rows: list[Any], first: int = 0) -> Batch:
         """Messages count the rows from ``first``."""

@@ -189,11 +189,9 @@ class Encoding:
         return numbers
 
     def _middle_bins(self, feature: Feature, codes: NDArray[np.uint64]) -> Cells:
-        """Pairs of the finest bins would each have few rows."""
-        part = feature.cycles[0] if feature.cycles and not feature.has_edges else "bin"
-        names = bins_of(feature, min(1, len(feature.levels) - 1))[part]
+        part, names = middle_bins(feature)
         place, first = self._book.bins[feature.name, part]
-        cells = cells_from([*(name[0] for name in names[:-1]), feature.prefix])
+        cells = cells_from(names)
         return cells.take(codes[:, place].astype(np.uint32) - first)
 
     def _finite_numbers(self, name: str, role: str) -> NDArray[Any]:
@@ -215,6 +213,16 @@ class Encoding:
             self.bad |= bad
             if (row := int(bad.argmax())) < self._first_bad:
                 self._first_bad, self.problem = row, problem(row)
+
+
+def middle_bins(feature: Feature) -> tuple[str, list[str]]:
+    """Return which of a column's codes a cross goes by, and its name for each of those bins.
+
+    Pairs of the finest bins would each have few rows.
+    """
+    part = feature.cycles[0] if feature.cycles and not feature.has_edges else "bin"
+    names = bins_of(feature, min(1, len(feature.levels) - 1))[part]
+    return part, [*(name[0] for name in names[:-1]), feature.prefix]
 
 
 def _in_one_notation(feature: Feature, column: Any) -> Any:

@@ -31,6 +31,7 @@ class MemoryTable:
     ) -> None:
         self.table, self._name, self.matrix_width = table, name, matrix_width
         self.label = label  # the column that holds the y of (X, y)
+        self.weight: str | None = None  # and that of its rows' weights
         self.file = File(name, len(self) * ROW_BYTES, "memory")
         self.exact_rows: Any = None  # of a matrix, if float32 has rounded large values
 
