@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from mpips._kernels.store.aggregate import known_distinct
+
 from cython cimport floating
 from libc.math cimport copysign, exp, fabs, log1p, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
@@ -71,7 +73,7 @@ cdef class SparseRows:
                 self.width = number_keys(&keys[0], entries, &distinct[0], &self.columns[0])
         if self.width < 0:
             raise MemoryError()
-        self.keys = found[:self.width]
+        self.keys = known_distinct(found[:self.width])
 
     def margins(self, const floating[:, ::1] weights not None):
         """Return ``x . weights`` for each row."""

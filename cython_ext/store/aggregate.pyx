@@ -97,11 +97,31 @@ def sum_by_key(keys, cnp.ndarray values not None):
     return distinct[:count], numbers[:count], sums[:used]
 
 
+cdef class _Distinct:
+    """Owns the memory of keys that do not repeat."""
+
+    cdef object keys
+
+
+def known_distinct(keys):
+    """Return a read-only view of keys that never repeat or change, which spares others a check."""
+    cdef cnp.npy_intp n = len(keys)
+    cdef void* memory = data_of(keys, n, 8)
+    cdef cnp.ndarray view = cnp.PyArray_SimpleNewFromData(1, &n, cnp.NPY_UINT64, memory)
+    cdef _Distinct owner = _Distinct()
+    owner.keys = keys
+    cnp.set_array_base(view, owner)
+    cnp.PyArray_CLEARFLAGS(view, cnp.NPY_ARRAY_WRITEABLE)
+    return view
+
+
 def number_keys(keys):
-    """Return a copy of the distinct keys, in order of first appearance, and each key's number.
+    """Return the distinct keys, as they first appear and safe from change, and each key's number.
 
     Without repeats the numbers are None.
     """
+    if isinstance(getattr(keys, "base", None), _Distinct):  # which no view of those keys has
+        return keys, None
     cdef int64_t i, count, n = len(keys)
     cdef const uint64_t* key = <uint64_t*>data_of(keys, n, 8)
     cdef cnp.ndarray distinct = new_vector(n, cnp.NPY_UINT64)

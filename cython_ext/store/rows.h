@@ -27,6 +27,15 @@ typedef struct {
 /* Into the second-level cache, which keeps more misses in flight than the first. */
 MPIPS_INLINE void prefetch_far(const char *address) { __builtin_prefetch(address, 0, 2); }
 
+/* Also takes the line from other cores. Compilers emit this only for a named processor. */
+MPIPS_INLINE void prefetch_to_write(const char *address) {
+#ifdef __x86_64__
+    __asm__("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 MPIPS_INLINE void prefetch_bytes(const char *start, int64_t bytes) {
     /* The hardware takes over on a longer row. */
     for (int64_t at = 0; at < bytes && at < 512; at += 64) prefetch_far(start + at);
@@ -86,6 +95,25 @@ static int64_t step_rows(const layout_t *layout, double lr, char *const *rows,
     case FLOAT32: step_rows_float32(layout, lr, rows, pushed, n); return -1;
     default: step_rows_float64(layout, lr, rows, pushed, n); return -1;
     }
+}
+
+#define STEPPED_AT_ONCE 64
+
+/* Steps distinct rows of one float32 under FTRL as the elements of a wide row, which vectorizes. */
+MPIPS_CLONES static void step_ftrl_scalars(const layout_t *layout, double lr, char *const *rows,
+                                           const char *const *pushed, int64_t n) {
+    const double *settings = layout->settings;
+    float wide[3 * STEPPED_AT_ONCE], gradients[STEPPED_AT_ONCE];
+    for (; n >= STEPPED_AT_ONCE; n -= STEPPED_AT_ONCE, rows += STEPPED_AT_ONCE, pushed += STEPPED_AT_ONCE) {
+        for (int i = 0; i < STEPPED_AT_ONCE; i++) {
+            gradients[i] = *(const float *)pushed[i];
+            for (int part = 0; part < 3; part++) wide[part * STEPPED_AT_ONCE + i] = ((float *)rows[i])[part];
+        }
+        ftrl_float32(wide, gradients, STEPPED_AT_ONCE, 1 / lr, settings[0], settings[1], settings[2]);
+        for (int i = 0; i < STEPPED_AT_ONCE; i++)
+            for (int part = 0; part < 3; part++) ((float *)rows[i])[part] = wide[part * STEPPED_AT_ONCE + i];
+    }
+    step_rows(layout, lr, rows, pushed, n);
 }
 
 /* Makes the optimizer continue from the row's present values. */

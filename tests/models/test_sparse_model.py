@@ -121,9 +121,9 @@ def test_scaled_rule_is_ftrl_in_the_features_own_units(unit):
     assert 0 < np.count_nonzero(values) < 20
 
 
-@pytest.mark.parametrize("pool", [1, 3000, 30_000, 2**64])
+@pytest.mark.parametrize("pool", [1, 3000, 150_000, 2**64])
 def test_keys_are_numbered_as_they_first_appear_however_many_repeat(pool):
-    keys = np.random.default_rng(0).integers(0, pool, 50_000, np.uint64)
+    keys = np.random.default_rng(0).integers(0, pool, 200_000, np.uint64)
     rows = SparseRows(np.array([0, len(keys)]), keys, np.ones(len(keys), np.float32))
     np.testing.assert_array_equal(rows.keys, keys[np.sort(np.unique(keys, return_index=True)[1])])
     np.testing.assert_array_equal(rows.keys[np.asarray(rows.columns)[:-1]], keys)

@@ -225,3 +225,30 @@ def test_keys_that_come_and_go_in_scan_order_keep_their_rows_and_memory(store, d
         rows.pull(keys, out)
         assert np.array_equal(out, values) and len(rows) == 100_000
         assert store.arena.used < 2 * full
+
+
+@pytest.mark.parametrize("optimizer", [optim.FTRL(0.3, 1, 0.2, 0.1), optim.Adagrad(0.3)])
+def test_a_step_on_a_trail_equals_a_plain_one_while_rows_come_and_go(store, optimizer):
+    rng, (plain, trailed) = (
+        np.random.default_rng(0),
+        (store.shard(optimizer=optimizer) for _ in "ab"),
+    )
+    for size in (900, 20_001, 5000, 5000, 5000):
+        keys = rng.permutation(30_000)[:size].astype(np.uint64)
+        pulled, gradients = rng.standard_normal((2, size, 1), np.float32)
+        trail = trailed.pull_for_step(keys, pulled, None, None)
+        for rows in plain, trailed:
+            rows.delete(keys[::50].copy())
+        plain.step(keys, gradients, None, None, 0.3)
+        trailed.step_on_trail(trail, gradients, 0.3)
+        np.testing.assert_array_equal(trailed.read_whole(keys, 0.3), plain.read_whole(keys, 0.3))
+    assert scanned(trailed) == scanned(plain)
+
+
+def test_only_the_very_keys_that_are_known_to_be_distinct_go_unchecked():
+    keys = aggregate.known_distinct(np.uint64([5, 3, 9]))
+    assert aggregate.number_keys(keys)[0] is keys
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        keys.setflags(write=True)
+    assert aggregate.number_keys(keys[1:])[0].base is not keys
+    assert aggregate.number_keys(keys[[0, 0, 1]])[1].tolist() == [0, 0, 1]
