@@ -7,12 +7,27 @@ from libc.string cimport memcpy
 from coding cimport (
     MOST_CYCLES, TILE, Cycle, Plan, Source, codes_of, hash_cells, own_name, write_codes,
 )
-from scan cimport SCAN_HASH_START, scan_hash
+from scan cimport SCAN_HASH_START, prefetch, scan_hash
 from spelling cimport ROOM, Cell, Rules, rules_of
 
 import numpy as np
 
 from mpips._kernels.readers.cells import Cells
+
+
+cdef extern from "repeats.h" nogil:
+    enum:
+        ROWS_ON_TRIAL
+
+    int32_t number_cells(
+        const uint8_t* text, int64_t text_size, const int32_t* starts, const int32_t* ends,
+        int64_t n, int32_t* numbers, int32_t* own_starts, int32_t* own_ends,
+    )
+    int32_t number_values(const double* values, int64_t n, int32_t* numbers, double* own_values)
+
+
+cdef enum:
+    FEW_ROWS = 32  # whose codes stay in the first-level cache while all their columns are done
 
 
 cdef class Coder:
@@ -59,6 +74,51 @@ cdef class Coder:
         self.width += codes_of(plan)
 
 
+cdef void keep_distinct(Source* source, Py_ssize_t rows, double* room) noexcept nogil:
+    """Have a column stand for its distinct cells, if that pays. ``room`` is for 2 doubles a row."""
+    cdef int32_t* starts = <int32_t*>room
+    cdef int32_t* distinct = starts + 2 * rows
+    cdef int32_t count = 0
+    if source.starts and not source.values and not source.indices:
+        count = number_cells(
+            source.text, source.text_size, source.starts, source.ends, rows, distinct, starts,
+            starts + rows,
+        )
+        if count:
+            source.starts, source.ends = starts, starts + rows
+    elif not source.starts and not source.indices:
+        count = number_values(source.values, rows, distinct, room)
+        if count:
+            source.values = room
+    if count:
+        source.distinct, source.key_count = distinct, count
+
+
+cdef uint8_t code_distinct(const Plan* plan, Source source, int thousands) noexcept nogil:
+    cdef Py_ssize_t tile, first, width = codes_of(plan)
+    cdef uint8_t marks = 0
+    for tile in range((source.key_count + TILE - 1) // TILE):
+        first = tile * TILE
+        marks |= write_codes(
+            plan, source, thousands, first, min(TILE, source.key_count - first),
+            source.codes + first * width, width, NULL, 0,
+        )
+    return marks
+
+
+cdef inline void copy_codes(
+    const Source* source, Py_ssize_t own_width, Py_ssize_t first, Py_ssize_t n, uint64_t* out,
+    Py_ssize_t width,
+) noexcept nogil:
+    cdef const int32_t* distinct = source.distinct + first
+    cdef const uint64_t* codes = source.codes
+    cdef Py_ssize_t i, place
+    prefetch(distinct + 2 * n)
+    for place in range(own_width):
+        for i in range(n):
+            out[i * width + place] = codes[distinct[i] * own_width + place]
+
+
 cdef class Coded:
     cdef readonly object keys, marks
     cdef Coder coder
@@ -71,7 +131,7 @@ cdef class Coded:
         self, Coder coder not None, list columns not None, str thousands,
         uint64_t[:, ::1] codes not None, double[:, ::1] numbers=None,
     ):
-        cdef Py_ssize_t count = coder.columns, column, first, place, i, key_count = 0
+        cdef Py_ssize_t count = coder.columns, column, first, place, i, n, key_count = 0
         if len(columns) != count or codes.shape[1] < coder.width:
             raise ValueError("the columns or the codes are not those of the coder")
         if numbers is not None and (numbers.shape[0], numbers.shape[1]) != (codes.shape[0], count):
@@ -79,35 +139,66 @@ cdef class Coded:
         self.coder, self.rows, self.thousands = coder, codes.shape[0], ord(thousands or "\0")
         cdef uint8_t[::1] source_bytes = np.zeros((count + 1) * sizeof(Source), np.uint8)
         self.owned, self.sources = [source_bytes, *columns], <Source*>&source_bytes[0]
+        cdef Source* sources = self.sources
+        cdef const Plan* plans = coder.plans
         for column in range(count):
-            self.open(&coder.plans[column], &self.sources[column], columns[column])
-            self.sources[column].first_key = key_count
-            key_count += self.sources[column].key_count
+            self.open(plans + column, sources + column, columns[column])
+        if numbers is None and self.rows > ROWS_ON_TRIAL:
+            self.find_repeats()
+        for column in range(count):
+            sources[column].first_key = key_count
+            key_count += sources[column].key_count
         keys, marks = np.empty(key_count + 1, np.uint64), np.zeros(count + 1, np.uint8)
         cdef uint64_t[::1] key_view = keys
         cdef uint8_t[::1] mark = marks
-        cdef Source* sources = self.sources
-        cdef const Plan* plans = coder.plans
         self.keys, self.marks = keys[:key_count], marks[:count]
         if self.rows == 0 or count == 0:
             return
         with nogil:
             for column in range(count):
                 sources[column].keys = &key_view[sources[column].first_key]
-                if sources[column].indices:
+                if sources[column].distinct:
+                    mark[column] = code_distinct(plans + column, sources[column], self.thousands)
+                elif sources[column].indices:
                     mark[column] = hash_cells(
                         plans + column, sources[column], self.thousands, 0,
                         sources[column].key_count,
                     )
-            for i in range((self.rows + TILE - 1) // TILE):
-                first, place = i * TILE, 0
+            for i in range((self.rows + FEW_ROWS - 1) // FEW_ROWS):
+                first, place = i * FEW_ROWS, 0
+                n = min(FEW_ROWS, self.rows - first)
                 for column in range(count):
-                    mark[column] |= write_codes(
-                        plans + column, sources[column], self.thousands, first,
-                        min(TILE, self.rows - first), &codes[first, place], codes.shape[1],
-                        NULL if numbers is None else &numbers[first, column], count,
-                    )
+                    if sources[column].distinct:
+                        copy_codes(
+                            sources + column, codes_of(plans + column), first, n,
+                            &codes[first, place], codes.shape[1],
+                        )
+                    else:
+                        mark[column] |= write_codes(
+                            plans + column, sources[column], self.thousands, first, n,
+                            &codes[first, place], codes.shape[1],
+                            NULL if numbers is None else &numbers[first, column], count,
+                        )
                     place += codes_of(plans + column)
+
+    cdef find_repeats(self):
+        """Reduce the columns that have keys to their distinct cells, with room for their codes."""
+        cdef double[::1] room = None
+        cdef uint64_t[::1] codes
+        cdef Source* source
+        cdef Py_ssize_t column
+        for column in range(self.coder.columns):
+            source = self.sources + column
+            if not self.coder.plans[column].has_key:
+                continue
+            if room is None:
+                room = np.empty(2 * self.rows)
+            with nogil:
+                keep_distinct(source, self.rows, &room[0])
+            if source.distinct:
+                codes = np.empty(source.key_count * codes_of(self.coder.plans + column), np.uint64)
+                self.owned += [room, codes]
+                source.codes, room = &codes[0], None
 
     cdef open(self, const Plan* plan, Source* source, column):
         """Check a column, and note where its buffers are."""
@@ -128,6 +219,7 @@ cdef class Coded:
             if starts.shape[0]:
                 source.starts, source.ends = &starts[0], &ends[0]
             source.text = &text[0] if text.shape[0] else <const uint8_t*>source
+            source.text_size = text.shape[0]
         if values is None and (cells is None or plan.reading and indices is not None):
             raise ValueError("a column lacks its values")
         if self.rows != (source.key_count if indices is None else indices.shape[0]) or (
@@ -181,4 +273,6 @@ cdef class Coded:
             raise IndexError(f"column {column} has no keys")
         cdef Source source = self.sources[column]
         names = self.names(np.arange(source.first_key, source.first_key + source.key_count))
+        if source.distinct:
+            return names.take(np.array(<const int32_t[:self.rows]>source.distinct))
         return names.take(self.owned[1 + column][1]) if source.indices else names

@@ -9,7 +9,7 @@ from spelling cimport (
 )
 
 cdef enum:
-    TILE = 128  # rows, whose text and codes stay in the cache while all their columns are done
+    TILE = 128  # the most cells that one call codes
     MOST_CYCLES = 2
 
 ctypedef struct Cycle:
@@ -45,6 +45,9 @@ ctypedef struct Source:
     uint64_t* keys  # room for those of the cells
     Py_ssize_t first_key
     Py_ssize_t key_count
+    Py_ssize_t text_size
+    const int32_t* distinct  # if the cells or values are the distinct ones, which each row has
+    uint64_t* codes  # of those
 
 
 cdef inline Cell own_name(
@@ -54,7 +57,7 @@ cdef inline Cell own_name(
         return spelled(
             Cell(source.text + source.starts[i], source.ends[i] - source.starts[i]), rules, room
         )
-    return whole_part(source.values[i], 2.0 ** (24 if source.is_float32 else 53), rules, room)
+    return whole_part(source.values[i], 2.0 ** 24 if source.is_float32 else 2.0 ** 53, rules, room)
 
 
 cdef inline void write_bins(

@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp
 
-from scan cimport scan_count
+from scan cimport prefetch, scan_count
 
 import numpy as np
 
@@ -16,6 +16,9 @@ cdef extern from "byte_mask.h" nogil:
 cdef enum:
     BAD_QUOTE = -1
     UNFINISHED = -2
+
+cdef enum:
+    ROWS_AT_ONCE = 32
 
 cdef enum Line:
     ROW, BLANK, PASSED_OVER
@@ -51,6 +54,15 @@ cdef inline int32_t undouble(uint8_t* text, int32_t start, int32_t end) noexcept
         start += 1 + (text[to] == c'"')
         to += 1
     return to
+
+
+cdef inline void deal(
+    int32_t* column, const int32_t* cell, Py_ssize_t rows, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t i
+    prefetch(column + 2 * ROWS_AT_ONCE)
+    for i in range(rows):
+        column[i] = cell[i * stride]
 
 
 cdef class Splitter:
@@ -256,7 +268,9 @@ cdef class Splitter:
         if memchr(&text[first], c'"', size):
             used = used.copy()  # doubled quotes are undone in place
         cdef const uint8_t[::1] view = used
-        cdef int32_t[:, ::1] room = np.empty((2, self.width + 65), np.int32)
+        # Some rows are cut before any is dealt to the columns, which then get whole cache lines.
+        cdef Py_ssize_t stride = self.width + 65, held, begin
+        cdef int32_t[:, ::1] room = np.empty((2, ROWS_AT_ONCE * stride), np.int32)
         cdef int32_t[:, ::1] start_of = starts, end_of = ends
         cdef int32_t[::1] fault_of = faults
         cdef Row row = Row(<uint8_t*>&view[0], &room[0, 0], &room[1, 0])
@@ -268,17 +282,20 @@ cdef class Splitter:
             quote = find(row.text, end, c'"')
             for r in range(count):
                 p, after = row.text + (rows[r, 0] - first), row.text + (rows[r, 1] - first)
+                held = r % ROWS_AT_ONCE
+                row.starts, row.ends = &room[0, held * stride], &room[1, held * stride]
                 if quote < p:
                     quote = find(p, end, c'"')
                 if quote < after:
                     cells = self.quoted_row(&p, after, True, &row)
                 else:
                     cells = self.plain_row(p - row.text, after - 1 - row.text, end, &row)
-                if cells == self.width:
-                    for c in range(wanted):
-                        start_of[c, r], end_of[c, r] = row.starts[places[c]], row.ends[places[c]]
-                else:
+                if cells != self.width:
                     fault_of[r] = cells
-                    for c in range(wanted):
-                        start_of[c, r] = end_of[c, r] = 0
+                    for c in range(self.width):
+                        row.starts[c] = row.ends[c] = 0
+                begin = r - held
+                for c in range(wanted if held + 1 == ROWS_AT_ONCE or r + 1 == count else 0):
+                    deal(&start_of[c, begin], &room[0, places[c]], held + 1, stride)
+                    deal(&end_of[c, begin], &room[1, places[c]], held + 1, stride)
         return used, starts, ends, faults

@@ -50,7 +50,7 @@ class Coded:
 
     @property
     def keys(self) -> NDArray[np.uint64]:
-        """Of the cells of each column in turn."""
+        """Of the cells of each column in turn, which may leave out repeats."""
     @property
     def marks(self) -> NDArray[np.uint8]:
         """Of each column, all that ``Cells.keys`` would find, and UNREAD."""

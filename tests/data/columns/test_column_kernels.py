@@ -133,6 +133,31 @@ def test_own_keys_come_from_cells_dictionaries_and_values():
         Coded(coder, [(digits, indices + 1, None, False)] * 3, "", codes)
 
 
+@pytest.mark.parametrize("pool", [1, 40, 5000, 10**6])
+def test_cells_that_repeat_get_the_codes_that_each_would_alone(pool):
+    rng, coder = np.random.default_rng(pool), Coder(3)
+    picks = (pool ** rng.random(3000)).astype(int) if pool < 10**6 else rng.permutation(3000)
+    # Neighbours differ only in their length, or in their last bytes.
+    words = ["\0" * (pick % 21) + str(pick // 42) * (pick % 42 > 20) for pick in picks.tolist()]
+    columns = [
+        cells_from(words),
+        cells_from(list(map(str, picks))),
+        (None, None, -1.0 * picks, False),
+    ]
+    coder.add(b"a=", (0, 0, 0, ""))
+    for prefix in b"b=", b"c=":
+        coder.add(
+            prefix, (1, 0, 0, ""), "number", first_bin=0, edges=(-9, 3), scale=(1, 2, -50, 50)
+        )
+    found, alone = np.empty((2, 3000, 5), np.uint64)
+    coded = Coded(coder, columns, "", found)
+    every = Coded(coder, columns, "", alone, np.empty((3000, 3)))  # raw numbers are read one by one
+    np.testing.assert_array_equal(found, alone)
+    assert found[:, 0].tolist() == hash_strings([f"a={word}" for word in words]).tolist()
+    assert (set(coded.keys), list(coded.marks)) == (set(every.keys), list(every.marks))
+    assert (len(coded.keys) < 0.7 * len(every.keys)) == (pool < 10**6)
+
+
 def test_repeats_within_a_row_are_marked():
     rng = np.random.default_rng(0)
     rows, keys = np.sort(rng.integers(0, 20, 300)), rng.integers(0, 9, 300)
