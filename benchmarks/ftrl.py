@@ -35,7 +35,8 @@ TEST_ROWS = 100_000
 LOGS = {"mixed": Log(None, 20, (1, 5)), "wide": Log(100_000, 22, (1,))}
 TARGETS = {1: Target(3, 0), 5: Target(4.5, 0.002)}
 # The package has no program of its own; this runs its C++ driver on the given flags.
-VW = "import sys, vowpalwabbit; vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()"
+DRIVER = "import sys, vowpalwabbit; vowpalwabbit.Workspace(arg_list=sys.argv[1:]).finish()"
+VW = [PEER_PYTHON, "-c", DRIVER, "--quiet"]
 VW_FLAGS = "--ftrl --ftrl_alpha 0.1 --ftrl_beta 1 --loss_function logistic --holdout_off"
 
 
@@ -55,25 +56,32 @@ def write_both(log: ClickLog, path: Path, rows: int) -> np.ndarray:
     return np.where(clicks, 1, -1)
 
 
+def train_vw(folder: Path, *flags: object) -> None:
+    """Train on the folder's train.vw, and save the model."""
+    command = [*VW, *VW_FLAGS.split(), *flags, "-d", "train.vw", "-f", "model.vw"]
+    run(command, cwd=folder, timeout=900)
+
+
+def vw_loss(folder: Path, labels: np.ndarray) -> float:
+    """Return that model's log loss on test.vw."""
+    run([*VW, "-t", "-i", "model.vw", "-d", "test.vw", "-p", "margins"], cwd=folder)
+    return np.logaddexp(0, -labels * np.loadtxt(folder / "margins")).mean()
+
+
 def compare(report: Report, folder: Path, log: str, labels: np.ndarray, epochs: int, options):
-    vw = [PEER_PYTHON, "-c", VW, "--quiet"]
-    flags = [*VW_FLAGS.split(), "-b", LOGS[log].bits]
+    flags = ["-b", LOGS[log].bits]
     flags += ["--passes", epochs, "-c", "-k"] if epochs > 1 else []
 
     def ours(out: str, ranks: int) -> float:
         command = ["linear", folder / "train.svm", "--epochs", epochs]
         return train(folder / out, *command, ranks=ranks)["process"]
 
-    def theirs() -> None:
-        run([*vw, *flags, "-d", "train.vw", "-f", "model.vw"], cwd=folder, timeout=900)
-
-    racers = {"mpips": lambda: ours("run", RANKS), "vw": timed(theirs)}
+    racers = {"mpips": lambda: ours("run", RANKS), "vw": timed(lambda: train_vw(folder, *flags))}
     if epochs == 1:
         racers["alone"] = one_core(lambda: ours("run-alone", 1))
     seconds = interleave(racers, options.repeats)
     our_loss = json.loads(run_mpips("evaluate", "run", "test.svm", cwd=folder).stdout)["logloss"]
-    run([*vw, "-t", "-i", "model.vw", "-d", "test.vw", "-p", "margins"], cwd=folder)
-    their_loss = np.logaddexp(0, -labels * np.loadtxt(folder / "margins")).mean()
+    their_loss = vw_loss(folder, labels)
 
     title, target = f"FTRL, {log} log, {epochs} epoch{'s' * (epochs > 1)}", TARGETS[epochs]
     report.figure(f"{title}: mpips", options.rows * epochs / seconds["mpips"] / 1e6, "M rows/s")

@@ -1,16 +1,21 @@
-"""Training on a table against training on the same click log as LIBSVM: whole processes.
+"""Training on a table, against Vowpal Wabbit and against the same log as LIBSVM: whole processes.
 
 The log has 39 columns. In one table all are categories; in the other 13 are counts, as in Criteo's
-logs, and give up to three keys each where LIBSVM has one. Parquet has pyarrow's default settings.
+logs, and give up to five keys each where LIBSVM has one. Parquet has pyarrow's default settings.
+Vowpal Wabbit gets a million rows of the second in its own format, as `PLACE=CELL`: a key for each
+cell.
 """
 
 import argparse
+import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from ftrl import TEST_ROWS, train_vw, vw_loss
 from harness import Report, interleave, run_mpips, run_python, timed
 from planted_clicks import ClickLog
 from pyarrow import compute, csv, parquet
@@ -19,6 +24,8 @@ from training import RANKS, train
 FIELDS = 39
 TABLES = {"categories": 0, "mixed": 13}  # and how many of the columns are counts
 TARGETS = {"csv": 1.3, "parquet": 1.0}
+TIMES_VW = {"csv": 2.5, "parquet": 3.5}
+VW_BITS = 20
 NAMES = {"csv": "CSV", "parquet": "Parquet"}
 ONE_EPOCH = ("--epochs", 1)
 PEAK_MEMORY = """
@@ -28,23 +35,59 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 """
 
 
-def write_inputs(folder: Path, rows: int) -> None:
-    clicks, _ = ClickLog(FIELDS).write(folder / "log.svm", rows)
+def table_of(log: ClickLog, path: Path, rows: int, counts: int) -> pa.Table:
+    """Write new rows as LIBSVM, and return them as a table whose first columns are ``counts``."""
+    clicks, _ = log.write(path, rows)
     # Every line is a label and then 39 times " dddddd:1".
-    lines = np.memmap(folder / "log.svm", np.uint8, "r").reshape(rows, -1)
-    digits = [lines[:, 2 + 9 * field : 8 + 9 * field].copy() for field in range(FIELDS)]
-    ids = [pa.array(column.view("S6").ravel()).cast(pa.string()) for column in digits]
-    for name, counts in TABLES.items():
-        columns = {"click": clicks.astype(np.int8)}
-        for field, column in enumerate(ids):
-            if field < counts:
-                numbers = column.cast(pa.int64()).to_numpy()
-                columns[f"count{field}"] = numbers - numbers.min()
-            else:
-                columns[f"kind{field}"] = compute.binary_join_element_wise("ab", column, "")
-        table = pa.table(columns)
-        csv.write_csv(table, folder / f"{name}.csv", csv.WriteOptions(quoting_style="none"))
-        parquet.write_table(table, folder / f"{name}.parquet")
+    lines = np.memmap(path, np.uint8, "r").reshape(rows, -1)
+    columns = {"click": clicks.astype(np.int8)}
+    for field in range(FIELDS):
+        digits = lines[:, 2 + 9 * field : 8 + 9 * field].copy()
+        column = pa.array(digits.view("S6").ravel()).cast(pa.string())
+        if field < counts:
+            numbers = column.cast(pa.int64()).to_numpy()
+            columns[f"count{field}"] = numbers - numbers.min()
+        else:
+            columns[f"kind{field}"] = compute.binary_join_element_wise("ab", column, "")
+    return pa.table(columns)
+
+
+def write_table(table: pa.Table, stem: Path) -> None:
+    csv.write_csv(table, stem.with_suffix(".csv"), csv.WriteOptions(quoting_style="none"))
+    parquet.write_table(table, stem.with_suffix(".parquet"))
+
+
+def write_vw(table: pa.Table, path: Path) -> None:
+    clicks, *columns = table.columns
+    cells = [compute.if_else(compute.equal(clicks, 1), "1 |", "-1 |")]
+    for place, column in enumerate(columns):
+        cells.append(compute.binary_join_element_wise(str(place), column.cast(pa.string()), "="))
+    lines = pa.table({"line": compute.binary_join_element_wise(*cells, " ")})
+    csv.write_csv(lines, path, csv.WriteOptions(include_header=False, quoting_style="none"))
+
+
+def race(report: Report, folder: Path, rows: int, repeats: int) -> None:
+    log = ClickLog(FIELDS)
+    for name, count in ("train", rows), ("test", TEST_ROWS):
+        table = table_of(log, folder / "log.svm", count, TABLES["mixed"])
+        write_table(table, folder / name)
+        write_vw(table, folder / f"{name}.vw")
+    os.sync()  # writing the data back would otherwise slow the first runs
+
+    def ours(kind: str):
+        command = ["linear", folder / f"train.{kind}", "--label", "click", *ONE_EPOCH]
+        return lambda: train(folder / kind, *command)["process"]
+
+    racers = {kind: ours(kind) for kind in TIMES_VW}
+    seconds = interleave(racers | {"vw": timed(lambda: train_vw(folder, "-b", VW_BITS))}, repeats)
+    theirs = vw_loss(folder, 2 * table["click"].to_numpy() - 1)
+    for kind, least in TIMES_VW.items():
+        title = f"mixed, {NAMES[kind]}, 1 epoch"
+        label = f"{title}: against Vowpal Wabbit"
+        report.ratio(label, seconds["vw"], seconds[kind], "s", at_least=least)
+        loss = json.loads(run_mpips("evaluate", kind, "test.csv", cwd=folder).stdout)["logloss"]
+        label = f"{title}: test log loss above Vowpal Wabbit's"
+        report.figure(label, loss - theirs, at_most=0, of=f"{loss:.4f} - {theirs:.4f}")
 
 
 def compare_times(report: Report, folder: Path, name: str, repeats: int) -> None:
@@ -89,15 +132,20 @@ def compare_memory(report: Report, folder: Path, kind: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--race-rows", type=int, default=1_000_000)
+    parser.add_argument("--only-race", action="store_true", help="against Vowpal Wabbit")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     report = Report("named_columns")
     with tempfile.TemporaryDirectory() as scratch:
-        write_inputs(folder := Path(scratch), options.rows)
-        for name in TABLES:
-            compare_times(report, folder, name, options.repeats)
-        for kind in TARGETS:
-            compare_memory(report, folder, kind)
+        race(report, folder := Path(scratch), options.race_rows, options.repeats)
+        if not options.only_race:
+            for name, counts in TABLES.items():
+                table = table_of(ClickLog(FIELDS), folder / "log.svm", options.rows, counts)
+                write_table(table, folder / name)
+                compare_times(report, folder, name, options.repeats)
+            for kind in TARGETS:
+                compare_memory(report, folder, kind)
     report.finish()
 
 

@@ -33,7 +33,7 @@ SHOWN = {
     "ftrl": "against|loss",
     "growth": "pull|row|memory",
     "memory": "bytes",
-    "named_columns": "mixed, CSV",
+    "named_columns": "mixed, CSV|Vowpal",
     "names": "extra memory",
     "orders": "^push, scan$",
     "quality-graph": "filtered|4 workers",
