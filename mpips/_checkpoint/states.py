@@ -106,7 +106,7 @@ class _Encoder:
         raise _refused(path, f"it is a {type(value).__qualname__}")
 
     def _encode_numpy(self, value: Any, path: tuple[Any, ...]) -> Any:
-        if value.dtype.hasobject or isinstance(value, np.ma.MaskedArray):
+        if value.dtype.hasobject or hasattr(value, "mask"):  # numpy.ma is slow to import
             raise _refused(path, "it is a masked array or an array of Python objects")
         array = np.asarray(value)
         plain = array.dtype.kind in "iuf" and array.ndim

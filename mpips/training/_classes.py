@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def loss_for(ps: Worker, source: Source, name: str | None, positive: str | None)
 def _first_two_labels(source: Source) -> list[float]:
     """Read ``source`` until both classes have shown, and return the labels so far, in order."""
     seen: set[float] = set()
-    for batch in source.read():
+    for batch in chain([source.head()], source.read()):
         seen.update(batch.labels.tolist())
         if len(seen) > 1:
             return sorted(seen)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import mpips
+from mpips.errors import InputError
 
 if TYPE_CHECKING:
-    from mpips.data import RowCounts
+    from mpips.data import Batch, RowCounts
     from mpips.data.files.file import File
 
 _KEPT_BYTES = 128 << 20  # the most that a worker keeps of one input that it scores
+_HEAD_ROWS, _HEAD_ENTRIES = 1 << 15, 1 << 19
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Source:
     _account: _Account = field(default_factory=_Account, repr=False)
     _kept: list[tuple[Any, list[Any]]] | None = field(default=None, repr=False)
     _watch: Any = field(default=None, repr=False)
+    _head: tuple[Any, Batch] | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def of(
@@ -108,6 +111,20 @@ class Source:
         self._account.counts, self._account.dialect = reader.counts, reader.dialect
         if self._kept is not None and room >= 0:
             self._kept.append((key, batches))
+
+    def head(self, **options: Any) -> Batch:
+        """Return the first rows, enough to judge the data by. All workers get the same."""
+        if not self._head or self._head[0] != (self.format, options):
+            batches, rows, entries = [], 0, 0
+            for batch in self.read(1024, **options):
+                batches.append(batch)
+                rows, entries = rows + len(batch), entries + len(batch.keys)
+                if rows >= _HEAD_ROWS or entries >= _HEAD_ENTRIES:
+                    break
+            if not rows:
+                raise InputError(f"there is nothing to train on in {self}")
+            self._head = (self.format, options), mpips.data.Batch.concatenate(batches)
+        return self._head[1]
 
     def split(self, share: float) -> tuple[Source, Source]:
         """Return a random ``share`` of the rows, always the same, and the rest."""

@@ -48,8 +48,7 @@ def slowness(seconds: Any, rows: Any) -> Any:
         return np.zeros(len(rows))
     # The lower median, so that one of two can stand out. A slow worker may get fewer rows.
     usual, usual_a_row = (
-        np.quantile(each, 0.5, method="lower")
-        for each in (seconds[busy], seconds[busy] / rows[busy])
+        np.sort(each)[(len(each) - 1) // 2] for each in (seconds[busy], seconds[busy] / rows[busy])
     )
     expected = np.maximum(np.minimum(usual, usual_a_row * rows), 1e-9)
     stands_out = busy & (seconds > _SLOWER * expected) & (seconds > expected + _LEAST_SECONDS)

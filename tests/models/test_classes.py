@@ -87,6 +87,7 @@ def chosen_loss(labels, loss=None, positive=None):
     batch = SimpleNamespace(labels=None if words else np.float32(labels))
     source = SimpleNamespace(format=SimpleNamespace(classes=words), read=lambda part=None: [batch])
     alone = SimpleNamespace(rank=0, size=1, comm=SimpleNamespace(allreduce=lambda seen, op: seen))
+    source.head = lambda: next(iter(source.read()))
     return loss_for(alone, source, loss, positive)
 
 

@@ -28,7 +28,7 @@ _NEAR_THRESHOLD = 0.9
 _CHECK_PRECISION = 1 / 64  # of l1, summed over the workers
 # A step lowers the loss if its curvature is over half of that of the steps made with it.
 _SAFE_SHARE = 0.6
-_LEAST_CAUTION = 1 / 256
+_LEAST_OVERLAP_SHARE = 1 / 256
 _MOST_PASSES_BETWEEN_CHECKS = 16
 _FEWEST_PASSES_JUDGED = 4
 
@@ -120,7 +120,7 @@ class Darlin(Trainer):
         self._objectives: list[float] = list(saved.get("objectives", []))
         self._updates: int = saved.get("coordinate_updates", 0)
         # The share of the worst-case overlap between concurrent steps that is allowed for.
-        self._caution: float = saved.get("caution", 1.0)
+        self._overlap_share: float = saved.get("caution", 1.0)
 
     def declare(self, prefix: str) -> None:
         run, rule = self.run, ProximalStep(self.settings.l1, self.settings.l2)
@@ -205,7 +205,7 @@ class Darlin(Trainer):
         derivatives = self._share.matrix.derivatives(block.columns, self._terms)
         curvatures = derivatives[:, 1].copy()
         if len(keys):
-            safe = _SAFE_SHARE * (1 + self._caution * block.overlaps)
+            safe = _SAFE_SHARE * (1 + self._overlap_share * block.overlaps)
             derivatives[:, 1] = _rounded_up(curvatures * np.maximum(safe, 1))
             self.weights.push(keys, derivatives)
         self._in_flight.append((block, keys, derivatives, curvatures))
@@ -243,8 +243,8 @@ class Darlin(Trainer):
         self._tally.penalty = search.penalty(share.weights[search.columns])
         total = _Tally(*self.ps.allreduce(np.array(astuple(self._tally), float)).tolist())
         needed = 2 * total.overlap_met / total.overlap_possible if total.overlap_possible else 0
-        self._caution *= 4 if overshot else 1 / 2
-        self._caution = min(1, max(self._caution, needed, _LEAST_CAUTION))
+        self._overlap_share *= 4 if overshot else 1 / 2
+        self._overlap_share = min(1, max(self._overlap_share, needed, _LEAST_OVERLAP_SHARE))
         self._updates += int(total.updates)
         self._objectives.append(search.objective)
 
@@ -297,7 +297,7 @@ class Darlin(Trainer):
             **super().state_dict(),
             "objectives": np.array(self._objectives),
             "coordinate_updates": self._updates,
-            "caution": self._caution,
+            "caution": self._overlap_share,
         }
 
 

@@ -38,11 +38,11 @@ class Scaling(NamedTuple):
     """Whether values are read exactly, and not rounded to float32."""
 
     @classmethod
-    def of(cls, run: Run, first: Batch, has_factors: bool) -> Scaling:
-        """Return what suits a new run, whose data starts with the rows ``first``. Collective."""
+    def of(cls, run: Run, has_factors: bool) -> Scaling:
+        """Return what suits a new run, judged by its first rows. Collective."""
         if run.given.label or run.given.scale is False:
             return cls(per_feature=bool(run.given.scale))
-        rows = rows_of(first)
+        rows = rows_of(first := run.data.head())
         counts, sums, squares = moments = rows.moments()
         # A column that only says whether a row has a feature holds one small value.
         indicators = (sums**2 >= (1 - 1e-9) * counts * squares) & (squares <= counts)

@@ -3,29 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips.data import Batch
-from mpips.errors import InputError
-from mpips.training import Source
-
-_SAMPLED_ROWS, _SAMPLED_ENTRIES = 1 << 15, 1 << 19
-
-
-def first_rows(source: Source, **reader_options: Any) -> Batch:
-    """Every worker reads the same rows, so all agree."""
-    batches, rows, entries = [], 0, 0
-    for batch in source.read(1024, **reader_options):
-        batches.append(batch)
-        rows, entries = rows + len(batch), entries + len(batch.keys)
-        if rows >= _SAMPLED_ROWS or entries >= _SAMPLED_ENTRIES:
-            break
-    if not rows:
-        raise InputError(f"there is nothing to train on in {source}")
-    return Batch.concatenate(batches)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,11 @@
 """What every solver does alike: train in the units of ``scaling``, and save in the input's."""
 
-from functools import cached_property
 from typing import Any
 
 import mpips
 from mpips._models.linear.model import LinearModel
 from mpips._models.linear.parameters import Parameters
 from mpips._models.linear.scaling import PREFIX, Scaling, is_uneven
-from mpips._models.linear.statistics import first_rows
-from mpips.data import Batch
 from mpips.training import Run, Stored
 
 
@@ -21,20 +18,20 @@ class Trainer(LinearModel):
         super().setup(run)
         saved = run.earlier.state if run.earlier else {}
         if not saved:
-            self.scaling = Scaling.of(run, self.first_rows, self.has_factors)
+            self.scaling = Scaling.of(run, self.has_factors)
         else:
             scaling = Scaling.saved_as(saved["scaling"])
             if scaling.per_feature is None:  # not every release has stored it
-                uneven = is_uneven(scaling.features(self.first_rows).moments())
+                uneven = is_uneven(scaling.features(run.data.head()).moments())
                 scaling = scaling._replace(per_feature=uneven and not run.given.label)
             self.scaling = scaling._replace(is_precise=scaling.is_precise or bool(run.ps.continued))
         self.is_converted = saved.get("converted", not self.scaling.units)
         self.importance = saved.get("importance")
         run.choose(scale=bool(self.scaling.units or self.scaling.per_feature))
 
-    @cached_property
-    def first_rows(self) -> Batch:
-        return first_rows(self.run.data)
+    @property
+    def first_rows(self) -> "mpips.data.Batch":
+        return self.run.data.head()
 
     def declare(self, prefix: str) -> None:
         """Declare the tables to train, whose names start with ``prefix``."""

@@ -16,7 +16,7 @@ from mpips._models.linear.model import LinearModel
 from mpips._models.linear.optimizers import ScaledFTRL, optimizer
 from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters
 from mpips._models.linear.seen_rows import KEPT_ENTRIES, KEPT_ROWS, SeenRows
-from mpips._models.linear.statistics import Statistics, first_rows
+from mpips._models.linear.statistics import Statistics
 from mpips._models.linear.trainer import Trainer
 from mpips.data import Batch
 from mpips.errors import InputError
@@ -74,8 +74,7 @@ class OnlineLinear(Trainer):
         self.seen = SeenRows(self.loss, self._kept_share, states)
 
     def _measure(self) -> Statistics:
-        run, exactly = self.run, self.reader_options
-        first = first_rows(run.data, **exactly) if exactly else self.first_rows
+        run, first = self.run, self.run.data.head(**self.reader_options)
         labels: Any = first.labels
         if self.classes:
             labels = self.loss.targets(labels, run.data) > 0

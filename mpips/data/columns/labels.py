@@ -31,7 +31,7 @@ def are_classes(column: SampledColumn, wanted: str | None) -> bool:
         return True
     if wanted == "numbers":
         return False
-    shapes = set(np.unique(column.shapes).tolist()) - {NO_VALUE}
+    shapes = set(column.shapes.tolist()) - {NO_VALUE}
     if shapes == {TRUTH_WORD} or any(shape & PADDED for shape in shapes):
         return True
     numbers, words = column.ranked("number").distinct, column.cells.take(column.shapes == 0)
@@ -43,7 +43,8 @@ def are_classes(column: SampledColumn, wanted: str | None) -> bool:
         has_words = len(numbers) > 2 and np.count_nonzero(states == kernel.INVALID) > 1
         return bool(is_long or has_codes or has_words) or any(it & TRAILING_ZERO for it in shapes)
     # As sections 3.1 and 3.10, which as numbers would be one.
-    rows = (column.shapes >> 8 & 0xFF > 0) | has_codes
+    if not (rows := (column.shapes >> 8 & 0xFF > 0) | has_codes).any():
+        return False
     codes = Ids(column.cells, Spelling()).keys[rows]
     return len(numbers) <= _FEW_CLASSES and len(np.unique(codes)) > len(np.unique(values[rows]))
 
