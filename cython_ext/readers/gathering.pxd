@@ -20,6 +20,7 @@ cdef enum:  # how a column takes its values; these add up
     TAKES_NUMBERS = 1  # as they are, and not as their text
     TAKES_ITEMS = 2
     REFUSES_NUMBERS = 4
+    TAKES_WORDS = 8  # as its items
 
 cdef enum:
     REMEMBERED_KEYS = 256
@@ -93,7 +94,8 @@ cdef inline int add_cell(
 
 
 cdef inline int add_items(Gathered* cells, value, int way, Py_ssize_t column, helper) except -1:
-    for item in <list>(value if type(value) is list else list(helper.items_of(value, column))):
+    is_ready = type(value) is list and not way & TAKES_WORDS
+    for item in <list>(value if is_ready else list(helper.items_of(value, column))):
         if cells.item_count == cells.item_room:
             if cells.item_count >> 29:
                 raise OverflowError("the lists of a few rows must stay below 500 million items")

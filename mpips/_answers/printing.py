@@ -10,8 +10,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from mpips._answers.classes import likeliest
-from mpips._answers.in_turn import print_in_turn
-from mpips._answers.kept_cells import kept_names, with_cells
+from mpips._answers.kept_columns import kept_names, with_cells
+from mpips._answers.rank_order import print_in_turn
 from mpips.data.tables.arrow import array_of, cells_from, pa, strings_of
 from mpips.data.tables.writing import write_csv
 from mpips.training import Predicted, Source

@@ -53,8 +53,8 @@ def recommend(directory: Path, top: int, fallback: str | None, **given: Any) -> 
     The columns are user, item and score, with tabs between them. Under mpiexec or srun the ranks
     share the work.
     """
-    from mpips._answers.in_turn import print_tables
     from mpips._answers.model import load
+    from mpips._answers.rank_order import print_tables
     from mpips.training import Source
 
     launch.share_work()

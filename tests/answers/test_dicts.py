@@ -3,6 +3,7 @@
 import datetime as dt
 import enum
 import logging
+import random
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -98,6 +99,17 @@ def test_a_value_may_be_of_any_type(name, tmp_path):
     assert_array_equal(model.predict(given), expected)
 
 
+def test_one_text_has_the_words_of_a_column():
+    model, draw = tables.model(**MODELS["text"]), random.Random(0)
+    words = [*tables.CITIES, "OSLO", "st", "john's", "$", "NA", "\u00ad", ",", "\n", "東"]
+    texts = [" ".join(draw.choices(words, k=draw.randint(0, 6))) for _ in range(60)]
+    rows = [ROWS[0] | {"city": text} for text in [*texts, "oslo 7up " * 600, None, 7]]
+
+    assert [model.predict(row) for row in rows] == list(model.predict(rows))
+    with pytest.raises(InputError, match="is a list"):
+        model.predict(ROWS[0] | {"city": ["Oslo"]})
+
+
 def test_a_time_in_a_column_of_unix_times_is_read_as_in_a_frame():
     row = ROWS[0] | {"unix": dt.datetime(2023, 12, 1, 5)}
     frame = pd.DataFrame([{name: tables.text_of(it) for name, it in row.items()}])
@@ -165,6 +177,8 @@ def test_a_model_of_0_2_0_takes_dicts():
 
     assert_array_equal(model.predict(rows), np.load(folder / "expected.npz")["predictions"])
     assert_array_equal(model.predict(texts.to_dict("records")), model.predict(texts))
+    assert [model.predict(it) for it in texts.to_dict("records")] == list(model.predict(texts))
+    assert [model.predict(row) for row in rows[:5]] == list(model.predict(rows[:5]))
 
 
 def test_numbered_features_of_0_1_0_come_as_dicts_too():

@@ -9,6 +9,7 @@ from mpips._kernels.readers.coder import Coder
 # The ways of a column, which add up. With none it takes each value as its text.
 NUMBERS: int  # it takes a number as it is
 ITEMS: int  # it holds lists
+WORDS: int  # with ITEMS: the helper splits its text
 NO_NUMBERS: int  # even an int goes to the helper
 
 @type_check_only
@@ -30,18 +31,21 @@ def cells_of(
     """
 
 class DictCoder:
-    """Codes the columns of ``coder``, and then ``lists``, whose fields start at ``first_list``.
+    """Codes the columns of ``coder``, then ``crosses``, and then ``bags``.
 
-    ``layout`` is what ``expand`` takes to know the codes. Both methods release the GIL once, and
-    return None if a cell cannot be read.
+    ``layout`` is what ``expand`` takes to know the codes. ``crosses`` are the parts of row_keys.pxd
+    and the name that each bin has in them. ``bags`` are a coder of lists and, with no spelling, of
+    words; the first one's field; the value of a pair of words; and the length of a text's values.
+
+    Both methods release the GIL once, and return None if a cell is beyond them.
     """
 
     def __init__(
         self,
         coder: Coder,
         layout: tuple[NDArray[Any], ...],
-        lists: Coder,
-        first_list: int,
+        crosses: tuple[list[tuple[int, int, bool]], Cells],
+        bags: tuple[Coder, int, float, float],
         ways: bytes,
         places: dict[Any, int],
     ) -> None: ...

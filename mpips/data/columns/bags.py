@@ -15,8 +15,8 @@ from mpips.data.tables.arrow import values_of
 # The offsets of each row's entries, and their keys and values.
 Bag: TypeAlias = tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.float32]]
 
-_PAIR_VALUE = 0.4  # beside 1 for a word
-_TEXT_LENGTH = 3.0  # the Euclidean length of a cell's values
+PAIR_VALUE = 0.4  # beside 1 for a word
+TEXT_LENGTH = 3.0  # the Euclidean length of a cell's values
 _AS_IT_IS = Spelling(folds=0)
 
 
@@ -49,13 +49,13 @@ def terms_of(texts: Cells, prefix: str, name_keys: NameKeys | None) -> Bag:
     for ids in terms:
         ids.name(name_keys)
     rows, keys = np.concatenate([rows, rows[firsts]]), np.concatenate([ids.keys for ids in terms])
-    values = np.repeat([1, _PAIR_VALUE], [len(words), len(pairs)])
+    values = np.repeat([1, PAIR_VALUE], [len(words), len(pairs)])
     order = np.argsort(rows, kind="stable")
     order = order[first_in_row(rows[order], keys[order])]
     rows, keys, values = rows[order], keys[order], values[order]
     lengths = np.sqrt(np.bincount(rows, values * values, count))
     offsets = np.searchsorted(rows, np.arange(count + 1))
-    return offsets, keys, (_TEXT_LENGTH * values / lengths[rows]).astype(np.float32)
+    return offsets, keys, (TEXT_LENGTH * values / lengths[rows]).astype(np.float32)
 
 
 def matrix_entries(array: Any) -> Bag:

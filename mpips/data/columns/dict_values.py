@@ -7,21 +7,27 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from difflib import get_close_matches
 from enum import Enum
+from itertools import chain
 from typing import Any
+from unicodedata import normalize
 from uuid import UUID
 
 import numpy as np
 
+from mpips._kernels.readers.cells import VERSION_1
 from mpips.data.columns.ids import ROUNDED
 from mpips.data.columns.schema import Feature
 from mpips.data.columns.unicode import plain
 from mpips.data.columns.values import cells_of
+from mpips.data.columns.words import word_cells
 from mpips.data.tables.arrow import cells_from, pa
 from mpips.data.tables.names import folded
 from mpips.errors import InputError
 
 log = logging.getLogger("mpips")
 
+_TIMES = datetime, time, timedelta, np.datetime64, np.timedelta64
+_WRITTEN_AS_IN_FILES = {date, datetime, time, timedelta, UUID, np.bool_}
 _MOST_OTHER_KEYS = 10_000  # that are remembered
 
 
@@ -61,10 +67,15 @@ class DictValues:
         return -1
 
     def items_of(self, value: Any, column: int) -> Any:
+        """Return the items of a list, or the words of text."""
+        feature = self._features[column]
+        if feature.kind == "text":
+            assert feature.spelling
+            cells = cells_from([self.text_of(value, column).decode(errors="surrogateescape")])
+            rules = feature.spelling.rules() if feature.version > 1 else (VERSION_1, 0, 0, "")
+            return word_cells(cells.joined(b"", rules))[1].to_pylist()
         if isinstance(value, str):
-            return (
-                cells_from([value]).split(self._features[column].separator.encode())[1].to_pylist()
-            )
+            return cells_from([value]).split(feature.separator.encode())[1].to_pylist()
         if isinstance(value, np.ndarray) and value.dtype.kind in "iuU" and value.ndim == 1:
             return value.tolist()
         # A set has no order of its own, and that of its items decides how their sum is rounded.
@@ -77,6 +88,8 @@ class DictValues:
         )
 
     def text_of(self, value: Any, column: int) -> bytes:
+        if type(value) in _WRITTEN_AS_IN_FILES:
+            return str(value).encode()
         feature = self._features[column]
         value = value.value if isinstance(value, Enum) else value
         if isinstance(value, bytes):
@@ -85,18 +98,23 @@ class DictValues:
             value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
         if not isinstance(value, str):
             return _written(value, feature).encode()
-        is_id = feature.kind in ("category", "list") and feature.spelling and feature.spelling.folds
+        if feature.kind in ("category", "list"):
+            value = plain(normalize("NFKC", value) if feature.version == 1 else value)
         try:
-            return (plain(value) if is_id else value).encode(errors="surrogateescape")
+            return value.encode(errors="surrogateescape")
         except UnicodeEncodeError:
             raise _refused(value, feature, "has half of a surrogate pair; mend it") from None
+
+
+def has_times(rows: list[Any]) -> bool:
+    cells = chain.from_iterable(row.values() for row in rows if hasattr(row, "values"))
+    return any(issubclass(kind, _TIMES) for kind in set(map(type, cells)))
 
 
 def stored_times(rows: list[Any], feature: Feature) -> Any:
     """Return a column as Arrow would store it, if it holds times: version 1 heeds their unit."""
     values = [row.get(feature.name) for row in rows]
-    kinds = datetime, time, timedelta, np.datetime64, np.timedelta64
-    if feature.kind == "time" or not any(isinstance(value, kinds) for value in values):
+    if feature.kind == "time" or not any(isinstance(value, _TIMES) for value in values):
         return None
     values = [it if getattr(it, "tzinfo", None) else getattr(it, "asm8", it) for it in values]
     try:
