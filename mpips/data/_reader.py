@@ -10,7 +10,6 @@ from mpips.data._subsets import Subset, as_subset
 from mpips.data.columns.batch import join_rows
 from mpips.data.columns.hashing import NameKeys
 from mpips.data.files.counts import RowCounts
-from mpips.data.formats.detection import detect_format
 from mpips.data.tables.inputs import as_input
 from mpips.errors import InputError
 
@@ -94,6 +93,3 @@ def _in_batches(pieces: Iterator[Any], batch_size: int) -> Iterator[Any]:
                 parts, missing = [], batch_size
     if parts:
         yield join_rows(parts)
-
-
-format_of = detect_format

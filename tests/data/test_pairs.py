@@ -249,7 +249,7 @@ def test_a_column_that_is_taken_by_its_place_is_reported_so(tmp_path):
 
 
 def test_an_unknown_id_is_the_only_known_one_of_its_number():
-    stored = [5, *hash_strings(["007", "08", "008", "1,137", "12,345,678"])]
+    stored = [5, *hash_strings(["007", "08", "008", "1,137", "12 345 678"])]
     table = SimpleNamespace(contains=lambda keys: np.isin(keys, np.uint64(stored)))
     pairs = Pairs(known=KnownIds({"ids": table}, ["ids", "ids"]))
     found = pairs.keys_of(["005", "7", "1137", "12345678", "8", "07", "9"]).tolist()

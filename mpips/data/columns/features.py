@@ -28,9 +28,7 @@ from mpips.errors import InputError
 class Features(TableFormat):
     columns: Columns
 
-    @property
-    def name(self) -> str:
-        return "table"
+    name = "table"
 
     @property
     def hints(self) -> Hints:

@@ -78,9 +78,8 @@ def rounded_floats(array: Any) -> NDArray[np.bool_]:
     kind = None if isinstance(array, Cells) else getattr(array.type, "value_type", array.type)
     if kind is None or not pa.types.is_floating(kind):
         return np.zeros(len(array), np.bool_)
-    array = array.cast(kind)
-    sizes = np.abs(values_of(array), dtype=np.float64)
-    least = 2.0 ** (np.finfo(values_of(array).dtype).nmant + 1)
+    values = values_of(array := array if array.type == kind else array.cast(kind))
+    sizes, least = np.abs(values, dtype=np.float64), 2.0 ** (np.finfo(values.dtype).nmant + 1)
     return (sizes >= least) & (sizes <= 2.0**64) & ~nulls_of(array)
 
 

@@ -33,15 +33,11 @@ def detect_format(data: Any) -> str | None:
     found = as_input(data)
     if found is not data and any(file.kind == "pipe" for file in found.find()):
         return None
-    return _detect(found, tables=True)
+    return detect_among(found, tables=True)
 
 
-def detect_for_reading(data: Input) -> str | None:
-    """As ``detect_format``, where nothing says what the label of a table would be."""
-    return _detect(data, tables=False)
-
-
-def _detect(data: Input, tables: bool) -> str | None:
+def detect_among(data: Input, tables: bool) -> str | None:
+    """As ``detect_format``. It allows no ``tables`` where nothing says what their label is."""
     for file in data.find():
         if not file.is_text:
             names = Table(data).names

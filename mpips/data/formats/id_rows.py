@@ -57,12 +57,12 @@ class KnownIds:
         unknown = np.flatnonzero(~table.contains(distinct))
         digits = integer_cells(values[unknown])
         padded = [digits.hash(b"0" * zeros) for zeros in range(_MOST_DIGITS)]
-        spellings = np.array([*padded, _with_commas(digits).hash()])
+        spellings = np.array([*padded, *(_grouped(digits, mark).hash() for mark in b",. ")])
         if numbers_as_keys:
             spellings[0] = values[unknown]
         found = table.contains(spellings)
         found[1:] &= spellings[0] == distinct[unknown]  # 07 is not 007
-        found[-1] &= values[unknown] >= 1000
+        found[len(padded) :] &= values[unknown] >= 1000
         is_settled = found.sum(axis=0) == 1
         distinct[unknown[is_settled]] = spellings.T[(found & is_settled).T]
         keys = keys.copy()
@@ -70,11 +70,11 @@ class KnownIds:
         return keys
 
 
-def _with_commas(digits: Cells) -> Cells:
+def _grouped(digits: Cells, mark: int) -> Cells:
     sizes, places = digits.ends - digits.starts, np.arange(len(digits.text))
     to_end = np.repeat(digits.ends, sizes) - places
     groups = places[(to_end % 3 == 0) & (to_end < np.repeat(sizes, sizes))]
-    text = np.insert(digits.text, groups, ord(","))
+    text = np.insert(digits.text, groups, mark)
     offsets = np.append(0, np.cumsum(sizes + (sizes - 1) // 3)).astype(np.int32)
     return Cells(offsets[:-1], offsets[1:], text)
 

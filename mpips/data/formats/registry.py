@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from mpips.data.columns.columns import Columns
-from mpips.data.formats.detection import detect_for_reading
+from mpips.data.formats.detection import detect_among
 from mpips.data.tables.format import Format
 from mpips.data.tables.inputs import Input, MemoryTable
 from mpips.errors import InputError
@@ -29,7 +29,7 @@ def settled(data: Input, format: Any) -> str | Columns | Format | None:
     is_labelled = isinstance(data, MemoryTable) and (data.is_matrix or data.label)
     if format == "table" or (is_labelled and format in (None, "libsvm")):
         return Columns()
-    return detect_for_reading(data) if format is None else format
+    return detect_among(data, tables=False) if format is None else format
 
 
 def as_format(format: Any) -> Format:
@@ -40,7 +40,7 @@ def as_format(format: Any) -> Format:
 
         return Features(format)
     if not isinstance(format, str) or format not in _FORMATS:
-        choices = ", ".join(name for name in _FORMATS if not name.startswith("_"))
+        choices = ", ".join(_FORMATS)
         raise InputError(f"the format {format!r} is unknown; give Columns(...) or one of {choices}")
     module, name, *arguments = _FORMATS[format]
     return getattr(import_module(f"mpips.data.formats.{module}"), name)(*arguments)

@@ -29,7 +29,7 @@ _FAULTS = {
 }
 _WORD_AND_NUMBERS = re.compile(rb"(?i)\W*((?:grand )?totals?|sum)\b[^a-z\d]*+\d[^a-z]*+")
 # A mark is a place between rows: its offset in the file, and the rows and lines above it.
-OFFSET, ROW, LINE = range(3)
+OFFSET, ROW = 0, 1
 _START, _STOP, _LINE, _PASSED = range(4)  # of a row that the splitter has found
 
 

@@ -54,15 +54,6 @@ class Records:
         names, text, starts, ends = self.grid
         return {name: Cells(starts[at], ends[at], text) for name, at in names.items()} | self.arrays
 
-    def cells(self, names: Sequence[Any]) -> Cells | None:
-        """Return columns end to end, if all are in the text of a file, for one call of a kernel."""
-        if self.grid is None or not all(name in self.grid.names for name in names):
-            return None
-        lines: Any = [self.grid.names[name] for name in names]
-        if lines and lines == list(range(lines[0], lines[0] + len(lines))):
-            lines = slice(lines[0], lines[0] + len(lines))
-        return Cells(self.grid.starts[lines].ravel(), self.grid.ends[lines].ravel(), self.grid.text)
-
     def take(self, indices: NDArray[np.int64]) -> "Records":
         arrays = {
             name: column.take(indices if isinstance(column, Cells) else array_of(indices))

@@ -6,6 +6,7 @@ import shutil
 from types import SimpleNamespace
 from weakref import WeakValueDictionary
 
+import numpy as np
 import pytest
 from launcher import FIXTURES, run_python
 
@@ -64,3 +65,10 @@ def test_every_kind_of_column_is_fitted_as_it_was(program, case):
     options = {it: saved["columns"][it] for it in ("weight", "text", "categorical", "cross")}
     columns = Columns(label, **options).fit(f"../columns-0.2.0/{name}")
     assert columns._decided == Columns.from_json(saved["columns"])._decided
+
+
+def test_so_is_a_table_that_is_only_sampled(program):
+    rows, digest = np.arange(40_000), "27022a665a7f"  # as 0.2.0 gave it
+    table = {"y": rows % 13, "tail": 10**6 // (rows * 7919 % 40_009 + 1), "huge": rows * 1e26}
+    refitting.follow_checkpoint({digest: len(rows)})
+    assert Columns("y").fit(table)._digest() == digest
