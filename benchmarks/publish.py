@@ -29,22 +29,25 @@ SHOWN = {
     "crash": "kills|skipped",
     "daily": "pass in order|AUC",
     "darlin": "against",
+    "deep-quality": "(lastfm|amazon).*TCP: AUC|adult.*TCP: log loss$",
     "delay": "share",
+    "dense": "'mpi'.*gloo$|1f1b",
     "ftrl": "against|loss",
     "growth": "pull|row|memory",
     "memory": "bytes",
     "named_columns": "mixed, CSV|Vowpal",
-    "names": "extra memory",
-    "orders": "^push, scan$",
     "quality-graph": "filtered|4 workers",
-    "quality-half": "lastfm|fb15k",
+    "quality-half": "fb15k",
     "quality-implicit": "TCP",
     "quality-lda": "ssp:1",
     "quality-linear": "log loss",
+    "quality-workers": "click log",
     "recommend": "against|as timed",
     "requests_cost": "plain round trip",
-    "scaling": "8 nodes",
+    "scaling": "8 nodes.*worker",
+    "serving": "dict|fm, two|difference in",
     "staleness": "BSP's time",
+    "tables": "numpy.take|dim 1, pull|two workers.*dim 1",
     "traffic": "bytes|bsp",
 }
 # The labels of these have the form "row: column".
@@ -105,9 +108,10 @@ def markdown(header: list[str], *rows: list[str]) -> str:
 def listed(results: dict[str, dict[str, Any]]) -> str:
     rows = []
     for name, result in results.items():
-        rows.append([source(result), "", ""])
+        rows.append([source(result)])
         for figure in shown(name, result["figures"]):
-            rows.append([figure["label"].strip(), amount(figure) + details(figure), target(figure)])
+            cells = figure["label"].strip(), amount(figure) + details(figure), target(figure)
+            rows.append([cell for cell in cells if cell])
     return markdown(["Figure", "Measured", "Target"], *rows)
 
 

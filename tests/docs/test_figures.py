@@ -47,7 +47,7 @@ def test_a_table_says_what_was_measured_on_what(publish, tmp_path, monkeypatch):
     page = publish.SLOT.sub(publish.table_of, "<!-- figures: race later -->\n<!-- end -->")
 
     assert page.splitlines()[3:-1] == [
-        "| **`race.py`**: 9.9, Z80, 4 cores |  |  |",
+        "| **`race.py`**: 9.9, Z80, 4 cores |",
         "| chosen | 2.5 s | ≤3 |",
         "| slow | 2.5 s | ≤2, **missed** |",
         "",
