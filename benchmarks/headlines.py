@@ -24,6 +24,8 @@ HEADLINES = [
              "mixed log, 1 epoch: against [^,]*$", "log loss", "mixed log, 1 epoch: test"),
     Headline("the same, with 3.7 million keys", "Vowpal Wabbit", "ftrl",
              "wide log, 1 epoch: against [^,]*$", "log loss", "wide log, 1 epoch: test"),
+    Headline("a pass over a Parquet table", "Vowpal Wabbit", "named_columns",
+             "Parquet, 1 epoch: against", "log loss", "Parquet, 1 epoch: test"),
     Headline("100 classes from text", "fastText", "text",
              "defaults: against", "accuracy", "defaults: accuracy"),
     Headline("L1 logistic regression", "LIBLINEAR", "darlin",
@@ -34,6 +36,8 @@ HEADLINES = [
              "Training.*against", "recall@20", "as timed"),
     Headline("graph embeddings of FB15k-237", "plain PyTorch", "graph",
              "fb15k-237.*against", "MRR", "fb15k-237: MRR"),
+    Headline("word vectors of GCIDE", "gensim", "word2vec",
+             "against", "analogies", "analogies above"),
     Headline("100 topics of KOS", "tomotopy", "lda",
              "100 topics: against", "log likelihood", "100 topics: likelihood"),
 ]

@@ -136,15 +136,18 @@ def table_of(slot: re.Match[str]) -> str:
 
 
 def find(headline: Headline, pattern: str) -> Figure:
-    for figure in (result_of(headline.benchmark) or {}).get("figures", []):
-        if re.search(pattern, figure["label"]):
-            return figure
-    raise SystemExit(f"{headline.benchmark} has no figure like {pattern!r}: mend headlines.py")
+    """Return the first figure that matches, or an empty one."""
+    figures = (result_of(headline.benchmark) or {}).get("figures", [])
+    return next((figure for figure in figures if re.search(pattern, figure["label"])), {})
+
+
+def measured_headlines() -> list[Headline]:
+    return [headline for headline in HEADLINES if find(headline, headline.speed)]
 
 
 def headline_table(slot: re.Match[str]) -> str:
     rows, terms = [], {}
-    for headline in HEADLINES:
+    for headline in measured_headlines():
         scores = headline.score
         if headline.quality:
             ours, theirs = re.findall(r"-?\d+\.\d+", find(headline, headline.quality)["of"])[:2]
@@ -157,7 +160,10 @@ def headline_table(slot: re.Match[str]) -> str:
 
 
 def draw_headlines(path: Path) -> None:
-    ratios = {f"{each.work}: {each.peer}": find(each, each.speed)["value"] for each in HEADLINES}
+    ratios = {
+        f"{each.work}: {each.peer}": find(each, each.speed)["value"]
+        for each in measured_headlines()
+    }
     picture = matplotlib.figure.Figure((9, 1 + 0.3 * len(ratios)), layout="constrained")
     axes = picture.subplots()
     axes.bar_label(axes.barh(list(ratios), list(ratios.values())), fmt="%.1f")
@@ -175,6 +181,8 @@ def main() -> None:
     PAGE.write_text(SLOT.sub(table_of, PAGE.read_text()))
     README.write_text(SLOT.sub(headline_table, README.read_text()))
     draw_headlines(PAGE.with_name("peers.png"))
+    for headline in set(HEADLINES).difference(measured_headlines()):
+        print(f"the README lacks {headline.work!r}: no figure is like {headline.speed!r}")
 
 
 if __name__ == "__main__":
