@@ -1,9 +1,10 @@
 """The sweep's cases for models: training, and all that is then asked, from the shell and Python."""
 
 import json
+import pickle
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -151,6 +152,7 @@ class Job:
             yield self.command("inspect RUN --verify", self._scanning)
             yield self.command("export RUN NEW.npz", self._scanning)
             yield from self._cases_of_vectors() if self.kind in ("mf", "graph") else ()
+            yield from self._serving_cases() if self.options is _LABEL else ()
             yield from self._rare_cases(training_floor) if self.kind == "linear" else ()
 
     def _cases_of_vectors(self) -> Iterator[Case]:
@@ -172,6 +174,20 @@ class Job:
         if self.kind == "mf":
             yield self.command("recommend RUN --exclude DATA", self._recommending, reads=True)
             yield self.call("recommend", lambda model: model.recommend(), self._recommending)
+
+    def _serving_cases(self) -> Iterator[Case]:
+        rows = cache(lambda: self.table.slice(0, 2000).to_pylist())
+
+        def exporting() -> float:
+            return importing("onnx") - importing("numpy") + self._scanning()
+
+        def parsing() -> float:
+            """A service has had to parse each row from JSON."""
+            return cpu_seconds(partial(json.loads, json.dumps(rows())))
+
+        yield self.command("export RUN NEW.onnx", exporting)
+        yield self.call("predict of dicts", lambda model: [*map(model.predict, rows())], parsing)
+        yield self.call("pickle", lambda model: pickle.loads(pickle.dumps(model)), self._scanning)
 
     def _rare_cases(self, training_floor: Callable[[], float]) -> Iterator[Case]:
         def writing() -> float:
