@@ -1,12 +1,11 @@
-"""The peers' side of gowalla.py. The first arguments are PEER DATA RANK ALPHA L2 THREADS EPOCHS.
+"""The peers' side of gowalla.py: PEER DATA TEST RANK ALPHA L2 THREADS SECONDS.
 
-... MODEL        trains, and saves the model
-... TEST GOAL    prints the recall@20 after each epoch, up to the first that reaches the goal
+Trains whole epochs until SECONDS have passed, and prints the recall@20 that it has reached.
 """
 
 import json
 import sys
-from collections import deque
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,9 +14,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 TOP, USERS_AT_ONCE = 20, 1000
-peer, data = sys.argv[1:3]
-rank, threads, epochs = (int(sys.argv[place]) for place in (3, 6, 7))
-alpha, l2 = map(float, sys.argv[4:6])
+start, (peer, data, test) = time.perf_counter(), sys.argv[1:4]
+rank, threads = int(sys.argv[4]), int(sys.argv[7])
+alpha, l2, limit = (float(sys.argv[place]) for place in (5, 6, 8))
 Factors = tuple[np.ndarray, np.ndarray]
 
 
@@ -32,7 +31,7 @@ def implicit_epochs() -> Iterator[Factors]:
     model = AlternatingLeastSquares(
         rank, l2, alpha, iterations=1, num_threads=threads, random_state=1
     )
-    for _ in range(epochs):
+    while True:
         with threadpool_limits(1, "blas"):  # as its manual advises
             model.fit(seen, show_progress=False)  # goes on from the factors that it has
         yield model.user_factors, model.item_factors
@@ -46,7 +45,7 @@ def irspack_epochs() -> Iterator[Factors]:
     options = {"solver_type": peer.partition("-")[2], "n_threads": threads}
     model = IALSRecommender(seen, rank, alpha0=1 / alpha, reg=l2 / alpha / mean_weight, **options)
     model.start_learning()
-    for _ in range(epochs):
+    while True:
         model.run_epoch()
         yield model.get_user_embedding(), model.get_item_embedding()
 
@@ -54,8 +53,8 @@ def irspack_epochs() -> Iterator[Factors]:
 def recall(users: np.ndarray, items: np.ndarray, test: sparse.csr_matrix) -> float:
     test.resize(seen.shape)
     shares = []
-    for start in range(0, len(users), USERS_AT_ONCE):
-        block = slice(start, start + USERS_AT_ONCE)
+    for first in range(0, len(users), USERS_AT_ONCE):
+        block = slice(first, first + USERS_AT_ONCE)
         scores = users[block] @ items.T
         scores[seen[block].nonzero()] = -np.inf
         best = np.argpartition(scores, -TOP)[:, -TOP:]
@@ -66,12 +65,8 @@ def recall(users: np.ndarray, items: np.ndarray, test: sparse.csr_matrix) -> flo
 
 seen = read(data)
 trained = implicit_epochs() if peer == "implicit" else irspack_epochs()
-if len(sys.argv) == 9:
-    np.savez(sys.argv[8], *deque(trained, maxlen=1)[0])
-else:
-    curve: list[float] = []
-    for factors in trained:
-        curve.append(recall(*factors, read(sys.argv[8])))
-        if curve[-1] >= float(sys.argv[9]):
-            break
-    print(json.dumps(curve))
+for epochs, factors in enumerate(trained, 1):
+    if (seconds := time.perf_counter() - start) >= limit:
+        found = {"recall": recall(*factors, read(test)), "seconds": round(seconds, 1)}
+        print(json.dumps(found | {"epochs": epochs}))
+        break

@@ -27,9 +27,9 @@ def summarize(model: Model, plan: Plan, record: Record, setup_seconds: float) ->
         report["skipped_lines"] = record.counts[2]
         if run.test:
             report["skipped_test_lines"] = ps.allreduce(run.test.skipped_lines)
-    shard_sizes = {table.name: table.shard_sizes() for table in run._sparse_tables()}
     if ps.rank:
         return None
+    shard_sizes = {table.name: table.shard_sizes() for table in run._sparse_tables()}
     for name, sizes in shard_sizes.items():
         log.info("keys per server in %s: %s", name, " ".join(map(str, sizes)))
     for name, counts in stats["dropped"].items():

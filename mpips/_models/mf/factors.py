@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._models.mf.ids import SIDES, Ids
+from mpips._models.mf.ids import SIDES, SideVectors
 from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips.data import Batch, KnownIds, Pairs
 from mpips.errors import InputError
@@ -130,9 +130,16 @@ class Factors(Model):
         self.format = replace(self.reads, exact_ids=stored.state["exact_ids"])
         has_names = self.vectors("users").has_names
         self.format = replace(self.format, known=KnownIds(self.tables, SIDES, has_names))
+        self.take_state(stored.state)
 
-    def vectors(self, table: str) -> Ids:
-        return Ids(self.tables, SIDES.index(table), self.first_factor, self.format, self.id_widths)
+    def take_state(self, state: dict[str, Any]) -> None:
+        """Take what the model needs from a ``state_dict()``, its ``trained_rows`` too."""
+        raise NotImplementedError
+
+    def vectors(self, table: str) -> SideVectors:
+        return SideVectors(
+            self.tables, SIDES.index(table), self.first_factor, self.format, self.id_widths
+        )
 
     def read(self, source: Source, part: tuple[int, int] | None, **how: Any) -> Iterator[Batch]:
         """Yield the rows that a saved model is asked about, and warn if their ids are strange."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 SIDES = ("users", "items")
 
 
-class Ids(Vectors):
+class SideVectors(Vectors):
     """One side of a saved model, whose ids ``format`` reads."""
 
     def __init__(

@@ -17,7 +17,7 @@ from mpips._models.mf.rating_scale import RatingScale
 from mpips.data import Batch, Pairs
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import CONSTANT, Metrics, Source, Stored
+from mpips.training import CONSTANT, Metrics, Source
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -36,13 +36,12 @@ class RatingModel(Factors):
     age = 0
     """The epochs trained, those of the run that it started from included."""
 
-    def open(self, stored: Stored) -> None:
-        super().open(stored)
-        self.take_state(stored.state)
-
     def take_state(self, state: dict[str, Any]) -> None:
         self.scale = RatingScale(*state["agreed_scale"]).joined(RatingScale(*state["own_scale"]))
         self.noise, self.age, self.trained_rows = state["noise"], state["age"], self.scale.rows
+
+    def legends(self) -> dict[str, dict[str, list[float]]]:
+        return {"scale": {"ratings": [self.scale.mean, self.scale.lowest, self.scale.highest]}}
 
     def rule(self, spread: float) -> StepRule:
         return StepRule(spread, self.noise, self.age, self.settings.lr, self.settings.l2)
@@ -58,7 +57,8 @@ class RatingModel(Factors):
             held_out = held_out.joined(RatingScale.of(batch.labels))
             squares += np.square(self.predict(batch) - batch.labels).sum()
         if ps:
-            held_out, squares = held_out.of_all_workers(ps), ps.allreduce(float(squares))
+            squares = ps.allreduce(float(squares))
+            held_out = ps.comm.allreduce(held_out, RatingScale.joined)
         if not held_out.rows:
             raise InputError(f"there are no rows to score in {source}")
         return {"rmse": math.sqrt(squares / held_out.rows), CONSTANT: math.sqrt(held_out.variance)}

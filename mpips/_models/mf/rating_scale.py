@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    import mpips
 
 
 class RatingScale(NamedTuple):
@@ -49,9 +46,3 @@ class RatingScale(NamedTuple):
             min(self.lowest, other.lowest),
             max(self.highest, other.highest),
         )
-
-    def of_all_workers(self, ps: mpips.Worker) -> RatingScale:
-        """Collective."""
-        sums = ps.allreduce(np.array(self[:3], np.float64))
-        below, highest = ps.allreduce(np.array([-self.lowest, self.highest]), op="max")
-        return RatingScale(*map(float, (*sums, -below, highest)))

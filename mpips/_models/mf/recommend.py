@@ -11,12 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from mpips._models.mf.factors import Factors
-from mpips._models.mf.ids import Ids
 from mpips._models.mf.matrix import ROUND_PAIRS, Listed, LocalTable, collect, listed
 from mpips.data import read_names
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import Best, Candidates, Numbering, Source, as_names
+from mpips.training import Best, Candidates, Numbering, Source, Vectors, as_names
 
 log = logging.getLogger("mpips")
 
@@ -63,7 +62,7 @@ class Recommender:
 
     def tables(self) -> Iterator[Any]:
         """Yield this rank's recommendations as Arrow tables, a block of users at a time."""
-        as_arrow, step = Ids.as_arrow, max(1, min(_BLOCK_USERS, _BLOCK_LINES // self.top))
+        as_arrow, step = Vectors.as_arrow, max(1, min(_BLOCK_USERS, _BLOCK_LINES // self.top))
         for start in range(0, len(self._keys), step):
             users = self._keys[start : start + step]
             best, is_unknown = self._best(users)
@@ -147,7 +146,7 @@ class Recommender:
             is_known, count = self._item_ids.is_stored(items), numbering.count
             parts.append((users[is_known], items[is_known], values[is_known]))
             numbers, firsts = np.unique(numbering.add(users), return_index=True)
-            new = batch.kept["user"].take(Ids.as_arrow(firsts[numbers >= count]))
+            new = batch.kept["user"].take(Vectors.as_arrow(firsts[numbers >= count]))
             names += new.cast(pa.large_string()).chunks
         self._history = collect(parts)
         self._repeats = collect((users, items, np.ones_like(ones)) for users, items, ones in parts)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mpips import ASP, SSP
 from mpips._kernels.models.factorization import Side, descend
 from mpips._models.mf.defaults import INITIAL_SIZE, defaults
 from mpips._models.mf.factors import BLOCK_ROWS, first_rows
@@ -37,8 +38,10 @@ class RatingTraining(RatingModel):
         run.choose(**defaults(run.rows, run.workers, self.settings.rank))
         rank, first = self.settings.rank, first_rows(run.data)
         init = Normal(INITIAL_SIZE * math.sqrt(RatingScale.of(first.labels).spread))
+        # The long steps of a node's workers have most rows in common.
+        combines = isinstance(self.settings.consistency, ASP | SSP | None) and run.workers > 2
         # Changes are pushed as gradients for a step of 1, since soft-sync needs an optimizer.
-        table = partial(run.table, optimizer=SGD(1.0))
+        table = partial(run.table, optimizer=SGD(1.0), combine=combines)
         self._factors = [table(side, 1 + rank, init=init) for side in SIDES]
         self._counts = [table(f"{side[:-1]}_counts", filters=(), storage=None) for side in SIDES]
         self._sides = [Side(rank) for _ in SIDES]
@@ -121,7 +124,8 @@ class RatingTraining(RatingModel):
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         if epoch == 0:
-            self.scale = self.scale.joined(self.own_scale.of_all_workers(self.run.ps))
+            met = self.run.ps.comm.allreduce(self.own_scale, RatingScale.joined)
+            self.scale = self.scale.joined(met)
         self.own_scale, self.noise = RatingScale(), math.sqrt(2 * loss / rows)
         self.age += 1
         if not self.scale.variance and epoch == self.run.ps.rank == 0:

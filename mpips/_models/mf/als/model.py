@@ -17,7 +17,7 @@ from mpips._models.mf.least_squares import Basis, gram_of
 from mpips._models.mf.matrix import Floats, PairMatrix, collect, listed
 from mpips.data import Pairs
 from mpips.keys import Keys
-from mpips.training import Metrics, Predicted, Source, Stored, exact_scores
+from mpips.training import Metrics, Predicted, Source, exact_scores
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -31,10 +31,6 @@ class ImplicitModel(Factors):
     reads = Pairs()
     criterion = f"ndcg_at_{TOP}"
     maximizes = True
-
-    def open(self, stored: Stored) -> None:
-        super().open(stored)
-        self.take_state(stored.state)
 
     def take_state(self, state: dict[str, Any]) -> None:
         census, *settings = state["objective"]
