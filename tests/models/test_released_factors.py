@@ -10,6 +10,7 @@ from launcher import FIXTURES
 from planted import metrics_of
 
 import mpips
+from mpips._models.mf.command import MF
 
 RELEASED = FIXTURES / "mf-0.2.0"
 RATINGS, ANSWERS = RELEASED / "ratings.csv", json.loads((RELEASED / "answers.json").read_text())
@@ -36,6 +37,11 @@ def test_they_answer_the_same(run):
     assert_same(model.recommend(["3", "7"], top=20), expected["recommend"])
     assert_same(model.recommend(top=3, history=RELEASED / "history.csv"), expected["history"])
     assert_ids_are_as_written(model)
+
+
+def test_implicit_feedback_keeps_the_epochs_of_its_release():
+    MF.upgrade({"implicit": True, "epochs": None}, chosen := {}, {})
+    assert chosen == {"epochs": 12}
 
 
 def test_they_resume_and_start_other_runs(tmp_path):

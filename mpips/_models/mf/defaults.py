@@ -1,14 +1,11 @@
 """The defaults of a model of ratings. A row's rates and penalties follow its count of ratings."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from mpips._models.mf.matrix import Floats
+from mpips._models.mf.matrix import Floats
 
 
 def _pair(of_bias: float, of_factors: float) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from mpips._models.mf.ids import SIDES, SideVectors
 from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips.data import Batch, KnownIds, Pairs
 from mpips.errors import InputError
+from mpips.keys import Keys
 from mpips.training import (
     Candidates,
     Metrics,
@@ -28,9 +29,6 @@ from mpips.training import (
     Stored,
     start_from_vectors,
 )
-
-if TYPE_CHECKING:
-    from mpips.keys import Keys
 
 log = logging.getLogger("mpips")
 

@@ -1,14 +1,10 @@
 """Users and items by name."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from mpips.data import Pairs
 from mpips.keys import Keys
 from mpips.training import Vectors
-
-if TYPE_CHECKING:
-    from mpips.data import Pairs
 
 SIDES = ("users", "items")
 

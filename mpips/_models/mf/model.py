@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
 from mpips._kernels.models.alternation import Problems
 from mpips._models.mf.defaults import StepRule
 from mpips._models.mf.factors import BLOCK_ROWS, Factors
@@ -18,9 +19,6 @@ from mpips.data import Batch, Pairs
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import CONSTANT, Metrics, Source
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 
 class RatingModel(Factors):
@@ -51,7 +49,7 @@ class RatingModel(Factors):
         products = np.einsum("ij,ij->i", users[:, 1:], items[:, 1:]).astype(np.float64)
         return (scale.mean + products + users[:, 0] + items[:, 0]).clip(scale.lowest, scale.highest)
 
-    def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
+    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
         held_out, squares = RatingScale(), 0.0
         for batch in source.read(BLOCK_ROWS, (ps.rank, ps.size)) if ps else self.read(source, None):
             held_out = held_out.joined(RatingScale.of(batch.labels))

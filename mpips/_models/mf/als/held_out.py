@@ -5,18 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
 from mpips._models.mf.matrix import Floats, PairMatrix, allreduce, collect
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Candidates, Metrics, Source, draws
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 log = logging.getLogger("mpips")
 
@@ -37,7 +35,7 @@ class HeldOut:
         pairs: PairMatrix,
         seen: Callable[[Keys], PairMatrix],
         source: Source,
-        ps: Worker | None = None,
+        ps: mpips.Worker | None = None,
     ) -> None:
         self._total = total = partial(allreduce, ps)
         tell = log.log if not (ps and ps.rank) else lambda *_: None

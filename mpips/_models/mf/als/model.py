@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
 from mpips._models.mf.als.held_out import TOP, HeldOut
 from mpips._models.mf.als.objective import ITEMS, USERS, Census, Objective
 from mpips._models.mf.factors import Factors
@@ -18,9 +19,6 @@ from mpips._models.mf.matrix import Floats, PairMatrix, collect, listed
 from mpips.data import Pairs
 from mpips.keys import Keys
 from mpips.training import Metrics, Predicted, Source, exact_scores
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 log = logging.getLogger("mpips")
 
@@ -46,7 +44,7 @@ class ImplicitModel(Factors):
         if unknown:
             log.warning("%d pairs have an unknown user or item, and score 0", unknown)
 
-    def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
+    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
         def seen(users: Keys) -> PairMatrix:
             shares = (seen_pairs(state).rows(users).listed() for state in self.stored.states)
             return collect(shares).rows(users)
@@ -61,7 +59,7 @@ class ImplicitModel(Factors):
     @cached_property
     def _item_sizes(self) -> PairMatrix:
         return collect(
-            (keys, np.zeros_like(keys), np.bincount(columns, minlength=len(keys)))
+            (keys, np.zeros_like(keys), np.bincount(columns, minlength=len(keys)).astype("f4"))
             for _, _, keys, columns, _ in map(seen_pairs, self.stored.states)
         )
 

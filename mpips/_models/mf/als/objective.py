@@ -10,16 +10,14 @@ Scales, weights and penalties are powers of the rows' sizes, which are their num
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+import mpips
 from mpips._kernels.models.alternation import Problems
 from mpips._models.mf.matrix import Floats, PairMatrix, allreduce
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 USERS, ITEMS = 0, 1
 # What an active user has passed over is likely unwanted; a popular item may just be yet to come.
@@ -41,7 +39,7 @@ class Census(NamedTuple):
     so many groups, each of which has all of its own items and no others, would tell as much."""
 
     @staticmethod
-    def of(ps: Worker | None, sides: Sequence[PairMatrix]) -> Census:
+    def of(ps: mpips.Worker | None, sides: Sequence[PairMatrix]) -> Census:
         """Take it from each worker's pairs by user and by item. Collective, given ``ps``."""
         counts, sizes = sides[USERS].values, [side.sizes for side in sides]
         own = [len(counts), *map(len, sizes), np.log(counts).sum(dtype=float)]

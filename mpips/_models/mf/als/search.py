@@ -4,6 +4,8 @@ Every worker has the whole sample and tries some of the settings, so the choice 
 the number of workers.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from mpips import Worker
+import mpips
 from mpips._models.mf.als.held_out import judge
 from mpips._models.mf.als.objective import Census, Objective
 from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
@@ -30,7 +32,7 @@ _USER_SALT, _HELD_OUT_SALT, _JUDGE_SALT = 2, 3, 4
 
 
 def search(
-    ps: Worker, by_user: PairMatrix, best: Objective, free: Collection[str], rank: int
+    ps: mpips.Worker, by_user: PairMatrix, best: Objective, free: Collection[str], rank: int
 ) -> Objective:
     """Move the ``free`` settings in turn, while held-out pairs rank better for it. Collective."""
     rows = min(best.census.users + best.census.items, _SAMPLE_PAIRS)
@@ -72,7 +74,7 @@ def _neighbours(of: Objective, name: str, moves_penalty: bool) -> list[Objective
 class _Trials:
     """Trains on most of a sample and scores the rest, without the servers."""
 
-    def __init__(self, ps: Worker, by_user: PairMatrix, pairs: int, rank: int) -> None:
+    def __init__(self, ps: mpips.Worker, by_user: PairMatrix, pairs: int, rank: int) -> None:
         drawn = by_user.keys[draws(by_user.keys, _USER_SALT) < _SAMPLE_PAIRS / pairs]
         shares = ps.comm.allgather(by_user.rows(drawn).listed())
         users, items, counts = map(np.concatenate, zip(*shares, strict=True))

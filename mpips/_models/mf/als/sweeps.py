@@ -1,12 +1,14 @@
 """Alternating least squares. Each worker solves for the users and the items that it owns."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips import Worker
+import mpips
 from mpips._models.mf.als.objective import ITEMS, USERS, Objective
 from mpips._models.mf.least_squares import Basis, gram_of
 from mpips._models.mf.matrix import PairMatrix, allreduce
@@ -30,7 +32,7 @@ class Sweeps:
 
     def __init__(
         self,
-        ps: Worker | None,
+        ps: mpips.Worker | None,
         tables: Sequence[Any],
         sides: Sequence[PairMatrix],
         objective: Objective,

@@ -6,8 +6,9 @@ import logging
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import mpips
 from mpips._models.mf.als.defaults import default_rank, default_weights
 from mpips._models.mf.als.held_out import HeldOut
 from mpips._models.mf.als.model import ImplicitModel, seen_pairs
@@ -19,9 +20,6 @@ from mpips._models.mf.matrix import ROUND_PAIRS, Listed, PairMatrix, collect, li
 from mpips.errors import InputError
 from mpips.initializers import Normal
 from mpips.training import Metrics, Run, Source, Stored, store_rows
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 log = logging.getLogger("mpips")
 
@@ -111,7 +109,7 @@ class ImplicitTraining(ImplicitModel):
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         return {"loss": loss / self._sweeps.loss_of_zeros}
 
-    def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
+    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
         if ps is None:
             return super().evaluate(source)
         is_test = source is self.run.test
