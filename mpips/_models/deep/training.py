@@ -74,12 +74,14 @@ class DeepTraining(DeepModel, OnlineLinear):
             self.slots, self.slot_of = defaults.slots_for(len(columns), self.data), {}
         for name in columns:  # one that is new to a trained model shares a slot
             self.slot_of.setdefault(name, len(self.slot_of) % self.slots)
-        run.choose(**defaults.choose(self.slots, run.workers, self.settings) | kept)
+        run.choose(**defaults.choose(self.slots, run.workers, self.data, self.settings) | kept)
 
     def _declare_network(self) -> None:
         settings, table = self.settings, partial(self.run.table, combine=self.combines)
         steps = RowAdagrad(settings.vector_lr, defaults.DAMPING)
-        table("vectors", settings.dim, optimizer=steps, init=Normal(defaults.FIRST_SIZE))
+        table(
+            "vectors", settings.dim, optimizer=steps, init=Normal(defaults.first_size(self.slots))
+        )
         table("counts", storage=None, filters=())
         for name, (inputs, width) in self.shapes.items():
             init = Normal(math.sqrt(2 / inputs) / (10 if name == "output" else 1))
