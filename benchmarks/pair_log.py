@@ -14,10 +14,11 @@ _FIRST_KEY = 100_000  # so that all have six digits
 class PairLog:
     """Each row has a value of each field. Chunks are drawn from their numbers, and so repeat."""
 
-    def __init__(self, fields: int = 39) -> None:
-        random, self.fields = np.random.default_rng(0), fields
-        self._starts = np.arange(fields) * (_KEYS // fields)
-        self._log_sizes = np.log(np.geomspace(4, _KEYS // fields, fields), dtype=np.float32)
+    def __init__(self, fields: int = 39, largest: int | None = None) -> None:
+        """Given the values of the ``largest`` field, keys may be too long for ``write``."""
+        random, self.fields, largest = np.random.default_rng(0), fields, largest or _KEYS // fields
+        self._starts = np.arange(fields) * largest
+        self._log_sizes = np.log(np.geomspace(4, largest, fields), dtype=np.float32)
         self._weights = random.normal(0, fields**-0.5, _KEYS).astype(np.float32)
         pairs = math.comb(len(self._starts[::_PAIRED_EVERY]), 2)
         self._factors = random.normal(0, (pairs * _RANK) ** -0.25, (_KEYS, _RANK)).astype("f4")
@@ -30,6 +31,7 @@ class PairLog:
         return self._starts + np.exp(draws * self._log_sizes).astype(np.int64) - 1
 
     def _margins(self, values: np.ndarray) -> np.ndarray:
+        values = values % _KEYS
         factors = self._factors.take(values.T[::_PAIRED_EVERY], axis=0)
         pairs = np.square(factors.sum(axis=0)) - np.square(factors).sum(axis=0)
         return self._weights.take(values).sum(axis=1) + pairs.sum(axis=1) / 2

@@ -35,6 +35,17 @@ LOWEST = {"adult": {"auc": 0.920}, "clinc": {"accuracy": 0.915}}
 MOST_LOST_BY_DEFAULT = 0.005
 """By how much a default run's test log loss may exceed that of the best of 1 to 10 epochs."""
 
+CLICK_COLUMNS = {name: COLUMNS.get(name, []) for name in CLASSIFICATION_SETS}
+CLICK_COLUMNS |= {name: ["--label", "label"] for name in ("amazon-access", "lastfm-tag")}
+# On lastfm-tag a plain DeepFM has AUC 0.988 and log loss 0.137, and LightGBM 0.986 and 0.133.
+DEEP_LOWEST = {
+    "lastfm-tag": {"auc": 0.988},
+    "amazon-access": {"auc": 0.862},
+    "adult": {"auc": 0.926},
+}
+DEEP_HIGHEST = {"lastfm-tag": {"logloss": 0.130}}
+MOST_ABOVE_LINEAR = 0.005
+
 
 def default_and_best(data, names, model, folder, **where):
     """Return for each set a default run's test scores, and the lowest log loss of ten epochs."""
