@@ -59,6 +59,7 @@ class Option:
         if self.value is DATA:
             return given
         several = isinstance(given, Iterable) and not isinstance(given, str)
+        several = several and not self.value.takes_list
         if several and not self.repeats:
             raise OptionError(f"{self.flag} is given a list; it takes one value")
         if isinstance(given, set):

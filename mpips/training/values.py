@@ -51,6 +51,8 @@ class Value(NamedTuple):
     parse: Callable[[Any], Any]
     choices: tuple[str, ...] = ()
     record: Callable[[Any], Any] = _as_json
+    takes_list: bool = False
+    """Whether a list from Python or a config file is one value."""
 
 
 def from_text(metavar: str, parse: Callable[[str], Any]) -> Value:

@@ -24,6 +24,7 @@ RUNS = {
     "linear from LIBSVM": ["linear", "rows.svm.gz"],
     "linear from Criteo": ["linear", "criteo.txt", "--format", "criteo"],
     "fm from Parquet": ["fm", "table.parquet", *TABLE],
+    "deep": ["deep", "table.parquet", *TABLE, "--dim", 8, "--layers", 16],
     "darlin": ["linear", "rows.svm.gz", "--solver", "darlin", "--l1", 0.1, "--tol", 0],
     "mf": ["mf", "ratings.csv"],
     "implicit mf": ["mf", "pairs.csv", "--implicit", "--rank", 8],

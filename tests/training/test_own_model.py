@@ -167,6 +167,7 @@ def pairs(rows, seed):
         ("linear", "user item rating", {"label": "rating", "categorical": "user"}),
         ("linear", "user item rating", {"label": "rating", "solver": "darlin", "l2": 1}),
         ("fm", "user item rating", {"label": "rating", "categorical": "user,item"}),
+        ("deep", "user item rating", {"label": "rating", "categorical": "user,item", "dim": 8}),
         ("mf", "user item rating", {"rank": 4}),
         ("mf", "user item", {"implicit": True, "rank": 4}),
         ("graph", "user item", {"dim": 8, "tolerance": 0.2}),

@@ -59,8 +59,14 @@ class Blender(NamedTuple):
     """What an output of 1 adds to it."""
     linear_is_calibrated: bool
 
-    def halves(self) -> Blend:
-        return Blend(0.5, self.unit / 2, self.center / 2)
+    def mean(self, share: float = 0.5) -> Blend:
+        """Return the mean of the two parts in which the network has this ``share``."""
+        return Blend(1 - share, share * self.unit, share * self.center)
+
+    def mean_like(self, blend: Blend) -> Blend:
+        """Return a mean in the proportions of ``blend``, whose size suited only its own epoch."""
+        linear, network = max(blend.linear, 0), max(blend.network / self.unit, 0)
+        return self.mean(network / (linear + network or 1))
 
     def fit(
         self, trials: list[Trial], start: Blend, offset: float, only_shift: bool = False

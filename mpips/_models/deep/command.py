@@ -1,5 +1,6 @@
 """The options of ``mpips train deep``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mpips._models.linear.command import LINEAR_PART, chosen
@@ -9,7 +10,8 @@ _WIDTH, _MOST_LAYERS = values.whole(1, 4096), 8
 
 
 def _widths(given: Any) -> tuple[int, ...]:
-    widths = given if isinstance(given, list | tuple) else str(given).split(",")
+    is_list = isinstance(given, Sequence) and not isinstance(given, str)
+    widths = given if is_list else str(given).split(",")
     if not 1 <= len(widths) <= _MOST_LAYERS:
         raise ValueError(f"give from 1 to {_MOST_LAYERS} widths, such as 256,256")
     return tuple(map(_WIDTH.parse, widths))
@@ -31,7 +33,7 @@ class Deep(Supervised):
         Option("dim", values.whole(1, 1024), "Numbers in a vector.  [default: from the data]"),
         Option(
             "layers",
-            values.Value("N,N", _widths),
+            values.Value("N,N", _widths, takes_list=True),
             "Widths of the dense layers, such as 256,256.  [default: 128,64]",
         ),
         chosen("vector_lr", "Adagrad's learning rate for the vectors."),

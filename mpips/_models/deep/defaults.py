@@ -1,10 +1,13 @@
 """The settings that a deep model chooses, besides those of its linear part."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mpips._models.linear import defaults as linear_defaults
+from mpips._models.linear.defaults import Job
 from mpips._models.linear.statistics import Statistics
 from mpips.training import Settings
 
@@ -20,6 +23,7 @@ _FULLY_PAIRED = 8  # slots; the sum of more pairs would swing with every step
 _FIRST_SIZE, _STEP, _NOISE = 0.17, 0.35, 1.7  # of a number's sum over all slots
 _FEWEST_SLOTS = 3  # that those are divided by
 _L2, _LAYER_LR = 6, 0.002
+_WEIGHTS_PER_ENTRY = 32  # of the layers, that count as one entry towards the length of an epoch
 
 
 def slots_for(columns: int, data: Statistics) -> int:
@@ -49,6 +53,15 @@ def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict
         "vector_noise": _NOISE / _spread(slots),
         "layer_lr": _LAYER_LR,
     }
+
+
+def stopping(data: Statistics, job: Job, linear: Settings, layer_weights: int) -> dict[str, Any]:
+    """Return the linear part's rule for stopping, had its epochs the length of these."""
+    longer = replace(data, entries=data.entries + layer_weights / _WEIGHTS_PER_ENTRY / job.outputs)
+    rule = linear_defaults.choose(longer, job, linear)
+    # The epoch in which the noise sets in may gain nothing.
+    patience = max(rule["patience"], min(linear.patience or 2, 2))
+    return {"min_gain": rule["min_gain"], "patience": patience}
 
 
 def _spread(slots: int) -> float:

@@ -44,7 +44,7 @@ class DeepTraining(DeepModel, OnlineLinear):
     def setup(self, run: Run) -> None:
         super().setup(run)
         settings, old = self.settings, run.earlier or run.initial
-        self._choose_shape(old)
+        self._choose(old)
         self._declare_network()
 
         mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
@@ -53,14 +53,14 @@ class DeepTraining(DeepModel, OnlineLinear):
         )
         self._blender = Blender(run.ps, self.loss, *scale, settings.bias)
         resumed = run.earlier.state if run.earlier and run.ps.restored else {}
-        self._blends: dict[str, list[float]] = resumed.get("blends", {})
-        """What held-out rows have found for each epoch, which a second start goes by."""
+        self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
+        """What held-out rows have found for each epoch: a second start or a later day goes by it."""
         self._judging_rows = min(_JUDGING_ROWS, _JUDGING_MARGINS / self.loss.outputs) / run.ps.size
         last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
         trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
         self._last = deque(trials, math.ceil(last / settings.batch_size))
 
-    def _choose_shape(self, old: Stored | None) -> None:
+    def _choose(self, old: Stored | None) -> None:
         run, columns, kept = self.run, self.first_rows.columns, {}
         if old:
             kept = {name: getattr(old.settings, name, None) for name in ("dim", "layers")}
@@ -75,6 +75,10 @@ class DeepTraining(DeepModel, OnlineLinear):
         for name in columns:  # one that is new to a trained model shares a slot
             self.slot_of.setdefault(name, len(self.slot_of) % self.slots)
         run.choose(**defaults.choose(self.slots, run.workers, self.data, self.settings) | kept)
+        if run.valid_rows:
+            job = defaults.Job(held_out_rows=run.valid_rows, outputs=self.loss.outputs)
+            weights = sum(map(math.prod, self.shapes.values()))
+            run.choose(**defaults.stopping(self.data, job, self.settings, weights))
 
     def _declare_network(self) -> None:
         settings, table = self.settings, partial(self.run.table, combine=self.combines)
@@ -92,7 +96,7 @@ class DeepTraining(DeepModel, OnlineLinear):
         if old:
             self.run.copy_tables(old, ["vectors", "counts", *self.shapes])
             return
-        self.blend, dim = self._blender.halves(), self.settings.dim
+        self.blend, dim = self._blender.mean(), self.settings.dim
         if self.run.ps.rank == 0 and self.loss.outputs == 1:
             # It starts as a factorization machine, which learns pairs far sooner than layers do.
             pairs = self.slots * dim + np.arange(dim)
@@ -157,11 +161,11 @@ class DeepTraining(DeepModel, OnlineLinear):
             kept = thinned(self.batches_to_score(run.valid, run.ps), self._judging_rows)
             targets = (self.loss.targets(it.labels, run.valid, held_out=True) for it in kept)
             trials = list(map(self._trial, kept, targets))
-            self.blend = blender.fit(trials, blender.halves(), 0 if run.given.valid else offset)
+            self.blend = blender.fit(trials, blender.mean(), 0 if run.given.valid else offset)
             self._blends[str(epoch)] = list(self.blend)
         else:
-            known = Blend(*self._blends.get(str(epoch), self.blend))
-            blend = blender.fit(list(self._last), known, offset)
+            known = self._blends.get(str(epoch), blender.mean_like(self.blend))
+            blend = blender.fit(list(self._last), Blend(*known), offset)
             trials = [self._trial(batch, batch.labels) for batch in sample]
             self.blend = blender.fit(trials, blend, offset, only_shift=True)
             self._last.clear()
