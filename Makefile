@@ -34,7 +34,8 @@ BENCHMARKS ?= tables requests_cost orders ftrl text darlin lda mf graph recommen
 	embedding_bag staleness traffic checkpoint memory names growth graph_growth named_columns wide_table scaling control_plane \
 	clones crash stops restarts schedules delay daily bounded incremental half "quality half" "quality linear" \
 	"quality fm" "quality workers" "quality defaults" "quality mf" "quality lda" "quality graph" \
-	"quality implicit" "combining traffic" "combining speed" hundred_nodes server_time word2vec serving sweep
+	"quality implicit" "combining traffic" "combining speed" hundred_nodes server_time word2vec serving sweep \
+	"deep quality" "deep races" "deep large" "deep overlap"
 bench: bench-tools
 	failed=0; for each in $(BENCHMARKS); do set -- $$each; \
 		$(BIN)/python benchmarks/$$1.py $$2 || failed=1; done; \

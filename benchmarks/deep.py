@@ -145,7 +145,7 @@ def main() -> None:
     options = parser.parse_args()
     for variable in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # they would hold the BLAS back
         os.environ.pop(variable, None)
-    report = Report(f"deep_{options.part}")
+    report = Report(f"deep-{options.part}")
     with tempfile.TemporaryDirectory() as scratch:
         parts[options.part](report, Path(scratch), options)
     report.finish()

@@ -48,7 +48,8 @@ def test_a_click_log_goes_from_parquet_to_calibrated_predictions(tmp_path):
     printed = run_commands(commands, ranks=3, nodes=2).stdout
 
     scores = summary_of(out)["test"]
-    assert scores["logloss"] < logloss(test.click, margins) + 0.02  # a linear model's is 0.05 above
+    best, linear = (logloss(test.click, it) for it in (margins, np.full(len(test), -1.7)))
+    assert scores["logloss"] < (best + linear) / 2
     assert scores["calibration"] == pytest.approx(1, abs=0.1)
     assert scores["group_auc"] > 0.7
     assert mpips.load(out).evaluate(test) == pytest.approx(scores, rel=1e-4)

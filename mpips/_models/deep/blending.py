@@ -63,31 +63,31 @@ class Blender(NamedTuple):
         """Return the mean of the two parts in which the network has this ``share``."""
         return Blend(1 - share, share * self.unit, share * self.center)
 
-    def mean_like(self, blend: Blend) -> Blend:
-        """Return a mean in the proportions of ``blend``, whose size suited only its own epoch."""
-        linear, network = max(blend.linear, 0), max(blend.network / self.unit, 0)
-        return self.mean(network / (linear + network or 1))
-
     def fit(
         self, trials: list[Trial], start: Blend, offset: float, only_shift: bool = False
     ) -> Blend:
         """Return the blend of least loss, if ``offset`` is added to its margins. Collective."""
         rows = Trial(*map(np.concatenate, zip(*trials, strict=True))) if trials else None
-        linear = rows and self._slopes(rows, Blend(1, 0, 0), offset)
+        losses, linear = self._errors(rows, Blend(1, 0, 0), offset) if rows else (0, 0)
 
         def sums(blend: Doubles) -> Doubles:
             """The gradient by the blend's numbers, and how its errors follow the linear part's."""
             if not rows:
                 return np.zeros(4)
-            slopes = self._slopes(rows, Blend(*blend), offset) * rows.weights[:, None]
+            slopes = self._errors(rows, Blend(*blend), offset)[1] * rows.weights[:, None]
             return np.array([np.sum(slopes * it) for it in (rows.linear, rows.outputs, 1, linear)])
 
-        own = (len(rows.weights), rows.weights.sum()) if rows else (0, 0)
-        count, weight, _, _, error, squares = self.ps.allreduce(np.append(own, sums(np.eye(3)[0])))
+        own = (
+            (len(rows.weights), rows.weights.sum(), np.sum(losses * rows.weights))
+            if rows
+            else (0, 0, 0)
+        )
+        totals = self.ps.allreduce(np.append(own, sums(np.eye(3)[0])[2:]))
+        count, weight, loss, error, squares = totals
         if not squares:
             return start
         # The less noise amounts have, the more each row says.
-        stiffness = _PRIOR_STIFFNESS * (weight if self.loss.classes else squares) / count
+        stiffness = _PRIOR_STIFFNESS * (weight if self.loss.classes else 2 * loss) / count
         # The ways in which a blend can change: of like size, and about at right angles.
         ways = np.array([(1, 0, -self.center), (0, self.unit, 0), (0, 0, self.unit)])
         ways = ways[-1:] if only_shift else ways
@@ -107,6 +107,7 @@ class Blender(NamedTuple):
                 break
         return Blend(*(start + moved @ ways).tolist())
 
-    def _slopes(self, rows: Trial, blend: Blend, offset: float) -> Doubles:
+    def _errors(self, rows: Trial, blend: Blend, offset: float) -> tuple[Doubles, Doubles]:
         margins = blend.margins(rows.linear, rows.outputs) + offset
-        return self.loss.losses_and_slopes(margins, rows.targets)[1].astype(np.float64)
+        losses, slopes = self.loss.losses_and_slopes(margins, rows.targets)
+        return losses, slopes.astype(np.float64)

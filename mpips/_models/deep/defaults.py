@@ -18,7 +18,8 @@ DAMPING = 0.1
 
 _LAYERS = 128, 64
 _INPUTS, _DIMS = 640, (16, 64)  # of the first layer; and of a vector
-_BATCH, _LEAST_BATCH = 1024, 256  # a larger one outgrows the cache, a smaller one idles the BLAS
+_BATCHES = 128, 1024  # a smaller one idles the BLAS, and a larger one outgrows the cache
+_ROWS_A_STEP = 4096  # of all workers together: layers need more steps than weights do
 _FULLY_PAIRED = 8  # slots; the sum of more pairs would swing with every step
 _FIRST_SIZE, _STEP, _NOISE = 0.17, 0.35, 1.7  # of a number's sum over all slots
 _FEWEST_SLOTS = 3  # that those are divided by
@@ -47,7 +48,7 @@ def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict
     return {
         "dim": int(np.clip(2 ** int(math.log2(_INPUTS / slots)), *_DIMS)),
         "layers": _LAYERS,
-        "batch_size": min(linear.batch_size, max(2 * _BATCH // (workers + 1), _LEAST_BATCH)),
+        "batch_size": min(linear.batch_size, int(np.clip(_ROWS_A_STEP // workers, *_BATCHES))),
         "vector_lr": _STEP / _spread(slots),
         "vector_l2": _L2 * pull,
         "vector_noise": _NOISE / _spread(slots),

@@ -54,7 +54,7 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._blender = Blender(run.ps, self.loss, *scale, settings.bias)
         resumed = run.earlier.state if run.earlier and run.ps.restored else {}
         self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
-        """What held-out rows have found for each epoch: a second start or a later day goes by it."""
+        """What held-out rows have found for each epoch, for a second start or a later day."""
         self._judging_rows = min(_JUDGING_ROWS, _JUDGING_MARGINS / self.loss.outputs) / run.ps.size
         last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
         trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
@@ -164,7 +164,9 @@ class DeepTraining(DeepModel, OnlineLinear):
             self.blend = blender.fit(trials, blender.mean(), 0 if run.given.valid else offset)
             self._blends[str(epoch)] = list(self.blend)
         else:
-            known = self._blends.get(str(epoch), blender.mean_like(self.blend))
+            # A fitted blend makes up for how unsure its epoch was, which a later one is not.
+            mean = blender.mean(float(np.clip(self.blend.network / blender.unit, 0, 1)))
+            known = self._blends.get(str(epoch), mean)
             blend = blender.fit(list(self._last), Blend(*known), offset)
             trials = [self._trial(batch, batch.labels) for batch in sample]
             self.blend = blender.fit(trials, blend, offset, only_shift=True)
