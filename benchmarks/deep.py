@@ -1,6 +1,7 @@
 """`train deep`: its default quality, its races on a real click log, and a large generated one."""
 
 import argparse
+import math
 import os
 import tempfile
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from harness import Report, ask_peer, interleave, timed
 from pair_log import PairLog
-from pyarrow import parquet
+from pyarrow import compute, parquet
 from training import RANKS, epochs_to, train
 
 # isort: split
@@ -21,9 +22,9 @@ from overlapping_steps import train_overlapping
 from references import CLICK_COLUMNS, DEEP_HIGHEST, DEEP_LOWEST, MOST_ABOVE_LINEAR
 
 LAYOUTS = {"1 worker": {"ranks": 1}, "4 over TCP": {"ranks": 4, "nodes": 2}}
-LARGEST_COLUMN, PARTS, TEST_ROWS = 4_000_000, 10, 200_000
+LARGEST_COLUMN, PARTS, GROUP_CHUNKS, TEST_ROWS = 4_000_000, 10, 8, 200_000
 COLUMNS = [f"c{field}" for field in range(39)]
-ONE_PASS = "--label", "click", "--categorical", ",".join(COLUMNS), "--epochs", 1
+ONE_PASS = "--label", "click", "--epochs", 1
 
 
 def files_of(name: str) -> list[Path]:
@@ -87,12 +88,17 @@ def write_log(folder: Path, rows: int) -> tuple[Path, Path]:
         folder / "test.parquet",
     )
     parts.mkdir()
+
+    def row_group(chunks: Any) -> pa.Table:
+        keys, clicks = map(np.concatenate, zip(*map(log.chunk, chunks), strict=True))
+        ids = (compute.binary_join_element_wise("v", pa.array(it).cast("str"), "") for it in keys.T)
+        return pa.table([clicks, *ids], ["click", *COLUMNS])
+
     shares = enumerate(np.array_split(log.chunks(rows), PARTS))
     files = {parts / f"{part}.parquet": chunks for part, chunks in shares if len(chunks)}
     for path, chunks in (files | {test: log.chunks(TEST_ROWS, held_out=True)}).items():
-        keys, clicks = map(np.concatenate, zip(*map(log.chunk, chunks), strict=True))
-        columns = dict(zip(COLUMNS, keys.T.astype(np.int32, order="C"), strict=True))
-        parquet.write_table(pa.table({"click": clicks, **columns}), path, row_group_size=1 << 16)
+        groups = list(map(row_group, np.array_split(chunks, math.ceil(len(chunks) / GROUP_CHUNKS))))
+        parquet.write_table(pa.concat_tables(groups), path, row_group_size=len(groups[0]))
     return parts, test
 
 

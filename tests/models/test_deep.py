@@ -96,7 +96,9 @@ def test_a_later_day_keeps_the_model_within_its_bound_and_learns_a_new_column(tm
     mpips.train("deep", first, tmp_path / "old", **options)
     age = random.random(1500)
     later = first.assign(age=age, y=(suits > 0) & (age < 0.5))  # numbers come before other columns
-    model = mpips.train("deep", later, tmp_path / "new", continue_from=tmp_path / "old", **SMALL)
+    model = mpips.train(
+        "deep", later, continue_from=tmp_path / "old", **SMALL | {"layers": [16, 8]}
+    )
     assert model.evaluate(later)["auc"] > 0.98
     assert model._trained.slot_of.items() > mpips.load(tmp_path / "old")._trained.slot_of.items()
     assert max(len(model[name]) for name in ("weights", "vectors", "counts")) <= 300

@@ -67,23 +67,16 @@ class Blender(NamedTuple):
         self, trials: list[Trial], start: Blend, offset: float, only_shift: bool = False
     ) -> Blend:
         """Return the blend of least loss, if ``offset`` is added to its margins. Collective."""
-        rows = Trial(*map(np.concatenate, zip(*trials, strict=True))) if trials else None
-        losses, linear = self._errors(rows, Blend(1, 0, 0), offset) if rows else (0, 0)
+        rows = self._joined(trials)
+        losses, linear = self._errors(rows, Blend(1, 0, 0), offset)
 
-        def sums(blend: Doubles) -> Doubles:
+        def sums(blend: Doubles) -> list[float]:
             """The gradient by the blend's numbers, and how its errors follow the linear part's."""
-            if not rows:
-                return np.zeros(4)
             slopes = self._errors(rows, Blend(*blend), offset)[1] * rows.weights[:, None]
-            return np.array([np.sum(slopes * it) for it in (rows.linear, rows.outputs, 1, linear)])
+            return [np.sum(slopes * it) for it in (rows.linear, rows.outputs, 1, linear)]
 
-        own = (
-            (len(rows.weights), rows.weights.sum(), np.sum(losses * rows.weights))
-            if rows
-            else (0, 0, 0)
-        )
-        totals = self.ps.allreduce(np.append(own, sums(np.eye(3)[0])[2:]))
-        count, weight, loss, error, squares = totals
+        own = len(losses), rows.weights.sum(), losses @ rows.weights, *sums(np.eye(3)[0])[2:]
+        count, weight, loss, error, squares = self.ps.allreduce(np.array(own))
         if not squares:
             return start
         # The less noise amounts have, the more each row says.
@@ -106,6 +99,11 @@ class Blender(NamedTuple):
             if np.abs(step).max() < _SETTLED:
                 break
         return Blend(*(start + moved @ ways).tolist())
+
+    def _joined(self, trials: list[Trial]) -> Trial:
+        margins, none = np.empty((0, self.loss.outputs)), np.empty(0, np.float32)
+        empty = margins, margins.astype(np.float32), self.loss.targets(none, ""), none
+        return Trial(*map(np.concatenate, zip(empty, *trials, strict=True)))
 
     def _errors(self, rows: Trial, blend: Blend, offset: float) -> tuple[Doubles, Doubles]:
         margins = blend.margins(rows.linear, rows.outputs) + offset

@@ -48,10 +48,8 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._declare_network()
 
         mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
-        scale = (
-            old.state["scale"] if old else (mean if math.isfinite(mean) else 0, self.first_error)
-        )
-        self._blender = Blender(run.ps, self.loss, *scale, settings.bias)
+        center, unit = old.state["scale"] if old else (np.nan_to_num(mean), self.first_error)
+        self._blender = Blender(run.ps, self.loss, float(center), unit, settings.bias)
         resumed = run.earlier.state if run.earlier and run.ps.restored else {}
         self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
         """What held-out rows have found for each epoch, for a second start or a later day."""
