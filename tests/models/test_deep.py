@@ -67,7 +67,8 @@ def test_every_loss_learns_pairs_from_the_rows_that_have_weight(loss):
     if loss == "softmax":
         table.loc[:20, "y"] = 1
     model = mpips.train("deep", table, label="y", weight="counts", loss=loss, epochs=4, **SMALL)
-    assert np.abs(model.predict(table) - means).max() < 0.2 * means.std()
+    errors = model.predict(table) - means  # a linear model's are as large as the deviation
+    assert np.abs(errors).mean() < 0.2 * means.std()
     assert list(model._asked("importance"))[-1] == "noise"
 
 

@@ -20,10 +20,10 @@ _LAYERS = 128, 64
 _INPUTS, _DIMS = 640, (16, 64)  # of the first layer; and of a vector
 _BATCHES = 128, 1024  # a smaller one idles the BLAS, and a larger one outgrows the cache
 _ROWS_A_STEP = 4096  # of all workers together: layers need more steps than weights do
-_FULLY_PAIRED = 8  # slots; the sum of more pairs would swing with every step
-_FIRST_SIZE, _STEP, _NOISE = 0.17, 0.35, 1.7  # of a number's sum over all slots
-_FEWEST_SLOTS = 3  # that those are divided by
-_L2, _LAYER_LR = 6, 0.002
+_FEW_SLOTS, _MANY_SLOTS = 3, 10  # steps shrink between these; past them the pairs count less
+_STEP = 0.6  # shared among the slots
+_NOISE = 1.7  # of all slots together, in which it adds up like a random walk
+_L2, _LAYER_LR = 7, 0.002
 _WEIGHTS_PER_ENTRY = 32  # of the layers, that count as one entry towards the length of an epoch
 
 
@@ -33,25 +33,33 @@ def slots_for(columns: int, data: Statistics) -> int:
 
 def first_size(slots: int) -> float:
     """Return the standard deviation of a new vector's numbers."""
-    return _FIRST_SIZE / _spread(slots)
+    return 1 / max(slots, _MANY_SLOTS)
 
 
 def pair_weight(slots: int) -> float:
-    """Return what the products of pairs count at first."""
-    return min(1, _FULLY_PAIRED / slots)
+    """Return what the products of pairs count at first. Many would swing with every step."""
+    return min(1, _MANY_SLOTS / slots) ** 1.5
+
+
+def output_unit(data: Statistics, linear: Settings) -> float:
+    """Return about how far the rows' margins lie apart."""
+    if linear.loss == "poisson" and data.label_mean and data.label_std:
+        return min(data.label_std / data.label_mean, 1)
+    return linear_defaults.first_error(data, linear)
 
 
 def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict[str, Any]:
     """Return a value for each option that depends on the data. ``linear`` has that part's."""
     # Where one class is rare, a row pulls less at its vectors, and so must the penalty.
     pull = 4 * data.label_std**2 if linear.loss == "logistic" else 1
+    sharing = min(max(slots, _FEW_SLOTS), _MANY_SLOTS)
     return {
         "dim": int(np.clip(2 ** int(math.log2(_INPUTS / slots)), *_DIMS)),
         "layers": _LAYERS,
         "batch_size": min(linear.batch_size, int(np.clip(_ROWS_A_STEP // workers, *_BATCHES))),
-        "vector_lr": _STEP / _spread(slots),
-        "vector_l2": _L2 * pull,
-        "vector_noise": _NOISE / _spread(slots),
+        "vector_lr": _STEP / sharing,
+        "vector_l2": _L2 * pull**2,
+        "vector_noise": _NOISE / math.sqrt(max(slots, _FEW_SLOTS)),
         "layer_lr": _LAYER_LR,
     }
 
@@ -63,8 +71,3 @@ def stopping(data: Statistics, job: Job, linear: Settings, layer_weights: int) -
     # The epoch in which the noise sets in may gain nothing.
     patience = max(rule["patience"], min(linear.patience or 2, 2))
     return {"min_gain": rule["min_gain"], "patience": patience}
-
-
-def _spread(slots: int) -> float:
-    """What the slots add grows like a random walk."""
-    return math.sqrt(max(slots, _FEWEST_SLOTS))

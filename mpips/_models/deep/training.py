@@ -26,6 +26,7 @@ from mpips.training import Metrics, Run, Stored
 _JUDGING_ROWS, _JUDGING_MARGINS = 1 << 15, 1 << 19  # that a blend is fitted to, at most
 _LAST_SHARE = 0.2  # of a first epoch's rows, which stand in for held-out ones
 _WEIGHED_CLASSES = 8  # for the columns' importance
+_OVERSHOOT = 4  # of a count's logarithm, past which a slope grows no further
 _BYTE_DEVIATION = 256 / math.sqrt(12)
 
 
@@ -48,7 +49,8 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._declare_network()
 
         mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
-        center, unit = old.state["scale"] if old else (np.nan_to_num(mean), self.first_error)
+        scale = np.nan_to_num(mean), defaults.output_unit(self.data, settings)
+        center, unit = old.state["scale"] if old else scale
         self._blender = Blender(run.ps, self.loss, float(center), unit, settings.bias)
         resumed = run.earlier.state if run.earlier and run.ps.restored else {}
         self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
@@ -59,7 +61,7 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._last = deque(trials, math.ceil(last / settings.batch_size))
 
     def _choose(self, old: Stored | None) -> None:
-        run, columns, kept = self.run, self.first_rows.columns, {}
+        run, columns, kept = self.run, self.run.data.head().columns, {}
         if old:
             kept = {name: getattr(old.settings, name, None) for name in ("dim", "layers")}
             if not all(it and getattr(run.given, name) in (None, it) for name, it in kept.items()):
@@ -113,8 +115,13 @@ class DeepTraining(DeepModel, OnlineLinear):
         vectors, penalty = self._regularised(rows, pulled)
         forward = Pass([layer.wait() for layer in pulled.layers], bags.pool(vectors))
         margins = np.float64(blender.unit) * forward.outputs + blender.center
+        error = 1 if self.classes else self.data.label_std or 1
+        if self.loss.name == "poisson":  # one slope of e^20 would stop the adaptive rates for good
+            margins = np.minimum(
+                margins, np.log(batch.labels.clip(0) + error)[:, None] + _OVERSHOOT
+            )
         targets, loss, slopes = self.errors(batch, margins)
-        of_pooled, of_layers = forward.gradients(slopes / (blender.unit * self.data.weight))
+        of_pooled, of_layers = forward.gradients(slopes / (error * self.data.weight))
         gradient = bags.gradient(of_pooled, len(rows.keys))
         if not np.isfinite(sum(np.vdot(each, each) for each in (gradient, *of_layers))):
             raise InputError(

@@ -29,10 +29,6 @@ class Trainer(LinearModel):
         self.importance = saved.get("importance")
         run.choose(scale=bool(self.scaling.units or self.scaling.per_feature))
 
-    @property
-    def first_rows(self) -> "mpips.data.Batch":
-        return self.run.data.head()
-
     def declare(self, prefix: str) -> None:
         """Declare the tables to train, whose names start with ``prefix``."""
         raise NotImplementedError
