@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,6 @@ class LdaTraining(LdaModel):
         run.choose(clocks=defaults.clocks(corpus.all_tokens, row_bytes, run.workers, delay))
         slices, first = list(slices_of(bags, settings.clocks)), ps.rank * settings.clocks // ps.size
         self._slices = slices[first:] + slices[:first]
-        self._allows_stale = bool(delay) and not is_bsp
         self._pushed, self._steps_done = np.zeros(settings.topics, np.int64), 0
         if run.earlier:
             topics = corpus.restore_topics(run.earlier)
@@ -71,6 +71,9 @@ class LdaTraining(LdaModel):
         sizes = settings.topics, settings.alpha, settings.beta, corpus.vocabulary_size
         tokens = bags.documents.astype(np.uint32).repeat(bags.counts)
         self._sampler = gibbs.Sampler(tokens, corpus.documents, topics, *sizes)
+        # It goes on across sweeps, so that the first rows of one travel while the last ends.
+        ahead = islice(cycle(self._slices), self._steps_done, None)
+        self._fetched = run.fetch_ahead(ahead, self._fetch, stale=bool(delay) and not is_bsp)
 
     def keys_by_table(self) -> Iterator[Any]:
         return iter(())  # set-up has stored every word
@@ -103,8 +106,7 @@ class LdaTraining(LdaModel):
             self._sampler.assign(self._sampler.assignments())
         entropy = np.random.SeedSequence([self.settings.seed, run.ps.rank, epoch])
         seeds = entropy.generate_state(clocks, np.uint64).tolist()
-        left = self._slices[self._steps_done :]
-        for (_, starts), pulls in run.fetch_ahead(left, self._fetch, stale=self._allows_stale):
+        for (_, starts), pulls in islice(self._fetched, clocks - self._steps_done):
             self._sample(starts, *pulls, seeds[self._steps_done])
             self._steps_done += 1
             yield (self._corpus.documents if self._steps_done == clocks else 0), 0.0
@@ -136,7 +138,7 @@ class LdaTraining(LdaModel):
         smoothing = beta * self._corpus.vocabulary_size
         for _, (sizes,) in self._totals.scan(part=(ps.rank, ps.size)):
             total += len(sizes) * math.lgamma(smoothing) - sum(map(math.lgamma, sizes + smoothing))
-        total = float(ps.allreduce(total))
+        total = ps.comm.allreduce(total)  # which needs no round trip to the scheduler
         if math.isnan(total):
             raise InputError(
                 "one word has 2^31 tokens or more in one topic, which is the limit; "
