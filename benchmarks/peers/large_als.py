@@ -1,6 +1,6 @@
 """The peers' side of gowalla.py: PEER DATA TEST RANK ALPHA L2 THREADS SECONDS.
 
-Trains whole epochs until SECONDS have passed, and prints the recall@20 that it has reached.
+Prints the recall@20 of the last epoch that ends within SECONDS, or else of the first.
 """
 
 import json
@@ -66,7 +66,8 @@ def recall(users: np.ndarray, items: np.ndarray, test: sparse.csr_matrix) -> flo
 seen = read(data)
 trained = implicit_epochs() if peer == "implicit" else irspack_epochs()
 for epochs, factors in enumerate(trained, 1):
-    if (seconds := time.perf_counter() - start) >= limit:
-        found = {"recall": recall(*factors, read(test)), "seconds": round(seconds, 1)}
-        print(json.dumps(found | {"epochs": epochs}))
+    if (seconds := time.perf_counter() - start) > limit and epochs > 1:
         break
+    kept = [rows.copy() for rows in factors]
+    found = {"epochs": epochs, "seconds": round(seconds, 1)}
+print(json.dumps(found | {"recall": recall(*kept, read(test))}))
