@@ -6,6 +6,7 @@ count of workers.
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -143,10 +144,12 @@ class Fitting:
             columns[name].written_shapes, columns[name].has_all_shapes = shapes, True
 
         def judge(names: list[str]) -> list[_Judged]:
-            features = [self._feature(it, columns[it], labels_of.get(it), task) for it in names]
+            # What is worked out for a copy goes with it, so all columns use the same memory.
+            own = {name: copy(columns[name]) for name in names}
+            features = [self._feature(it, own[it], labels_of.get(it), task) for it in names]
             if features[0].kind in ("category", "list"):
-                features = kinds.id_features(features, [columns[name] for name in names])
-            return [self._judged(it, columns[it.name], labels_of.get(it.name)) for it in features]
+                features = kinds.id_features(features, list(own.values()))
+            return [self._judged(it, own[it.name], labels_of.get(it.name)) for it in features]
 
         groups = defaultdict(list)
         for name in self._names:

@@ -103,6 +103,11 @@ class SampledColumn:
         """Whether ``written_shapes`` are those of all the rows."""
         self._results: dict[Any, Any] = {}
 
+    def __copy__(self) -> "SampledColumn":
+        twin = SampledColumn(self._unmerged, self.rows, self.is_whole)
+        vars(twin).update(vars(self), _results=dict(self._results))
+        return twin
+
     def __len__(self) -> int:
         return sum([len(piece.column) for piece in self.pieces])
 
