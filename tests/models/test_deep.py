@@ -95,6 +95,8 @@ def test_a_later_day_keeps_the_model_within_its_bound_and_learns_a_new_column(tm
     first = first.assign(y=suits > 0, visit=[f"v{n}" for n in random.integers(900, size=1500)])
     options = SMALL | {"label": "y", "max_rows": 300, "storage": "float16", "epochs": 3}
     mpips.train("deep", first, tmp_path / "old", **options)
+    again = mpips.train("deep", first, tmp_path / "old", test=first[:100], **options)
+    assert again.summary["test"]["auc"] > 0.98
     age = random.random(1500)
     later = first.assign(age=age, y=(suits > 0) & (age < 0.5))  # numbers come before other columns
     model = mpips.train(

@@ -106,10 +106,11 @@ def test_a_blend_of_amounts_drops_a_network_that_only_adds_noise():
     assert np.abs(found.margins(linear, outputs) - linear).max() < 1
 
 
-def test_thinned_rows_come_from_the_whole_of_a_sorted_file():
+@pytest.mark.parametrize("most", [30, 1000])
+def test_thinned_rows_come_from_the_whole_of_a_sorted_file(most):
     count = 10_000
     ones = np.ones(count, np.float32)
     rows = Batch(ones.cumsum(), np.arange(count + 1), ones.astype(np.uint64), ones)
-    kept = Batch.concatenate(thinned((rows[at : at + 100] for at in range(0, count, 100)), 1000))
-    assert 500 <= len(kept) <= 1001
+    kept = Batch.concatenate(thinned((rows[at : at + 100] for at in range(0, count, 100)), most))
+    assert most / 2 <= len(kept) <= most + 1
     assert kept.labels.mean() == pytest.approx(count / 2, rel=0.05)

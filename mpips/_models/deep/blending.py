@@ -41,9 +41,10 @@ class Trial(NamedTuple):
 
 def thinned(batches: Iterable[Batch], rows: float) -> list[Batch]:
     """Return about so many of the ``rows`` or fewer, from all over: a file may be sorted."""
-    kept, every = [], 1
+    kept, every, seen = [], 1, 0
     for batch in batches:
-        kept.append(batch.take(np.arange(0, len(batch), every)))
+        chosen, seen = np.arange(-seen % every, len(batch), every), seen + len(batch)
+        kept += [batch.take(chosen)] if len(chosen) else []
         if sum(map(len, kept)) > rows + 1:
             whole = Batch.concatenate(kept)
             kept, every = [whole.take(np.arange(0, len(whole), 2))], 2 * every

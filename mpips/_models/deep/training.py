@@ -59,6 +59,8 @@ class DeepTraining(DeepModel, OnlineLinear):
         last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
         trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
         self._last = deque(trials, math.ceil(last / settings.batch_size))
+        if resumed:  # it may have no epoch left, and only a new --test to score
+            self.layers = self.pull_layers()
 
     def _choose(self, old: Stored | None) -> None:
         run, columns, kept = self.run, self.run.data.head().columns, {}
@@ -83,9 +85,8 @@ class DeepTraining(DeepModel, OnlineLinear):
     def _declare_network(self) -> None:
         settings, table = self.settings, partial(self.run.table, combine=self.combines)
         steps = RowAdagrad(settings.vector_lr, defaults.DAMPING)
-        table(
-            "vectors", settings.dim, optimizer=steps, init=Normal(defaults.first_size(self.slots))
-        )
+        init = Normal(defaults.first_size(self.slots))
+        table("vectors", settings.dim, optimizer=steps, init=init)
         table("counts", storage=None, filters=())
         for name, (inputs, width) in self.shapes.items():
             init = Normal(math.sqrt(2 / inputs) / (10 if name == "output" else 1))
@@ -117,9 +118,8 @@ class DeepTraining(DeepModel, OnlineLinear):
         margins = np.float64(blender.unit) * forward.outputs + blender.center
         error = 1 if self.classes else self.data.label_std or 1
         if self.loss.name == "poisson":  # one slope of e^20 would stop the adaptive rates for good
-            margins = np.minimum(
-                margins, np.log(batch.labels.clip(0) + error)[:, None] + _OVERSHOOT
-            )
+            highest = np.log(batch.labels + error) + _OVERSHOOT
+            margins = np.minimum(margins, highest[:, None])
         targets, loss, slopes = self.errors(batch, margins)
         of_pooled, of_layers = forward.gradients(slopes / (error * self.data.weight))
         gradient = bags.gradient(of_pooled, len(rows.keys))
@@ -204,7 +204,7 @@ class DeepTraining(DeepModel, OnlineLinear):
         return super().summary() | {"blend": shares}
 
     def state_dict(self) -> dict[str, Any]:
-        scale, last = [self._blender.center, self._blender.unit], list(map(list, self._last))
+        scale, last = [self._blender.center, self._blender.unit], [[*it] for it in self._last]
         return super().state_dict() | {"scale": scale, "blends": self._blends, "last": last}
 
 
