@@ -6,6 +6,7 @@ frame is then the baseline. That release has no deep model, so its fm stands in.
 
 import argparse
 import json
+import logging
 import os
 import sys
 import tempfile
@@ -151,6 +152,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", choices=("speed", "answers", "keys"))
     given, report = parser.parse_args(), Report("serving")
+    logging.getLogger("mpips").addFilter(lambda record: "unknown to the" not in record.getMessage())
     with tempfile.TemporaryDirectory() as folder:
         parts = {
             "speed": partial(compare_speed, report, given.repeats),

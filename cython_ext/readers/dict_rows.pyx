@@ -20,6 +20,10 @@ import numpy as np
 from mpips._kernels.readers.cells import Cells
 from mpips._kernels.readers.coder import Coder
 
+cdef extern from "gil_turns.h" nogil:
+    void begin_turn()
+    void end_turn()
+
 cnp.import_array()
 
 NUMBERS, ITEMS, WORDS, NO_NUMBERS = TAKES_NUMBERS, TAKES_ITEMS, TAKES_WORDS, REFUSES_NUMBERS
@@ -116,9 +120,11 @@ cdef class DictCoder:
                 margins = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
                 margin = <double*>cnp.PyArray_DATA(margins)
             with nogil:
+                end_turn()
                 status = self.encode(&cells, &out)
                 if status == DONE and scorer and not scorer.score(scorer.model, &out, margin):
                     status = NO_MEMORY
+                begin_turn()
             if status == NO_MEMORY:
                 raise MemoryError()
             if status == BAD_CELL:

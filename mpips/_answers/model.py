@@ -225,12 +225,14 @@ class Model(SavedModel):
 
     def _predicted(self, data: Any, format: str | None, reading: Any) -> list[NDArray[Any]]:
         """Return one or more blocks of what the model predicts, before any class is chosen."""
-        if isinstance(data, dict | Mapping) and (self._dict_answers or dicts).is_row(data):
-            data = [data]
-        if isinstance(data, list | tuple) and not data:
+        is_sequence = isinstance(data, (list, tuple))
+        if not is_sequence and _is_dict(data) and (self._dict_answers or dicts).is_row(data):
+            data, is_sequence = [data], True
+        if is_sequence and not data:
             classes = len(self.classes or ())
             return [np.empty((0, classes) if classes > 2 else 0)]
-        if isinstance(data, list | tuple) and _are_dicts(data):
+        # (X, y) may begin with a dict too.
+        if is_sequence and _is_dict(data[0]) and (len(data) != 2 or not is_list(data[1])):
             if self._dict_answers and not (format or reading):
                 return self._dict_answers.blocks(data if type(data) is list else list(data))
             data = dicts.as_table(list(data), self._formats, self._record)
@@ -264,9 +266,9 @@ class Model(SavedModel):
             raise InputError(f"--top lists classes, and the model in {self.path.parent} has none")
 
 
-def _are_dicts(items: Sequence[Any]) -> bool:
-    """``(X, y)`` may begin with a dict too."""
-    return isinstance(items[0], dict | Mapping) and (len(items) != 2 or not is_list(items[1]))
+def _is_dict(data: Any) -> bool:
+    """One of SciPy's sparse matrices is a dict too."""
+    return type(data) is dict or (isinstance(data, Mapping) and not hasattr(data, "tocsr"))
 
 
 def load(

@@ -32,7 +32,7 @@ _MOST_OTHER_KEYS = 10_000  # that are remembered
 
 
 def is_list(value: Any) -> bool:
-    if value is None or isinstance(value, str | int | float | bytes | Mapping):
+    if value is None or isinstance(value, (str, int, float, bytes, Mapping)):
         return False
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
