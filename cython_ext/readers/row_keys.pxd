@@ -71,7 +71,7 @@ cdef inline Py_ssize_t write_terms(
         state = scan_hash(hash_on(plan.prefix_hash, item_at(words, i - 1)), <const uint8_t*>b" ", 1)
         count += add_new(hash_on(state, item_at(words, i)), keys, count)
     cdef double squares = singles
-    for i in range(singles, count):
+    for _ in range(count - singles):
         squares += pair_value * pair_value
     for i in range(count):
         values[i] = <float>(length * (1 if i < singles else pair_value) / sqrt(squares))

@@ -96,7 +96,7 @@ class _Numbers:
         hours = graph.Where(self.has("(?i).*[ap]m"), of_half, hours)
         minutes = graph.Add(graph.Mul(hours, 60), self.number(place + 1))
         seconds = graph.Where(self.has_seconds, self.number(place + 2), 0)
-        marked = graph.Slice(self._marked, [place + 3], [place + 4], [1])
+        marked = graph.Unsqueeze(graph.column(self._marked, place + 3), [1])
         unit = graph.Gather(_POWERS, graph.count(graph.GreaterOrEqual(marked, _POWERS[1:]), 1))
         ticks = graph.Div(graph.Mul(self.number(place + 3), 10**6), unit)
         fraction = graph.Div(graph.cast(graph.Where(self.has_fraction, ticks, 0), float), 1e6)

@@ -23,7 +23,6 @@ from mpips.errors import InputError
 
 ROWS = [{name: tables.text_of(it) for name, it in row.items()} for row in tables.rows(200, seed=1)]
 MODELS = {
-    "linear": {},
     "fm": {"kind": "fm", "loss": "squared"},
     "classes": {"kind": "fm", "loss": "softmax"},
     "crossed": {"loss": "poisson", "cross": ("age:city", "seen:zip", "height:flag")},

@@ -92,3 +92,26 @@ def test_a_pickle_of_0_3_0_opens():
     rows = FIXTURES / "linear-0.1.0" / "rows.svm"
 
     assert_array_equal(model.predict(rows), mpips.load(rows.parent / "ftrl").predict(rows))
+
+
+class Counted(mpips.training.Model):
+    """A model of one's own, whose class a pickle names."""
+
+    validates = False
+
+    def setup(self, run):
+        run.table("counts", 1)
+
+    def step(self, batch):
+        self.tables["counts"].push(batch.keys, np.ones(len(batch.keys)))
+        return 0.0
+
+    def predict(self, batch):
+        return np.add.reduceat(self.tables["counts"].pull(batch.keys)[:, 0], batch.offsets[:-1])
+
+
+def test_a_model_of_ones_own_is_copied_with_its_class_and_takes_dicts():
+    table = {"city": ["Oslo", "Oslo", "Lima"], "y": [0, 1, 0]}
+    model = copy.deepcopy(mpips.train(Counted, table, label="y", epochs=1, quiet=True))
+
+    assert model.predict([{"city": "Oslo"}, {"city": "Lima"}, {}]).tolist() == [2, 1, 0]
