@@ -6,7 +6,7 @@
 #include "marked.h"
 
 #define NUMBERED_AT_ONCE 512
-#define FIRST_SLOTS (1 << 17) /* at most, so that an index of few distinct keys stays in the cache */
+#define FIRST_SLOTS (1 << 18) /* at most, so that an index of few distinct keys stays in the cache */
 
 MPIPS_INLINE int is_another(const key_index *index, int32_t number, uint64_t key) {
     return (index->keys[number + (number < 0)] != key) & (number >= 0);

@@ -37,7 +37,7 @@ typedef struct {
     char *wide;
 } batch_t;
 
-#define RUN 1024        /* keys located before their rows are visited */
+#define RUN 256 /* keys located before their rows are visited, which are then still in the cache */
 
 #define SEGMENT_OF(view, mixed) (&(view)->shard->segments[(mixed) % SEGMENTS])
 

@@ -50,6 +50,14 @@ static void shard_expect(const shard_view *view, uint64_t keys) {
     leave_turn(&view->shard->turn, 1);
 }
 
+static int visit_runs(const shard_view *view, batch_t *batch, const uint64_t *mixed,
+                      const uint32_t *sources, int n) {
+    int status = SHARD_OK;
+    for (int at = 0; at < n && status == SHARD_OK; at += RUN)
+        status = visit_run(view, batch, mixed + at, sources + at, n - at < RUN ? n - at : RUN);
+    return status;
+}
+
 static inline int only_reads(const batch_t *batch) {
     return batch->op == OP_PULL || batch->op == OP_CONTAINS;
 }
@@ -64,7 +72,7 @@ static int read_without_locks(const shard_view *view, batch_t *batch) {
         mixed[i] = mix_key(batch->keys[at]);
         sources[i] = batch->sources ? batch->sources[at] : at;
     }
-    visit_run(view, batch, mixed, sources, batch->n);
+    visit_runs(view, batch, mixed, sources, batch->n);
     leave_turn(&view->shard->turn, 0);
     return 1;
 }
@@ -83,8 +91,7 @@ static int visit_sorted(const shard_view *view, batch_t *batch, const uint64_t *
             locks += ends[s] > end;
         }
         for (int k = 0; k < locks; k++) lock_take(held[k], writing);
-        for (uint32_t at = begin; at < end && status == SHARD_OK; at += RUN)
-            status = visit_run(view, batch, mixed + at, sources + at, end - at < RUN ? end - at : RUN);
+        status = visit_runs(view, batch, mixed + begin, sources + begin, end - begin);
         for (int k = 0; k < locks; k++) lock_release(held[k], writing);
     }
     if (writing) leave_turn(&view->shard->turn, 1);
