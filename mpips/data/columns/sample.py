@@ -5,7 +5,7 @@ Values are judged as their text would be, so nothing depends on how the table is
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -207,17 +207,23 @@ class Sampler:
         return [(start, min(stop, start + length)) for start, stop in pairwise(self.table.starts)]
 
     def sample(self, names: Sequence[str], runs: list[tuple[int, int]]) -> dict[str, SampledColumn]:
-        size = -(-len(runs) // _READERS)
-        shares = [runs[first : first + size] for first in range(0, len(runs), size)]
+        # Parquet decodes all rows above a run, but only of the columns that are asked for.
+        if self.ps and self.table.parts == 1 and self.table.files[0].kind == "parquet":
+            count = min(self.ps.size, _READERS, len(names))
+            shares = [(names[first::count], runs) for first in range(count)]
+        else:
+            size = -(-len(runs) // _READERS)
+            shares = [(names, runs[first : first + size]) for first in range(0, len(runs), size)]
         # To read one run takes less time than to send it.
         ps = self.ps if self.ps and (len(runs) > 1 or self.ps.size > _READERS) else None
-        found = share_out(ps, partial(self._read_runs, self._cursor(names), names), shares)
-        if not any(pieces[names[0]] for pieces in found):
+        cursor = lru_cache(1)(self._cursor)
+        found = share_out(ps, lambda it: self._read_runs(cursor(tuple(it[0])), *it), shares)
+        if not any(pieces.get(names[0]) for pieces in found):
             raise InputError(f"there is nothing to train on in {self.table}")
         rows = sum(stop - start for start, stop in runs)
         return {
             name: SampledColumn(
-                [it for some in found for it in some[name]], rows, rows == self.rows
+                [it for some in found for it in some.get(name, ())], rows, rows == self.rows
             )
             for name in names
         }
