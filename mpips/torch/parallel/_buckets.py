@@ -18,7 +18,7 @@ from mpips.errors import InputError
 from mpips.torch._watching import GradientWatch, Hooks
 from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
-from mpips.torch.parallel._strategies import Synchronizer
+from mpips.torch.parallel._synchronizer import Synchronizer
 
 _BUCKET_BYTES = 4 << 20
 _SMALL = 1 << 16  # elements, up to which NumPy's calls are quicker than PyTorch's

@@ -2,7 +2,6 @@
 
 import math
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +38,7 @@ def clip(
             average(comm, [each.numpy() for each in dense], share)
         # One worker's figure stands for all, so that the replicas stay equal to the last bit.
         square = _square(dense) if comm.rank == 0 else 0.0
-        square += _square([_summed_over_workers(comm, table, share) for table in tables])
+        square += _square([_summed_over_workers(replica, table, share) for table in tables])
         square = allgather(comm, np.array(square)).sum()
     if math.isnan(square):
         raise ValueError(
@@ -56,10 +55,10 @@ def _square(gradients: list[torch.Tensor]) -> float:
     return sum(norm.item() ** 2 for norm in norms)
 
 
-def _summed_over_workers(comm: Any, table: TableAccess, share: float) -> torch.Tensor:
+def _summed_over_workers(replica: Replica, table: TableAccess, share: float) -> torch.Tensor:
     """Return the summed gradients of this worker's part of the ids, each of which has one home."""
     keys, rows = table.gradient.summed()
-    route = Route(comm, owners_of(keys, comm.size))
+    route = Route(replica.comm, owners_of(keys, replica.comm.size))
     found, positions = distinct(route.send(keys))
     arrived = route.send(rows.numpy(force=True) * share)
     return torch.from_numpy(Bags(positions).gradient(arrived, len(found)))

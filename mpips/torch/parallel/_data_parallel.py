@@ -25,14 +25,8 @@ from mpips.torch.parallel._following import Follower
 from mpips.torch.parallel._lock_step import ANSWER, Answers, Intent, LockStep, Member
 from mpips.torch.parallel._replica import Replica
 from mpips.torch.parallel._server_weights import ServerSynchronizer, names_on_servers
-from mpips.torch.parallel._strategies import (
-    AllReduce,
-    Averaging,
-    AveragingSynchronizer,
-    ParameterServer,
-    Strategy,
-    Synchronizer,
-)
+from mpips.torch.parallel._strategies import AllReduce, Averaging, ParameterServer, Strategy
+from mpips.torch.parallel._synchronizer import AveragingSynchronizer, Synchronizer
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -192,9 +186,8 @@ class DataParallel:
                 group.update(settings)
         share = rows / total if rows else 0.0
         averaged = self._synchronizer.average_gradients(answers)
-        self._prepare_gradients(
-            share if total and self._synchronizer.follows_mean else None, averaged
-        )
+        in_mean = total and self._synchronizer.follows_mean
+        self._prepare_gradients(share if in_mean else None, averaged)
         with self._ps.grouped():
             self._synchronizer.apply(rows, answers)
             push_together(self._tables, share)
@@ -237,9 +230,7 @@ class DataParallel:
         own = {"strategy": self._strategy, "rows": replica.rows, "drifted": replica.drifted}
         if self._servers:
             own["edited"] = self._servers.unsent_edits()
-        return (
-            entry | own | _saved.capture(self._model, replica.optimizer, synchronizer.array_names)
-        )
+        return entry | own | _saved.capture(self._model, replica.optimizer, entry["arrays"])
 
     def _resume_edits(self, name: str) -> None:
         entries = islice(_saved.entries(self._ps, name), None if self._free else 1)

@@ -16,7 +16,7 @@ from mpips.torch._watching import Hooks, WriteProbe, require_finite
 from mpips.torch.embedding._held import HeldTables
 from mpips.torch.parallel._lock_step import Intent
 from mpips.torch.parallel._server_weights import FIXED_ON_SERVERS, ServerSynchronizer
-from mpips.torch.parallel._strategies import AveragingSynchronizer, Synchronizer
+from mpips.torch.parallel._synchronizer import AveragingSynchronizer, Synchronizer
 
 _SAMPLES_PER_AXIS = 3
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -57,11 +57,8 @@ class Follower:
     """``unclaimed`` is saved optimizer state that waits for the program's ``add_param_group``."""
 
     def __init__(self, synchronizer: Synchronizer, unclaimed: dict[str, Any]) -> None:
-        self._synchronizer, self._replica, self._unclaimed = (
-            synchronizer,
-            synchronizer.replica,
-            unclaimed,
-        )
+        self._synchronizer, self._replica = synchronizer, synchronizer.replica
+        self._unclaimed = unclaimed
         self._servers = synchronizer if isinstance(synchronizer, ServerSynchronizer) else None
         framework = self._replica.framework
         self._comm, self._marks, self._hooks = framework.comm, framework.shared(_Marks), Hooks()

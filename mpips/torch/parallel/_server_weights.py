@@ -15,7 +15,7 @@ from mpips.consistency import BSP, Consistency, slack_of
 from mpips.errors import InputError
 from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
-from mpips.torch.parallel._strategies import Synchronizer
+from mpips.torch.parallel._synchronizer import Synchronizer
 
 if TYPE_CHECKING:
     from mpips import Array, Worker
