@@ -37,7 +37,8 @@ typedef struct {
     char *wide;
 } batch_t;
 
-#define RUN 256 /* keys located before their rows are visited, which are then still in the cache */
+#define RUN 1024       /* keys located before their rows are visited */
+#define INLINE_RUN 256 /* for rows that sit in their slots, which are then still in the cache */
 
 #define SEGMENT_OF(view, mixed) (&(view)->shard->segments[(mixed) % SEGMENTS])
 

@@ -52,9 +52,9 @@ static void shard_expect(const shard_view *view, uint64_t keys) {
 
 static int visit_runs(const shard_view *view, batch_t *batch, const uint64_t *mixed,
                       const uint32_t *sources, int n) {
-    int status = SHARD_OK;
-    for (int at = 0; at < n && status == SHARD_OK; at += RUN)
-        status = visit_run(view, batch, mixed + at, sources + at, n - at < RUN ? n - at : RUN);
+    int status = SHARD_OK, run = view->rows_inline ? INLINE_RUN : RUN;
+    for (int at = 0; at < n && status == SHARD_OK; at += run)
+        status = visit_run(view, batch, mixed + at, sources + at, n - at < run ? n - at : run);
     return status;
 }
 
