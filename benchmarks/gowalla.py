@@ -22,7 +22,7 @@ import mpips
 
 GOAL, BEST_PUBLISHED = 0.18, 0.187
 PEERS = "implicit", "irspack-CG", "irspack-IALSPP"
-PEER_ALPHA, PEER_L2 = 50, 110
+PEER_ALPHA, PEER_L2 = 80, 150
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import math
 from mpips._models.mf.als.objective import Census
 from mpips._models.mf.als.sweeps import BLOCK_BYTES
 
-_SPARE_RANK, _RANK_STEP, _MOST_RANK = 64, 32, 1024
+_RANKS_PER_GROUP, _SPARE_RANK, _RANK_STEP, _MOST_RANK = 0.8, 64, 32, 1024
 _MEMORY_SHARE = 0.5  # the rest is for growing tables, and for later days
 _ALPHA = 1.5  # times the root of the groups
 # The penalty, as a share of what would just suppress a factor that fits only noise. Balance
@@ -18,7 +18,8 @@ def default_rank(census: Census, server_memory: int) -> int:
     """Return a rank that can tell the groups of the data apart, if the servers can hold it."""
     # A sweep is quickest while a worker can hold either table whole.
     quick = BLOCK_BYTES / (4 * max(census.users, census.items))
-    wanted = _RANK_STEP * max(int(min(census.groups + _SPARE_RANK, quick) // _RANK_STEP), 1)
+    enough = _RANKS_PER_GROUP * census.groups + _SPARE_RANK
+    wanted = _RANK_STEP * max(int(min(enough, quick) // _RANK_STEP), 1)
     fitting = int(_MEMORY_SHARE * server_memory / (4 * (census.users + census.items)))
     return max(1, min(wanted, fitting, _MOST_RANK))
 
