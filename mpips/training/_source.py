@@ -116,7 +116,7 @@ class Source:
         """Return the first rows, enough to judge the data by. All workers get the same."""
         if not self._head or self._head[0] != (self.format, options):
             batches, rows, entries = [], 0, 0
-            for batch in self.read(1024, **options):
+            for batch in self.read(256, **options):
                 batches.append(batch)
                 rows, entries = rows + len(batch), entries + len(batch.keys)
                 if rows >= _HEAD_ROWS or entries >= _HEAD_ENTRIES:
