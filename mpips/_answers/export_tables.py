@@ -65,7 +65,7 @@ def _bins(feature: Feature) -> Rows:
     """Return each bin's two edges, and whether crosses use it."""
     if not feature.levels:
         return {}
-    edges, crossed = [-math.inf, *feature.levels[0], math.inf], set(middle_bins(feature)[1])
+    edges, crossed = [-math.inf, *feature.edges, math.inf], set(middle_bins(feature)[1])
     rows: Rows = {}
     for place, names in enumerate(bins_of(feature)["bin"][:-1]):
         for name in names:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpips._onnx import ids, times
-from mpips._onnx.graph import Graph, Value
+from mpips._onnx.graph import OWN_NAMES, Graph, Value
 from mpips._onnx.rewriting import rewritten
 from mpips._onnx.vocabulary import Vocabulary
 from mpips.data import hash_strings
@@ -75,8 +75,8 @@ class TableInputs:
 
     def _fault(self, feature: Feature) -> str | None:
         name, spelling = feature.name, feature.spelling
-        if name in OUTPUTS:
-            return "has the name of an output (rename it)"
+        if name in OUTPUTS or name.startswith(OWN_NAMES):
+            return "has a name that the graph needs itself (rename it)"
         if feature.kind == "text":
             return f"is text (split it into words yourself, and train with --list {name})"
         if spelling and spelling.clock:
@@ -179,7 +179,7 @@ class TableInputs:
         """Return each row's bin, or part of a cycle. The last is for an empty cell."""
         graph = self._graph
         if part == "bin":
-            edges = feature.levels[0] if feature.levels else ()
+            edges = feature.edges
             return graph.Where(
                 graph.IsNaN(numbers), len(edges) + 1, self._edges_below(numbers, edges)
             )

@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+OWN_NAMES = "mpips/"  # how those of the values within a graph begin
 _LARGE_BYTES = 1 << 23  # a constant of this size is stored beside the graph
 
 
@@ -124,7 +125,7 @@ class Graph:
         return first
 
     def _new(self) -> Value:
-        return Value(f"mpips/{next(self._numbers)}")
+        return Value(f"{OWN_NAMES}{next(self._numbers)}")
 
 
 def _type_of(dtype: Any) -> int:

@@ -16,7 +16,13 @@ from mpips.data.columns.unicode import plain
 
 MISSING_WORDS = r"na|n/a|nan|null|\\n|#n/a|<na>|nat"
 NO_VALUE = rf"(?i:|{MISSING_WORDS}|none|missing|unknown|\?|-|--|\.)"  # among numbers or times
-_EXPONENT = r"-?\d(\.\d+)?[eE]\+\d{1,3}"
+_LONG_EXPONENT = r"-?\d(\.\d{1,63})?[eE]\+0?1[1-9]"  # such an id may have lost digits
+_WHOLE_EXPONENT = "|".join(
+    rf"-?\d(\.{digits}0{{0,{62 - n}}})?[eE]\+0{{0,{2 - n // 10}}}{n}"
+    for n, digits in enumerate(
+        ["0", *(rf"\d{{1,{n}}}" for n in range(1, 11)), *(rf"\d{{{n}}}" for n in range(11, 15))]
+    )
+)
 _COMMON_MARKS = "\u00a0\u202f\ufeff\u2018\u2019\u201c\u201d\u2013\u2014"
 _FULL_WIDTH = "\u3000" + "".join(map(chr, range(0xFF01, 0xFF5F)))
 _FIRST_EAST_ASIAN = "\u2e80"
@@ -35,7 +41,8 @@ def spelled(
     cells = rewritten(graph, cells, _character_rules(alphabet), TRIMMING, numerals)
     unread = graph.matches(cells, _other_forms(version))
     if spelling.folds & kernel.POINT_ZERO:
-        unread = graph.Or(unread, graph.matches(cells, _EXPONENT))
+        cells = _without_exponents(graph, cells, spelling.digits)
+        unread = graph.Or(unread, graph.matches(cells, _LONG_EXPONENT))
     words = {}
     if is_amount:
         is_other = graph.Not(graph.matches(cells, r"-?\d+"))
@@ -90,6 +97,20 @@ def items(graph: Graph, cells: Value, separator: str) -> tuple[Value, Value]:
             )
     is_known = graph.matches(cells, rf"{blanks}\[({'|'.join(inside.values())})\]{blanks}")
     return graph.Concat(*parts, axis=1), graph.And(is_bracketed, graph.Not(is_known))
+
+
+def _without_exponents(graph: Graph, cells: Value, digits: int) -> Value:
+    """R writes the id 100000 as 1e+05, and NumPy with 18 decimals."""
+
+    def step(body: Graph, current: Value) -> Value:
+        applies = body.matches(current, _WHOLE_EXPONENT)
+        numbers = body.cast(body.Where(applies, current, "0"), float)
+        written = body.cast(body.cast(numbers, np.int64), str)
+        if digits > 1:
+            written = rewritten(body, written, numeral_rules(Spelling(digits=digits)))
+        return body.Where(applies, written, current)
+
+    return graph.repeat(cells, _WHOLE_EXPONENT, step)
 
 
 def _point_zero(whole: str, zeros: str) -> list[Rule]:

@@ -75,10 +75,11 @@ def test_a_cell_that_a_graph_cannot_read_gives_nan(tmp_path):
         {"tags": "[red, blue 7]"},
         {"tags": " red ;;NA; e\u0301"},
         {"tags": "[]"},
+        {"zip": "1.006e+03"},
     ]
     unread = [
         {"city": "\u212b"},
-        {"zip": "1e+03"},
+        {"zip": "1.2e+13"},
         {"seen": "soon"},
         {"age": "1e17"},
         {"tags": "['a', \"b\"]"},
@@ -88,6 +89,16 @@ def test_a_cell_that_a_graph_cannot_read_gives_nan(tmp_path):
 
     assert_allclose(found[: len(read)], model.predict(rows[: len(read)]), 0, 1e-9)
     assert np.isnan(found[len(read) :]).all()
+
+
+def test_a_32_bit_float_keeps_its_bin_as_a_double(tmp_path):
+    sizes = np.arange(-30, 30) / 10
+    frame = pd.DataFrame({"size": np.float32(sizes), "y": sizes})
+    model = mpips.train("linear", frame, label="y", loss="squared", epochs=1, quiet=True)
+    (found,) = exported(model, tmp_path).run(None, {"size": frame["size"].to_numpy(float)})
+
+    assert_allclose(found, model.predict(frame), 0, 1e-9)
+    assert_array_equal(model.predict(frame.to_dict("records")), model.predict(frame))
 
 
 def through(build, cells, dtype):
@@ -119,6 +130,15 @@ def test_ids_are_spelled_as_by_the_kernel(spelling):
     draw = random.Random(0)
     cells = ["".join(draw.choices("0000017.- ", k=draw.randint(0, 7))) for _ in range(1500)]
     cells += ["NA", "n/a", "None", "none", "\\N", "TRUE", "false", "1,137", "12,345,678", "x", "?"]
+    cells += [
+        "1e+05",
+        "-1.50E+001",
+        "7.500000000000000000e+12",
+        "1.25e+1",
+        "9e+14",
+        "-0e+2",
+        "1e+25",
+    ]
     version = 2 if spelling.folds else 1
     rules = spelling.rules(",") if spelling.folds else (kernel.VERSION_1, 0, 0, "")
     expected = np.array(cells_from(cells).joined(b"", rules).to_pylist())

@@ -33,6 +33,22 @@ def find_day_levels(seconds: NDArray[np.float64], most: int) -> Levels:
     return tuple(tuple(float(DAY * math.ceil(day)) for day in edges) for edges in levels)
 
 
+def lowered_for_float32(edges: tuple[float, ...]) -> tuple[float, ...]:
+    """Lower each short edge, such as 0.7, to what a 32-bit float makes of it, 0.69999999.
+
+    In a dict or an ONNX input such a float is a double, and must still fall on its edge.
+    """
+    given = np.array(edges)
+    if np.array_equal(given, given.round()):
+        return edges
+    sizes = np.abs(given).clip(1e-15, 1e7)
+    unit = 10.0 ** (6 - np.floor(np.log10(sizes)))  # such a float has 7 digits
+    short = np.copysign(np.round(sizes * unit) / unit, given)
+    rounded = short.astype(np.float32)
+    lowers = (short == given) & (rounded < given) & (rounded > np.append(-np.inf, given[:-1]))
+    return tuple(np.where(lowers, rounded, given).tolist())
+
+
 def bin_names(
     levels: Levels, first: int, prefix: str, show: Callable[[float], str]
 ) -> list[list[str]]:

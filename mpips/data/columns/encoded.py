@@ -114,7 +114,7 @@ def _add_to(coder: Coder, feature: Feature, first_bins: dict[str, int]) -> None:
         feature.date_order,
         feature.kind == "number" and bool(feature.span),
         first_bins.get("bin", -1),
-        feature.levels[0] if feature.levels else (),
+        feature.edges,
         feature.scale,
         [(first_bins[it], CYCLES[it].step, len(CYCLES[it].names)) for it in feature.cycles],
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
 from typing import Any
 
-from mpips.data.columns.bins import Levels
+from mpips.data.columns.bins import Levels, lowered_for_float32
 from mpips.data.columns.ids import Spelling
 
 # A change to the keys that a saved feature gives must raise it, and keep the old keys in legacy.py.
@@ -40,6 +40,12 @@ class Feature:
     @property
     def prefix(self) -> str:
         return f"{self.key_name or self.name}="
+
+    @property
+    def edges(self) -> tuple[float, ...]:
+        """What a value is compared with, to find its finest bin."""
+        edges = self.levels[0] if self.levels else ()
+        return edges if self.version == 1 else lowered_for_float32(edges)
 
     @property
     def has_edges(self) -> bool:
