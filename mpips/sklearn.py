@@ -31,11 +31,12 @@ from mpips.training import Supervised
 
 __all__ = ["Classifier", "Regressor"]
 
-_SET_BY_FIT = {
+_NO_OPTIONS = {
     "data": "give X to fit",
     "label": "give y to fit",
     "weight": "give sample_weight to fit",
     "positive": "predict_proba has a column for each of classes_",
+    "random_state": "give seed",
     "out": "each fit starts anew; pickle the estimator, or use mpips.train",
 }
 _ONE_JOB = threading.Lock()  # a process runs one at a time
@@ -75,7 +76,10 @@ class _Estimator(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on a data frame, whose columns are read as a table's, or on a matrix of numbers."""
+        self.__dict__.pop("model_", None)  # should this fit fail, it would not suit the new classes
         options = self._checked_options()
+        if _are_dicts(X):
+            raise InputError("fit takes no dicts; give pandas.DataFrame(X)")
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -89,6 +93,7 @@ class _Estimator(BaseEstimator):
             if (held_out := options.get(name)) is not None:
                 if not (isinstance(held_out, tuple | list) and len(held_out) == 2):
                     raise InputError(f"give {name}=(X, y), since the estimator numbers the classes")
+                check_consistent_length(*held_out)
                 options[name] = _labelled(self._features(held_out[0]), self._targets(held_out[1]))
         data = _labelled(features, self._targets(y), weights)
         if not data.is_matrix:
@@ -99,8 +104,8 @@ class _Estimator(BaseEstimator):
 
     def _checked_options(self) -> dict[str, Any]:
         options = {name: it for name, it in self._options.items() if it is not None}
-        for name in options.keys() & _SET_BY_FIT:
-            raise InputError(f"an estimator has no option {name!r}; {_SET_BY_FIT[name]}")
+        for name in options.keys() & _NO_OPTIONS:
+            raise InputError(f"an estimator has no option {name!r}; {_NO_OPTIONS[name]}")
         if not issubclass(kind_of(self.kind), Supervised):
             raise InputError(f"{self.kind!r} predicts no label from features; use mpips.train")
         if options.get("loss", self._losses[0]) not in self._losses:
@@ -115,7 +120,7 @@ class _Estimator(BaseEstimator):
         return loss or self._losses[0]
 
     def _targets(self, y: Any) -> NDArray[Any]:
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return column_or_1d(check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"))
 
     def _features(self, X: Any, is_training: bool = False) -> MemoryTable:
         """Return a table or a matrix, whichever it was trained on. Columns go by their place."""
@@ -147,10 +152,8 @@ class _Estimator(BaseEstimator):
 
     def _predicted(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self, "model_")
-        first = X[0] if isinstance(X, list) and X else X
-        are_dicts = isinstance(first, Mapping) and not hasattr(first, "tocsr")
         return np.concatenate(
-            self.model_._predicted(X if are_dicts else self._features(X), None, {})
+            self.model_._predicted(X if _are_dicts(X) else self._features(X), None, {})
         )
 
 
@@ -207,6 +210,11 @@ def _table(data: Any) -> MemoryTable:
     table = as_input(data)
     assert isinstance(table, MemoryTable)
     return table
+
+
+def _are_dicts(X: Any) -> bool:
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, Mapping) and not hasattr(first, "tocsr")
 
 
 def _is_table(X: Any, is_frame: bool) -> bool:

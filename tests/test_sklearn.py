@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -98,6 +99,15 @@ def test_options_are_parameters():
 def test_a_wrong_option_is_refused(estimator, message):
     with pytest.raises(InputError, match=message):
         estimator.fit(X, AMOUNTS > 2)
+
+
+def test_a_failed_fit_leaves_no_old_model_under_new_classes():
+    estimator = Classifier(epochs=1).fit(X, LABELS)
+    with pytest.raises(InputError):
+        estimator.set_params(epochs=-1).fit(X, AMOUNTS > 2)
+
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)
 
 
 def test_scikit_learn_is_optional():

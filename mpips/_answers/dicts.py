@@ -76,7 +76,7 @@ class _NumberedRows:
     def __init__(self, rows: list[Any], record: Record) -> None:
         self.indptr = np.cumsum([0, *map(len, rows)])
         try:
-            self.indices = np.array([*map(int, chain.from_iterable(rows))], np.uint64)
+            self.indices = np.array([*map(int, map(str, chain.from_iterable(rows)))], np.uint64)
             self.data = np.array([*chain.from_iterable(row.values() for row in rows)], np.float64)
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(

@@ -128,6 +128,7 @@ def test_a_time_in_a_column_of_unix_times_is_read_as_in_a_frame():
         ({"city": ["Oslo"]}, "in column 'city' is a list; give one dict for each row"),
         ({"tags": [{}]}, "in column 'tags' is a dict"),
         ({"city": "\ud800"}, "surrogate"),
+        ({"AGE": 30, "Age": 50}, "a dict has 2 columns named 'age'"),
         (7, "holds a int"),
     ],
 )
@@ -145,6 +146,19 @@ def test_keys_are_matched_as_a_header_is(caplog):
         assert not caplog.messages
         assert model.predict({"heigth": 2, "age": 30}) == model.predict({"age": 30})
     assert caplog.messages == ["the model has no column 'heigth', and counts 'height' as empty"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"instances": ROWS}, "'instances' that are none of the model's columns"),
+        (dict(enumerate(ROWS)), "none of the model's columns"),
+        ({name: {0: it} for name, it in ROWS[0].items()}, "must give each column a list"),
+    ],
+)
+def test_rows_within_a_dict_do_not_pass_for_one_empty_row(given, message):
+    with pytest.raises(InputError, match=message):
+        tables.model().predict(given)
 
 
 def test_a_dict_of_columns_is_still_a_table():
@@ -189,8 +203,9 @@ def test_numbered_features_of_0_1_0_come_as_dicts_too():
 
     assert_array_equal(model.predict(rows), model.predict(folder / "rows.svm"))
     assert model.predict(rows[0]) == model.predict(rows)[0]
-    with pytest.raises(InputError, match="numbered"):
-        model.predict({"age": 3})
+    for key in "age", 1.5:
+        with pytest.raises(InputError, match="numbered"):
+            model.predict({key: 3})
 
 
 def test_ratings_come_as_dicts_too():

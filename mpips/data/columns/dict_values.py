@@ -21,7 +21,7 @@ from mpips.data.columns.unicode import plain
 from mpips.data.columns.values import cells_of
 from mpips.data.columns.words import word_cells
 from mpips.data.tables.arrow import cells_from, pa
-from mpips.data.tables.names import folded
+from mpips.data.tables.names import find_column, folded
 from mpips.errors import InputError
 
 log = logging.getLogger("mpips")
@@ -45,6 +45,8 @@ class DictValues:
         self.places: dict[Any, int] = dict.fromkeys(others, -1)
         self.places |= {feature.name: place for place, feature in enumerate(features)}
         self._spellings = {folded(feature.name): place for place, feature in enumerate(features)}
+        self._names = frozenset(self.places)
+        self._last_keys: dict[int, Any] = {}
 
     def as_dict(self, row: Any) -> dict[Any, Any]:
         if not isinstance(row, Mapping):
@@ -55,7 +57,14 @@ class DictValues:
         """As in a file, a name may differ in case and spaces, and other columns are passed over."""
         place = self.places.get(str(key), self._spellings.get(folded(str(key))))
         if place is not None:
-            return -1 if place < 0 or self._features[place].name in row else place
+            if place < 0 or self._features[place].name in row:
+                return -1
+            if self._last_keys.get(place) != key:  # true of one at least, if a row has two
+                self._last_keys[place] = key
+                find_column(
+                    self._features[place].name, [*map(str, row or [key])], "a dict", self._names
+                )
+            return place
         if len(self.places) < len(self._features) + _MOST_OTHER_KEYS:
             self.places[key] = -1
             given = {folded(str(it)) for it in row}

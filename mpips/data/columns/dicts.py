@@ -23,6 +23,7 @@ from mpips.data.columns.values import date_order
 from mpips.data.files.file import File
 from mpips.data.tables.arrow import array_of, cells_from, pa, strings_of
 from mpips.data.tables.records import Part, Records
+from mpips.errors import InputError
 
 _ROWS_OF_TEXT = 16  # more are split into words faster together than one by one
 
@@ -51,10 +52,16 @@ class DictEncoder:
     def is_row(self, given: Any) -> bool:
         """Say whether a dict is one row. The other kind has a list of cells for each column."""
         for value in given.values():
-            if not is_list(value):
+            if not (is_list(value) or isinstance(value, dict)):
                 return True
         places = {key: self._values.place_of(key, {}) for key in given}
         cells = {self._features[at].name: given[key] for key, at in places.items() if at >= 0}
+        if given and not cells:
+            raise InputError(
+                f"the dict holds only lists or dicts, under keys such as {next(iter(given))!r} "
+                f"that are none of the model's columns ({', '.join(self.columns[:5])}); "
+                "give a row, or a list of rows"
+            )
         return all(name in self._lists and not any(map(is_list, it)) for name, it in cells.items())
 
     def margins(self, rows: list[Any], scorer: Any) -> NDArray[np.float64] | None:

@@ -124,9 +124,15 @@ def _labelled(features: Any, labels: Any) -> MemoryTable:
 
 def _from_frame(frame: Any) -> MemoryTable:
     if isinstance(frame, Mapping):
-        are_lists = all(isinstance(it, Sized) and not isinstance(it, str) for it in frame.values())
+        are_lists = all(
+            isinstance(it, Sized) and not isinstance(it, str | bytes | Mapping | Set)
+            for it in frame.values()
+        )
         if not are_lists or len(set(map(len, frame.values()))) != 1:
-            raise InputError("a dict of data must give each column a list, all of one length")
+            raise InputError(
+                "a dict of data must give each column a list, all of one length "
+                '(in pandas, to_dict("list"))'
+            )
         columns = list(map(_arrow_column, frame.values()))
         return MemoryTable(pa.table(columns, names=list(map(str, frame))), "the dict")
     pandas, polars = map(sys.modules.get, ("pandas", "polars"))
