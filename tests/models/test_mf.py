@@ -133,3 +133,10 @@ def test_text_ids_and_unseen_users_and_items(tmp_path):
     assert known == pytest.approx(5, abs=0.2)
     assert both_new == pytest.approx(3)
     assert new_user < both_new < new_item
+
+
+def test_implicit_factors_that_overflow_are_refused():
+    pairs = dict(zip(("user", "item"), np.divmod(np.arange(0, 100, 3), 10), strict=True))
+    settings = {"alpha": 1, "l2": 1e39, "rank": 4, "server_memory": "64M", "quiet": True}
+    with np.errstate(all="ignore"), pytest.raises(mpips.errors.InputError, match="diverged"):
+        mpips.train("mf", pairs, implicit=True, **settings)

@@ -107,6 +107,11 @@ class ImplicitTraining(ImplicitModel):
         return self._sweeps.sweep(is_first=epoch == 0)
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
+        if not math.isfinite(loss):
+            raise InputError(
+                "training diverged: the loss overflows. Try a new --out without --l2 and --alpha, "
+                f"or look for outliers among the counts of {self.run.data}"
+            )
         return {"loss": loss / self._sweeps.loss_of_zeros}
 
     def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
