@@ -1,6 +1,7 @@
 """`train deep` on data whose answers lie in pairs of values, which no linear model can see."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from planted import draw_classes, logloss, summary_of
 from references import CLICK_COLUMNS, DEEP_LOWEST, MOST_ABOVE_LINEAR
 
 import mpips
+from mpips._models.deep.blending import Blender, Trial
 from mpips.errors import InputError
+from mpips.training._losses import Poisson
 
 SMALL = {"server_memory": "64M", "quiet": True, "dim": 8, "layers": "16,8", "batch_size": 50}
 
@@ -75,7 +78,8 @@ def test_every_loss_learns_pairs_from_the_rows_that_have_weight(loss):
 def test_a_matrix_of_unscaled_numbers_is_learned_beyond_its_linear_part():
     standard = np.random.default_rng(0).normal(size=(3000, 2))
     matrix, amounts = standard * [10, 1e6] + [2000, 0], np.abs(standard).sum(axis=1)
-    model = mpips.train("deep", (matrix, amounts), loss="squared", epochs=5, **SMALL)
+    options = SMALL | {"consistency": "softsync:1"}  # which a table of plain sums cannot have
+    model = mpips.train("deep", (matrix, amounts), loss="squared", epochs=5, **options)
     assert model.evaluate((matrix, amounts))["rmse"] < 0.4 * amounts.std()
 
 
@@ -108,6 +112,35 @@ def test_a_later_day_keeps_the_model_within_its_bound_and_learns_a_new_column(tm
 
     with pytest.raises(InputError, match="with this --dim and --layers"):
         mpips.train("deep", first, init_from=tmp_path / "old", **options | {"layers": 16})
+
+
+def test_later_days_trust_the_network_more_once_the_answers_lie_in_pairs(tmp_path):
+    table, suits, random = paired(3000, 0)
+    first = table.assign(y=draw_classes(random, np.where(table.noise < "v2", 2.0, -2.0)))
+    options = SMALL | {"label": "y", "valid": first[2000:], "epochs": 2, "min_gain": 0}
+    old = mpips.train("deep", first[:400], tmp_path, vector_lr=3, **options)
+    assert old.summary["best_epoch"] == 2
+    later = table.assign(y=draw_classes(random, 2.0 * suits))
+    new = mpips.train("deep", later, continue_from=tmp_path, server_memory="64M", quiet=True)
+    assert old.summary["blend"]["network"] < 0.3 < 0.6 < new.summary["blend"]["network"]
+
+
+def test_validation_rows_that_are_thinned_too_do_not_spoil_the_probabilities():
+    (log, _), (test, _) = click_log(12_000, 0), click_log(5000, 1)
+    thin = log[(log.click == 1) | (log.index % 10 == 0)]
+    options = SMALL | {"label": "click", "negative_rate": 0.1, "epochs": 1}
+    scores = mpips.train("deep", thin[700:], valid=thin[:700], **options).evaluate(test)
+    assert scores["logloss"] < logloss(test.click, np.full(len(test), -1.7))
+
+
+def test_a_few_huge_counts_do_not_decide_the_blend():
+    random = np.random.default_rng(0)
+    counts, parts = np.ones(500, np.float32), random.normal(0, 0.3, (2, 500, 1))
+    counts[0], parts[:, 0, 0] = 5000, (0.5, -0.5)
+    center, alone = np.log(counts.mean()), SimpleNamespace(allreduce=lambda sums: sums)
+    blender = Blender(alone, Poisson(), center, 1, True)
+    trial = Trial(center + parts[0], parts[1].astype(np.float32), counts, np.ones(500, np.float32))
+    assert blender.fit([trial], blender.mean(), 0).network > 0
 
 
 @pytest.mark.parametrize(

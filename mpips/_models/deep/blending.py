@@ -4,6 +4,7 @@ A network needs more rows than a linear model, and grows too sure of itself over
 blend of least loss is no worse than either part, and its probabilities are as sure as they should.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -64,24 +65,31 @@ class Blender(NamedTuple):
         """Return the mean of the two parts in which the network has this ``share``."""
         return Blend(1 - share, share * self.unit, share * self.center)
 
+    def updated(self, old: Blend, before: Blend, now: Blend) -> Blend:
+        """Move each factor of ``old`` by its change from ``before`` to ``now``, up to ``now``."""
+        change, gap = (np.subtract(now, it) for it in (before, old))
+        linear, network, _ = change.clip(gap.clip(max=0), gap.clip(0)).tolist()
+        return Blend(old.linear + linear, old.network + network, old.shift - linear * self.center)
+
     def fit(
         self, trials: list[Trial], start: Blend, offset: float, only_shift: bool = False
     ) -> Blend:
         """Return the blend of least loss, if ``offset`` is added to its margins. Collective."""
         rows = self._joined(trials)
-        losses, linear = self._errors(rows, Blend(1, 0, 0), offset)
+        linear = self._slopes(rows, Blend(1, 0, 0), offset)
 
         def sums(blend: Doubles) -> list[float]:
             """The gradient by the blend's numbers, and how its errors follow the linear part's."""
-            slopes = self._errors(rows, Blend(*blend), offset)[1] * rows.weights[:, None]
+            slopes = self._slopes(rows, Blend(*blend), offset) * rows.weights[:, None]
             return [np.sum(slopes * it) for it in (rows.linear, rows.outputs, 1, linear)]
 
-        own = len(losses), rows.weights.sum(), losses @ rows.weights, *sums(np.eye(3)[0])[2:]
-        count, weight, loss, error, squares = self.ps.allreduce(np.array(own))
+        own = len(linear), rows.weights.sum(), rows.targets @ rows.weights, *sums(np.eye(3)[0])[2:]
+        count, weight, labels, error, squares = self.ps.allreduce(np.array(own))
         if not squares:
             return start
-        # The less noise amounts have, the more each row says.
-        stiffness = _PRIOR_STIFFNESS * (weight if self.loss.classes else 2 * loss) / count
+        # The less noise amounts have, the more each row says. That of counts grows with their mean.
+        expected = (labels + max(error, 0)) / weight if self.loss.name == "poisson" else 1
+        stiffness = _PRIOR_STIFFNESS * (weight if self.loss.classes else squares / expected) / count
         # The ways in which a blend can change: of like size, and about at right angles.
         ways = np.array([(1, 0, -self.center), (0, self.unit, 0), (0, 0, self.unit)])
         ways = ways[-1:] if only_shift else ways
@@ -101,12 +109,26 @@ class Blender(NamedTuple):
                 break
         return Blend(*(start + moved @ ways).tolist())
 
+    def fit_to_other_rows(self, trials: list[Trial]) -> Blend:
+        """Fit to rows whose mean label need not be the log's, such as thinned ones. Collective."""
+        loss, rows, offset = self.loss, self._joined(trials), 0.0
+        labels = self.ps.allreduce(loss.label_sums(rows.targets, rows.weights))
+        if labels[0] and loss.outputs == 1 and self.linear_is_calibrated:
+            wanted = loss.margin_of(loss.mean_label(labels))
+            if math.isnan(wanted):  # rows of one class cannot tell the parts apart
+                return self.mean()
+            for _ in range(_NEWTON_STEPS):
+                predicted = self.ps.allreduce(loss.predictions(rows.linear + offset) @ rows.weights)
+                if not abs(gap := wanted - loss.margin_of(predicted / labels[0])) > _NUDGE:
+                    break
+                offset += gap
+        return self.fit(trials, self.mean(), offset)
+
     def _joined(self, trials: list[Trial]) -> Trial:
         margins, none = np.empty((0, self.loss.outputs)), np.empty(0, np.float32)
         empty = margins, margins.astype(np.float32), self.loss.targets(none, ""), none
         return Trial(*map(np.concatenate, zip(empty, *trials, strict=True)))
 
-    def _errors(self, rows: Trial, blend: Blend, offset: float) -> tuple[Doubles, Doubles]:
+    def _slopes(self, rows: Trial, blend: Blend, offset: float) -> Doubles:
         margins = blend.margins(rows.linear, rows.outputs) + offset
-        losses, slopes = self.loss.losses_and_slopes(margins, rows.targets)
-        return losses, slopes.astype(np.float64)
+        return self.loss.losses_and_slopes(margins, rows.targets)[1].astype(np.float64)

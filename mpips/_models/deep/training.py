@@ -16,6 +16,7 @@ from mpips._models.deep.network import Floats, Pass
 from mpips._models.linear.importance import column_importance
 from mpips._models.linear.parameters import Doubles, Parameters
 from mpips._models.linear.training import OnlineLinear
+from mpips.consistency import ASP, BSP
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.initializers import Normal
@@ -54,7 +55,8 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._blender = Blender(run.ps, self.loss, float(center), unit, settings.bias)
         resumed = run.earlier.state if run.earlier and run.ps.restored else {}
         self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
-        """What held-out rows have found for each epoch, for a second start or a later day."""
+        """What held-out rows have found for each epoch, for a second start or a later day.
+        Under "today" is what the last rows of the newest first epoch have found."""
         self._judging_rows = min(_JUDGING_ROWS, _JUDGING_MARGINS / self.loss.outputs) / run.ps.size
         last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
         trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
@@ -87,7 +89,9 @@ class DeepTraining(DeepModel, OnlineLinear):
         steps = RowAdagrad(settings.vector_lr, defaults.DAMPING)
         init = Normal(defaults.first_size(self.slots))
         table("vectors", settings.dim, optimizer=steps, init=init)
-        table("counts", storage=None, filters=())
+        # Plain sums, which the other models would average or scale down.
+        summing = settings.consistency if isinstance(settings.consistency, BSP) else ASP()
+        table("counts", storage=None, filters=(), consistency=summing)
         for name, (inputs, width) in self.shapes.items():
             init = Normal(math.sqrt(2 / inputs) / (10 if name == "output" else 1))
             table(name, width, optimizer=Adam(settings.layer_lr), init=init, plain=True)
@@ -166,13 +170,15 @@ class DeepTraining(DeepModel, OnlineLinear):
             kept = thinned(self.batches_to_score(run.valid, run.ps), self._judging_rows)
             targets = (self.loss.targets(it.labels, run.valid, held_out=True) for it in kept)
             trials = list(map(self._trial, kept, targets))
-            self.blend = blender.fit(trials, blender.mean(), 0 if run.given.valid else offset)
+            if run.given.valid:
+                self.blend = blender.fit_to_other_rows(trials)
+            else:
+                self.blend = blender.fit(trials, blender.mean(), offset)
             self._blends[str(epoch)] = list(self.blend)
         else:
-            # A fitted blend makes up for how unsure its epoch was, which a later one is not.
-            mean = blender.mean(float(np.clip(self.blend.network / blender.unit, 0, 1)))
-            known = self._blends.get(str(epoch), mean)
-            blend = blender.fit(list(self._last), Blend(*known), offset)
+            blend = blender.fit(list(self._last), self._expected_blend(epoch), offset)
+            if not epoch:
+                self._blends["today"] = list(blend)
             trials = [self._trial(batch, batch.labels) for batch in sample]
             self.blend = blender.fit(trials, blend, offset, only_shift=True)
             self._last.clear()
@@ -180,6 +186,17 @@ class DeepTraining(DeepModel, OnlineLinear):
             found = column_importance(run.ps, self.trained, sample, self._with_network)
             self.importance = found or self.importance
         return metrics
+
+    def _expected_blend(self, epoch: int) -> Blend:
+        """Return the blend for an epoch that no held-out rows judge."""
+        blender, known = self._blender, {name: Blend(*it) for name, it in self._blends.items()}
+        if str(epoch) not in known:
+            # A fitted blend makes up for how unsure its epoch was, which a later one is not.
+            return blender.mean(float(np.clip(self.blend.network / blender.unit, 0, 1)))
+        if not epoch:
+            return known["0"]
+        # Either part may have gained on the other since the day that was validated.
+        return blender.updated(known[str(epoch)], known["0"], known.get("today", known["0"]))
 
     def _trial(self, batch: Batch, targets: NDArray[Any]) -> Trial:
         return Trial(*self.parts(batch), targets, _weights(batch))
