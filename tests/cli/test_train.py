@@ -150,7 +150,7 @@ def test_every_coding_of_two_classes_gives_the_same_model(tmp_path):
         ("1 1:1\n0 2:1\n1 x\n", [], "line 3"),
         ("1 1:1\n0 500:1\n", ["--key-end", 100], "500"),
         ("1 1:1\n3 1:2\n" * 200, ["--loss", "squared", "--solver", "sgd", "--lr", 50], "diverged"),
-        ("1 1:1000\n0 1:1000\n" * 200, ["--lr", 30], "diverged"),
+        ("1 1:1000\n0 1:1000\n" * 200, ["--lr", 30, "--no-scale"], "diverged"),
     ],
     ids=["three-classes", "empty", "bad-line", "key-range", "overflow", "huge-margins"],
 )

@@ -47,6 +47,7 @@ def test_a_click_log_goes_from_parquet_to_calibrated_predictions(tmp_path):
     test.to_parquet(files[1])
     flags = ["--label", "click", "--same-ids", "history:item", "--group", "user"]
     flags += ["--negative-rate", 0.2, "--dim", 16, "--layers", "16,8", "--batch-size", 50]
+    flags += ["--consistency", "bsp"]  # or the result would depend on the order of the pushes
     commands = [train(files, out, *flags, model="deep"), ["inspect", out, "--json"]]
     printed = run_commands(commands, ranks=3, nodes=2).stdout
 
