@@ -37,6 +37,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.data)
         if "nodes" in item.fixturenames:
             item.add_marker(pytest.mark.each_mpi)
+        if item.get_closest_marker("slow_on_one_node") and item.callspec.params["nodes"] == 1:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

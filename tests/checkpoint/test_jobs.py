@@ -25,6 +25,7 @@ def counting(tmp_path):
     return [sys.executable, SUPPORT / "counting_job.py", data, tmp_path / "run"]
 
 
+@pytest.mark.slow_on_one_node
 def test_resuming(nodes):
     run_pytest(RANKS, ranks=6, nodes=nodes)
 

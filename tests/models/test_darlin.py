@@ -89,6 +89,7 @@ def rows(tmp_path_factory):
     return write_libsvm(tmp_path_factory.mktemp("darlin") / "rows.svm", labels, keys, values)
 
 
+@pytest.mark.slow_on_one_node
 def test_every_schedule_and_filter_meets_the_conditions_of_optimality(rows, tmp_path, nodes):
     cases = {
         "cyclic": ["--filter", "keys", "--filter", "compress"],

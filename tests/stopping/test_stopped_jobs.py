@@ -35,6 +35,7 @@ def endless(folder, long_step=0, **where):
     return Job([sys.executable, "-c", ENDLESS, folder, long_step], **where)
 
 
+@pytest.mark.slow_on_one_node
 def test_on_ranks(nodes):
     run_pytest(Path(__file__).parent / "ranks", ranks=4, nodes=nodes)
 

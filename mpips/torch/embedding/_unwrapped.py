@@ -53,7 +53,7 @@ class Embeddings:
     def __init__(self, framework: Framework) -> None:
         self._tables: dict[str, _Table] = {}
         self._lock = threading.RLock()
-        self._layer_hook, self._backward_hooks = hooks = Hooks(), Hooks()
+        self._layer_hook, self._pass_hooks = hooks = Hooks(), Hooks()
         framework.before_delivery.append(self._push_unclaimed)
         framework.on_return.append(self._finish)
         step_hook = register_optimizer_step_pre_hook(self._before_step)
@@ -78,7 +78,7 @@ class Embeddings:
         if access.held or output.grad_fn is None:
             return
         if not table.optimised and (tried := [it for it in table.strangers if it.requires_grad]):
-            self._backward_hooks.append(_note_shared_pass(table, output, tried))
+            self._pass_hooks.append(_note_shared_pass(table, output, tried))
         if not table.had_gradient:
             output.grad_fn.metadata[_SOURCES] = {table}  # type: ignore[index]
             if not self._layer_hook:
@@ -130,7 +130,7 @@ class Embeddings:
         if not (tables and is_running(tables[0].access.table)):
             return
         groups, stepped = table_groups(optimizer), []
-        self._backward_hooks.remove_all()
+        self._pass_hooks.remove_all()
         for table in tables:
             access, gradient = table.access, table.access.gradient
             if gradient not in groups:
