@@ -27,6 +27,7 @@ RELEASED = FIXTURES / "mf-0.1.0"
 ITEMS = [f"{n:03d}" for n in range(40)] + [f"Bj\u00f6rk, no. {n}" for n in range(40)]
 ON_SALE = ITEMS[30:50]
 IMPLICIT = "--implicit", "--rank", 6, "--balance", 0.5
+EXPLICIT = "--rank", 3, "--epochs", 20, "--seed", 4, "--consistency", "bsp"  # so not by timing
 
 
 def write(path, rows):
@@ -77,7 +78,7 @@ def folder(tmp_path_factory):
     files, run = (folder / "train.csv", folder / "test.csv"), folder / "implicit"
     commands = [
         train(files, run, *IMPLICIT, model="mf"),
-        train(files, folder / "explicit", "--rank", 3, "--epochs", 20, "--seed", 4, model="mf"),
+        train(files, folder / "explicit", *EXPLICIT, model="mf"),
         ["recommend", run, "--top", 70, "--exclude", files[0]],
         ["similar", run, "007", ITEMS[50], "--top", 5],
         ["recommend", run, *lists, "--top", 2, "--fallback", "popular"],
