@@ -49,7 +49,7 @@ MPIPS_AVX2_CLONE static float add_pairs(const pair_items *side, const float *res
             _Pragma("GCC unroll 1") for (int lane = 0; lane < 8; lane++) {
                 ptrdiff_t j = first + lane;
                 float small = small_exp(-fabsf(margins[j]));
-                int32_t is_wrong = bits_of(margins[j]) >> 31;
+                int32_t is_wrong = (int32_t)bits_of(margins[j]) >> 31;
                 float top = float_of((bits_of(1) & is_wrong) | (bits_of(small) & ~is_wrong));
                 factors[j] = 1 + small;
                 slopes[j] = -sign * weight * top / factors[j];

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "clones.h"
+#include "float_bits.h"
 
 /* Sums run in this many lanes and in a fixed order, so every clone gives the same bits. */
 #define LANES 16
@@ -40,18 +40,6 @@ MPIPS_INLINE void add_scaled(float *restrict to, const float *restrict row, floa
     for (ptrdiff_t k = 0; k < dim; k++) to[k] += factor * row[k];
 }
 
-MPIPS_INLINE int32_t bits_of(float x) {
-    int32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-MPIPS_INLINE float float_of(int32_t bits) {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
 /* Maps a float's bits to an integer in the same order, and back. Maxima of integers vectorize. */
 MPIPS_INLINE int32_t ordered(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
@@ -61,7 +49,7 @@ MPIPS_INLINE float small_exp(float x) {
     float power = x * 1.44269504f + rounder, rest = x - (power - rounder) * 0.693147181f;
     float series = 1 / 24.f + rest * (1 / 120.f);
     series = 1 + rest * (1 + rest * (0.5f + rest * (1 / 6.f + rest * series)));
-    uint32_t bits = (uint32_t)bits_of(series) + ((uint32_t)bits_of(power) << 23);
+    uint32_t bits = bits_of(series) + (bits_of(power) << 23);
     return float_of(bits & -(uint32_t)(x > LEAST_EXPONENT));
 }
 

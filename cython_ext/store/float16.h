@@ -5,24 +5,12 @@
 
 #include <string.h>
 
-#include "clones.h"
+#include "float_bits.h"
 
 #define DROPPED_BITS 13
 #define EXPONENT_SHIFT ((127u - 15) << 23)
 #define LEAST_NORMAL_BITS (113u << 23) /* of 2^-14 */
 #define GREATEST_BITS 0x477fe000u /* of 65504 */
-
-MPIPS_INLINE uint32_t bits_of(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-MPIPS_INLINE float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 MPIPS_INLINE float widened(uint16_t half) {
     uint32_t size = (half & 0x7fffu) << DROPPED_BITS, tiny = -(size < 1u << 23);
