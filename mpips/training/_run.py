@@ -23,6 +23,7 @@ from mpips.training._source import Source
 from mpips.training._stored import Stored
 
 log = logging.getLogger("mpips")
+_SILENT = logging.Logger("silent", logging.CRITICAL)
 
 Item = TypeVar("Item")
 Fetched = TypeVar("Fetched")
@@ -42,6 +43,10 @@ class Run:
     """The options as they were given or inherited, without what has been chosen since."""
     earlier: Stored | None
     """The checkpoint that the job resumes (``ps.restored``) or continues (``ps.continued``)."""
+    resumed: dict[str, Any]
+    """``earlier.state`` if the job resumes, and otherwise empty."""
+    log: logging.Logger
+    """The package's log on worker 0. It is silent on the others, so that a line appears once."""
     data: Source
     """All rows of DATA, those set aside for validation included."""
     training: Source
@@ -61,6 +66,8 @@ class Run:
         self.ps, self.folder, self.earlier, self.tables = ps, plan.settings.out, earlier, {}
         self.given, self._settings = plan.settings, Settings(**vars(plan.settings))
         self._plan, self._record, self.workers = plan, record, plan.workers or ps.size
+        self.resumed = earlier.state if earlier and ps.restored else {}
+        self.log = _SILENT if ps.rank else log
         self._keyed_by_input: list[str] = []
         self.data, self.valid, self.test = (getattr(self.given, name) for name in INPUTS)
         self.training = self.data
