@@ -70,6 +70,10 @@ cdef class PackedRows:
         self.words.resize(self.used, refcheck=False)
         self.starts.resize(1 if self.stride else self.rows + 1, refcheck=False)
 
+    def move(self, to):
+        """Replace its arrays by what ``to`` makes of them, which may be read-only."""
+        self.words, self.starts = to((self.words, self.starts))
+
     def append(
         self,
         const float[::1] labels not None,

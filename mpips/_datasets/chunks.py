@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +21,10 @@ from mpips.data.columns.batch import Batch, Rows
 from mpips.data.files.blocks import Block
 from mpips.data.files.counts import RowCounts, Tally
 
+if TYPE_CHECKING:
+    from mpips._datasets.cache_file import CacheFile
+
+RESIDENT_BYTES = 16 << 20  # once so many are kept in memory, further chunks go to a file
 _BYTES_PER_STRING = 64
 
 
@@ -28,6 +35,7 @@ class Chunk:
     packed: Any = field(default_factory=PackedRows)  # or an encoder's own store
     lines: list[str] = field(default_factory=list)
     line_bytes: int = 0
+    text: Any = None  # the lines joined, once they have been moved
     counts: RowCounts = field(default_factory=RowCounts)  # of the rows that it does not hold
     share_read: float | None = None  # of a sequential stream, by its end; 1 only for the last
 
@@ -47,28 +55,77 @@ class Chunk:
         taken = self.packed.take(order)
         return taken if isinstance(taken, Batch) else Batch(*taken)
 
+    def move(self, to: Callable[[Any], Any]) -> None:
+        """Replace its arrays by what ``to`` makes of them."""
+        self.packed.move(to)
+        if self.lines:
+            self.text, self.lines = to(np.frombuffer("\n".join(self.lines).encode(), np.uint8)), []
 
-class ChunkLoader(ABC):
-    """Parses chunks, and keeps the first that fit in ``budget`` bytes.
+    def ready(self) -> "Chunk":
+        """Return it with its lines, if they have been moved."""
+        if self.text is None:
+            return self
+        return replace(self, lines=str(self.text, "utf-8").split("\n"))
+
+
+class ChunkCache:
+    """Keeps the first chunks that fit in ``budget`` bytes, in a ``CacheFile`` if it can have one.
 
     Nothing is evicted: an epoch reads each chunk once, so eviction would leave no hits at all.
     """
 
+    def __init__(self, budget: int) -> None:
+        self._budget, self._used = budget, 0
+        self._kept: dict[object, tuple[Chunk, range]] = {}  # each with its place in the file
+        self._mapped = range(0)
+        self._seconds_parsing = 0.0
+
+    @cached_property
+    def _file(self) -> "CacheFile | None":
+        from mpips._datasets.cache_file import CacheFile
+
+        with suppress(OSError):
+            return CacheFile(self._budget)
+        return None
+
+    def get(self, key: object, parse: Callable[[], Chunk]) -> Chunk:
+        if self._mapped and self._file:
+            self._file.unmap(self._mapped)
+        if key not in self._kept:
+            began, chunk = perf_counter(), parse()
+            self._seconds_parsing += perf_counter() - began
+            if self._used + (size := chunk.packed.nbytes + chunk.line_bytes) > self._budget:
+                return chunk
+            self._kept[key] = chunk, self._stow(chunk)
+            self._used += size
+        chunk, self._mapped = self._kept[key]
+        return chunk.ready()
+
+    def _stow(self, chunk: Chunk) -> range:
+        chunk.packed.trim()
+        file = self._file if self._used >= RESIDENT_BYTES else None
+        # The system holds up writers that a disk cannot keep up with.
+        if file is None or file.seconds_writing > 1 + self._seconds_parsing:
+            return range(0)
+        start = file.used
+        chunk.move(file.move)
+        return range(start, file.used)
+
+
+class ChunkLoader(ABC):
+    """Parses chunks, and keeps up to ``budget`` bytes of them."""
+
     def __init__(self, source: Any, streams: Sequence[InputStream], budget: int) -> None:
-        self._source, self._streams, self._room = copy(source), streams, budget
+        self._source, self._streams, self._cache = copy(source), streams, ChunkCache(budget)
         self._source.tally = Tally(source.tally.skip_bad_lines)
-        self._kept: dict[tuple[int, int], Chunk] = {}
 
     def load(self, stream_index: int, index: int) -> Chunk:
-        if (stream_index, index) in self._kept:
-            return self._kept[stream_index, index]
-        chunk = self._parse(self._streams[stream_index], index)
-        chunk.counts = self._source.tally.take()
-        if (size := chunk.packed.nbytes + chunk.line_bytes) <= self._room:
-            self._room -= size
-            chunk.packed.trim()
-            self._kept[stream_index, index] = chunk
-        return chunk
+        def parse() -> Chunk:
+            chunk = self._parse(self._streams[stream_index], index)
+            chunk.counts = self._source.tally.take()
+            return chunk
+
+        return self._cache.get((stream_index, index), parse)
 
     @abstractmethod
     def _parse(self, stream: InputStream, index: int) -> Chunk: ...

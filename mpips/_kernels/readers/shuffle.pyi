@@ -1,4 +1,5 @@
-from typing import Self, final
+from collections.abc import Callable
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ class PackedRows:
     def nbytes(self) -> int: ...
     def __len__(self) -> int: ...
     def trim(self) -> None: ...
+    def move(self, to: Callable[[Any], Any]) -> None: ...
     def append(
         self,
         labels: NDArray[np.float32],

@@ -156,6 +156,20 @@ class EncodedRows:
         for packed in self._bags:
             packed.trim()
 
+    def move(self, to: Callable[[Any], Any]) -> None:
+        """Replace its arrays by what ``to`` makes of them, which may be read-only."""
+        self._join()
+        self._codes, self._labels = to((self._codes[: self._rows], self._labels[: self._rows]))
+        self._weights, self._numbers, self._kept = to((self._weights, self._numbers, self._kept))
+        for packed in self._bags:
+            packed.move(to)
+
+    def _join(self) -> None:
+        if len(self._kept) > 1:
+            self._kept = [join_kept(self._kept).combine_chunks()]
+        if len(self._numbers) > 1:
+            self._numbers = [np.concatenate(self._numbers)]
+
     def add(self, records: Records) -> None:
         if (encoded := self._encode(records, self._codes[self._rows :])) is None:
             return
@@ -187,10 +201,7 @@ class EncodedRows:
                 places = np.repeat(free - own_offsets[:-1], counts) + np.arange(len(own_keys))
             keys[places], values[places], fields[places] = own_keys, own_values, field
             free += counts
-        if len(self._kept) > 1:
-            self._kept = [join_kept(self._kept).combine_chunks()]
-        if len(self._numbers) > 1:
-            self._numbers = [np.concatenate(self._numbers)]
+        self._join()
         return Batch(
             self._labels[order],
             offsets,
