@@ -1,9 +1,8 @@
 """The count of rows, at a cost that does not grow with the input."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from mpips.data.files.blocks import Block, read_blocks
+from mpips.data.files.blocks import read_blocks
 from mpips.data.files.file import File, refuse_pipes
 from mpips.data.files.streams import TextStream
 from mpips.data.formats.detection import detect_format
@@ -25,15 +24,16 @@ def estimate_rows(data: Any, format: Any = None) -> int:
     """
     if isinstance(data := as_input(data), MemoryTable):
         return len(data)
-    refuse_pipes(files := data.find())
-    format = settled(data, format or detect_format(data) or "libsvm")
-    hints = getattr(as_format(format), "hints", None)
-    files = [file for file in files if file.size]
+    refuse_pipes(data.find())
+    hints = getattr(
+        as_format(settled(data, format or detect_format(data) or "libsvm")), "hints", None
+    )
+    files = [file for file in data.find() if file.size]
     sampled = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
     rows, room, is_exact = 0.0, _SAMPLED_BYTES, sampled == files
     for done, file in enumerate(sampled):
         limit = max(room // (len(sampled) - done), 1)
-        counted, size = _count_start(file, hints, limit)
+        size, counted = _count_start(file, hints, limit)
         whole = _text_size(file, limit) if size >= limit else size
         rows += counted * (whole / size if size else 1)
         room, is_exact = room - size, is_exact and whole <= size
@@ -44,20 +44,14 @@ def estimate_rows(data: Any, format: Any = None) -> int:
 
 
 def _count_start(file: File, hints: Hints | None, limit: int) -> tuple[int, int]:
-    """Return the rows in about ``limit`` bytes of text, and those bytes."""
+    """Return a count of bytes of text, up to about ``limit``, and the rows in them."""
     if not file.is_text:
-        return ParquetPart(file).rows, 0
-    size = 0
-
-    def read() -> Iterator[Block]:
-        nonlocal size
-        for block in read_blocks(file, 0, limit):
-            size = block.end
-            yield block
-
+        return 0, ParquetPart(file).rows
     if hints:
-        return DelimitedPart(file, hints).rows_in(read()), size
-    return sum(int(block.filled().sum()) for block in read()), size
+        marks = DelimitedPart(file, hints).count(0, limit)[0].tolist()
+        return (marks[-1][0], marks[-1][1]) if marks else (0, 0)
+    blocks = [(it.end, int(it.filled().sum())) for it in read_blocks(file, 0, limit)]
+    return blocks[-1][0] if blocks else 0, sum(rows for _, rows in blocks)
 
 
 def _text_size(file: File, limit: int) -> float:

@@ -20,13 +20,13 @@ from mpips.data.tables.delimited import DelimitedPart
 from mpips.data.tables.dialect import Dialect, find_dialect
 from mpips.data.tables.format import Format, LineFormat, Parser, TableFormat
 from mpips.data.tables.inputs import ROW_BYTES, Input, MemoryTable
-from mpips.data.tables.records import Records, Stretch
+from mpips.data.tables.records import ROW, Records, Stretch, last_mark
 from mpips.data.tables.table import Cursor, RowChoice, Table
+from mpips.data.tables.typed import FEWEST_ROWS
 from mpips.errors import InputError
 
-# Checkpoints depend on these two. Plain input below the first is read from its start alone.
+# Checkpoints depend on it. Plain input below this size is read from its start alone.
 SMALL_INPUT_BYTES = 1 << 20
-_TYPED_BLOCK_ROWS = 16384
 
 
 def open_source(
@@ -121,12 +121,11 @@ class RowSource(Source):
         return map(self.encode, filter(len, share))
 
 
-@dataclass(frozen=True)
+@dataclass
 class TypedBlock:
     """Some rows of a stretch, where text would be a ``Block``."""
 
     stretch: Stretch
-    first: int  # the number in its file of the stretch's first row
     chosen: NDArray[np.int64]
     begin: int
     end: int
@@ -173,7 +172,7 @@ class ByteSource(Source):
 
     def parse(self, block: Block | TypedBlock) -> Any:
         if isinstance(block, TypedBlock):
-            rows = self.encoder.encode(block.stretch.load(block.chosen, block.first, self.tally))
+            rows = self.encoder.encode(block.stretch.load(block.chosen, self.tally))
         elif (block := block.checked(self.tally)).text:
             rows = self._parsers[block.file][0](block)
         else:
@@ -263,15 +262,15 @@ class ByteSource(Source):
         start, stop = -(-begin // ROW_BYTES), min(-(-end // ROW_BYTES), part.rows)
         if start >= stop:
             return
-        first = part.entry(start)
-        for stretch in part.stretches(self.encoder.columns(part), first, _TYPED_BLOCK_ROWS):
+        first = (mark := last_mark(part.marks, start))[ROW]
+        for stretch in part.stretches(self.encoder.columns(part), mark, FEWEST_ROWS):
             low, high = max(start, first), min(stop, first + stretch.rows)
             rows = np.arange(low, high)
             if self._subset_by_number:
                 rows = rows[in_subset(self._subset_by_number, rows, self._places[file])]
             if len(rows):
                 span = low * ROW_BYTES, high * ROW_BYTES, file.size * high // part.rows
-                yield TypedBlock(stretch, first, rows - first, *span)
+                yield TypedBlock(stretch, rows - first, *span)
             if (first := high) == stop:
                 return
 

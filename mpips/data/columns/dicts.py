@@ -81,7 +81,7 @@ class DictEncoder:
                     _DICTS,
                     np.arange(len(rows)),
                     lambda row: first + row + 1,
-                    arrays=self._columns(rows),
+                    columns=self._columns(rows),
                 )
             )
             return encoded[:]
@@ -120,15 +120,7 @@ class DictEncoder:
         return Encoded(work.labels(None, None), None, bags, numbers, None)
 
 
-class _Dicts(Part):
-    def entry(self, row: int) -> int:
-        return row
-
-    def stretches(self, *_: Any) -> Any:
-        return iter(())
-
-
-_DICTS = _Dicts(File("the dicts", 0, "memory"), ())
+_DICTS = Part(File("the dicts", 0, "memory"), ())
 
 
 def _is_plain(feature: Feature) -> bool:

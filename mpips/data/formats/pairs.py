@@ -101,13 +101,12 @@ class _PairEncoder(Encoder):
     def columns(self, part: Part) -> Places:
         return find_pair(part, self._format.value)
 
-    def encode_text(self, text: bytes, part: Part, places: Places) -> Batch | None:
+    def encode_text(self, text: bytes, part: Any, places: Places) -> Batch | None:
         format = self._format
         if format.keeps_users or part.thousands == ".":
             return None
         columns = [places[role] for role in (*_SIDES, format.value) if role in places]
-        width = len(part.names) - len(part.partitions)
-        if not (read := read_plain_lines(text, ord(part.separator), width, columns)):
+        if not (read := read_plain_lines(text, ord(part.dialect.mark), part.width, columns)):
             return None
         labels, keys = read
         if format.value == "count" and labels.min() <= 0:

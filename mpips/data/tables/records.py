@@ -1,9 +1,7 @@
 """Rows of a table with their types, and the parts of a table that they come from."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,65 +17,46 @@ from mpips.errors import InputError
 HEAD_ROWS = 200
 # The names under which columns are wanted, each with its place in a part.
 Places: TypeAlias = dict[Any, int]
+# Where reading can start. Each mark is an offset in a part, and the rows and the lines above it.
+Marks: TypeAlias = NDArray[np.int64]
+START, OFFSET, ROW = (0, 0, 0), 0, 1
 
 
-class Grid(NamedTuple):
-    """Cells of delimited text. ``starts`` and ``ends`` have a line for each of the ``names``."""
-
-    names: dict[Any, int]
-    text: NDArray[np.uint8]
-    starts: NDArray[np.int32]
-    ends: NDArray[np.int32]
-
-
-@dataclass(frozen=True)
+@dataclass
 class Records:
     """Some columns of some rows of one part."""
 
     part: "Part"
-    rows: NDArray[np.int64]
-    """The number of each row in the whole table, from 0."""
+    rows: NDArray[Any]
     locate: Callable[[int], int]
-    """From such a number, gives what messages call the row: its line, or its place, from 1."""
+    """From one of ``rows``, gives what messages call it: its line, or its place, from 1."""
     tally: Tally = field(default_factory=Tally)
-    arrays: dict[Any, Any] = field(default_factory=dict)
-    grid: Grid | None = None
+    columns: dict[Any, Any] = field(default_factory=dict)
+    """For each name, ``Cells`` as a text file has them, or an Arrow array of any type."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @cached_property
-    def columns(self) -> dict[Any, Any]:
-        """For each name, ``Cells`` as a text file has them, or an Arrow array of any type."""
-        if self.grid is None:
-            return self.arrays
-        names, text, starts, ends = self.grid
-        return {name: Cells(starts[at], ends[at], text) for name, at in names.items()} | self.arrays
-
     def take(self, indices: NDArray[np.int64]) -> "Records":
-        arrays = {
+        """Return the rows with these rising indices."""
+        if len(indices) == len(self):
+            return self
+        columns = {
             name: column.take(indices if isinstance(column, Cells) else array_of(indices))
-            for name, column in self.arrays.items()
+            for name, column in self.columns.items()
         }
-        if grid := self.grid:
-            grid = grid._replace(
-                starts=grid.starts.take(indices, 1), ends=grid.ends.take(indices, 1)
-            )
-        return replace(self, rows=self.rows[indices], arrays=arrays, grid=grid)
-
-    def filter(self, chosen: NDArray[np.bool_]) -> "Records":
-        return self if chosen.all() else self.take(np.flatnonzero(chosen))
+        return replace(self, rows=self.rows[indices], columns=columns)
 
     def reject(self, bad: NDArray[np.bool_], problem: Callable[[int], str]) -> "Records":
         """Raise the ``problem`` of the first ``bad`` row, or count them and return the others."""
-        first = int(bad.argmax()) if len(bad) else 0
-        self.tally.reject(int(np.count_nonzero(bad)), lambda: self.error(first, problem(first)))
-        return self.filter(~bad)
+        rows = np.flatnonzero(bad)
+        self.tally.reject(len(rows), lambda: self.error(rows[0], problem(rows[0])))
+        return self.take(np.flatnonzero(~bad)) if len(rows) else self
 
     def pass_over(self, empty: NDArray[np.bool_]) -> "Records":
         """Count rows that hold no data, and return the others."""
         self.tally.passed_over += int(np.count_nonzero(empty))
-        return self.filter(~empty)
+        return self.take(np.flatnonzero(~empty)) if empty.any() else self
 
     def error(self, row: int, problem: str) -> InputError:
         unit = "line" if self.part.file.is_text else "row"
@@ -85,67 +64,59 @@ class Records:
 
 
 class Stretch(NamedTuple):
-    """Consecutive rows of a part, which cost little until some of them are loaded."""
+    """Consecutive rows of a part, which cost little until those of some indices are loaded."""
 
     rows: int
-    load: Callable[[NDArray[np.int64], int, Tally], Records]
-    """Takes the rising indices of some of them, and the number of the first in the table."""
+    load: Callable[[NDArray[np.int64], Tally], Records]
 
 
-class Part(ABC):
+class Part:
     """One file of a table, or a table in memory. ``str`` gives its name."""
 
     has_header = True
-    separator = ""
     thousands = ","
     """The mark in text such as 1,234 or 1.234 that is not a decimal mark; "?" if unknown."""
     types: Sequence[Any] | None = None
     """Of the columns that a typed part stores."""
 
     def __init__(self, file: File, names: Sequence[str]) -> None:
-        self.file = file
-        own = set(map(folded, names))
-        self.partitions = {
-            name: value
-            for name, value in file.partitions.items()
-            if own and folded(name) not in own
-        }
-        """The last columns, which come from its path, with their values."""
-        self.names = [name.strip() for name in [*names, *self.partitions]]
+        self.file, self.width, own = file, len(names), set(map(folded, names))
+        self.partitions = {n: it for n, it in file.partitions.items() if folded(n) not in own}
+        """The columns after the ``width`` stored ones, with the values that its path gives."""
+        self.names = [name.strip() for name in [*names, *self.partitions]] if names else []
         """Of its columns. An empty file has none."""
 
     def __str__(self) -> str:
         return self.file.path
 
-    @abstractmethod
-    def entry(self, row: int) -> int:
-        """Return the last row, up to ``row``, at which reading can start."""
+    def count(self, begin: int, end: int) -> tuple[Marks, int]:
+        """Return the marks in a range, counted from its start, and where the next range begins."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def stretches(self, places: Places, entry: int, rows: int) -> Iterator[Stretch]:
-        """Yield the rows from an ``entry`` on. The caller wants about so many ``rows`` at once."""
+    def stretches(self, places: Places, mark: Sequence[int], rows: int) -> Iterator[Stretch]:
+        """Yield the rows from a ``mark`` on. The caller wants about so many ``rows`` at once."""
+        raise NotImplementedError
 
     def head(self) -> Records:
         """Return the first rows that are not bad, with each column under its place."""
         places = {place: place for place in range(len(self.names))}
-        for stretch in self._first_stretches(places) if places else ():
-            return stretch.load(np.arange(min(stretch.rows, HEAD_ROWS)), 0, Tally(True))
-        return Records(self, np.arange(0), int, arrays=dict.fromkeys(places, cells_from([])))
+        if places and (stretch := self._first_stretch(places)):
+            return stretch.load(np.arange(min(stretch.rows, HEAD_ROWS)), Tally(True))
+        return Records(self, np.arange(0), int, columns=dict.fromkeys(places, cells_from([])))
 
-    def _first_stretches(self, places: Places) -> Iterator[Stretch]:
-        return self.stretches(places, 0, HEAD_ROWS)
+    def _first_stretch(self, places: Places) -> Stretch | None:
+        return next(self.stretches(places, START, HEAD_ROWS), None)
 
     def _stored(self, places: Places) -> Places:
-        first_partition = len(self.names) - len(self.partitions)
-        return {name: place for name, place in places.items() if place < first_partition}
+        return {name: place for name, place in places.items() if place < self.width}
 
-    def _partition_cells(self, places: Places, rows: int) -> dict[Any, Cells]:
-        if not self.partitions:
-            return {}
-        values = cells_from(list(self.partitions.values()))
-        first = len(self.names) - len(values)
-        return {
-            name: values.take(np.full(rows, place - first))
-            for name, place in places.items()
-            if place >= first
-        }
+    def _with_partitions(self, records: Records, places: Places) -> Records:
+        for name in places.keys() - records.columns.keys() if self.partitions else ():
+            values = cells_from(list(self.partitions.values()))
+            records.columns[name] = values.take(np.full(len(records), places[name] - self.width))
+        return records
+
+
+def last_mark(marks: Marks, row: int) -> list[int]:
+    """Return the mark from which ``row`` is reached soonest."""
+    return marks[marks[:, ROW].searchsorted(row, "right") - 1 if row else 0].tolist()
