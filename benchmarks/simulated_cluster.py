@@ -23,7 +23,6 @@ from mpips._models.linear import defaults
 from mpips._models.linear.command import Linear
 from mpips._models.linear.optimizers import optimizer
 from mpips._models.linear.parameters import BIAS_KEY
-from mpips._models.linear.statistics import Statistics
 from mpips._store.spec import TableSpec
 from mpips._store.steps import FOREVER, Stamp
 from mpips._store.stored_table import StoredTable, create_table
@@ -48,10 +47,11 @@ class Cluster:
         options = {
             option.name: option.default for option in (FM if model == "fm" else Linear).options
         }
-        given = Settings(**options | {"batch_size": None, "loss": "logistic", "solver": "ftrl"})
-        data = Statistics.of(*batch_of(*log.chunk(0)), rows)
+        given = Settings(**options | {"loss": "logistic"}, batch_size=None, consistency=None)
+        first, features = batch_of(*log.chunk(0))
+        data = defaults.measure(features, first.labels, None, rows)
         job = defaults.Job(workers)
-        self.combines = job.combines
+        self.combines = workers > 2
         self.settings = Settings(**vars(given) | defaults.choose(data, job, given))
         self.store = Store(1 << 30)
         self.tables = self._declare(model, self.settings)

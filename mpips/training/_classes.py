@@ -1,33 +1,53 @@
 """Finds the classes in the training data, and the loss that goes with them."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from difflib import get_close_matches
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+import mpips
 from mpips.errors import InputError
 from mpips.training._losses import AMOUNTS, Classifier, Logistic, Loss, Softmax, as_number, listed
-
-if TYPE_CHECKING:
-    from mpips import Worker
-    from mpips.training._source import Source
+from mpips.training._run import Run
+from mpips.training._source import Source
 
 MOST_CLASSES = 10_000
 _LARGEST_EXACT_LABEL = 2**24  # labels are read as float32
 
 
-def word_labels(source: Source) -> list[str] | None:
+def loss_of(run: Run) -> Loss:
+    """Return the loss of a run, which must suit the run that it starts from. Collective."""
+    if old := run.earlier:
+        now, before = (
+            f"words, such as {listed(words)}" if words else "numbers"
+            for words in (_word_labels(run.data), old.state.get("words"))
+        )
+        if (now == "numbers") != (before == "numbers"):
+            raise InputError(
+                f"the labels of {run.data} are {now}, and those of {old.folder} "
+                f"were {before}; give the new rows the same labels"
+            )
+        return Loss.saved_as(old.state)
+    loss, old = loss_for(run.ps, run.data, run.given.loss, run.given.positive), run.initial
+    # Two numbers may be spelled another way, as -1 and 1 for 0 and 1.
+    by_name = old and (old.state.get("words") or old.state.get("loss") == Softmax.name)
+    if old and by_name and Loss.saved_as(old.state).classes != loss.classes:
+        raise InputError(
+            f"the classes of {old.folder}, or its positive one, are not those of this run; "
+            "--init-from needs the same labels and the same --positive"
+        )
+    return loss
+
+
+def _word_labels(source: Source) -> list[str] | None:
     """Return the labels of ``source`` unless they are numbers. Batches hold their positions."""
     return list(getattr(source.format, "classes", None) or ()) or None
 
 
-def loss_for(ps: Worker, source: Source, name: str | None, positive: str | None) -> Loss:
+def loss_for(ps: "mpips.Worker", source: Source, name: str | None, positive: str | None) -> Loss:
     """Return the loss with this ``name``, or else the one that the labels call for. Collective."""
-    words = word_labels(source)
+    words = _word_labels(source)
     if name in AMOUNTS:
         if words:
             raise InputError(
@@ -61,7 +81,7 @@ def _first_two_labels(source: Source) -> list[float]:
     return [min(seen | {0}), 1] if seen <= {-1, 0, 1} else sorted(seen)
 
 
-def _all_labels(ps: Worker, source: Source) -> list[float]:
+def _all_labels(ps: "mpips.Worker", source: Source) -> list[float]:
     """Return the labels in order, or more than ``MOST_CLASSES`` of them. Collective."""
     seen = np.empty(0, np.float32)
     for batch in source.read(part=(ps.rank, ps.size)):
@@ -102,6 +122,8 @@ def _position_of(positive: str, loss: Classifier, source: Source) -> int:
         return classes.index(wanted)
     if folded.count(str(wanted).casefold()) == 1:
         return folded.index(str(wanted).casefold())
+    from difflib import get_close_matches
+
     near = get_close_matches(positive, map(str, classes), n=1)
     advice = f"did you mean {near[0]!r}?" if near else "name one of them"
     raise InputError(

@@ -1,7 +1,6 @@
 """The losses: how labels become targets, what an error costs, and what margins predict."""
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +16,12 @@ _ROUNDING = 1e-12  # of a sum: a smaller remainder comes from summing alone
 _LARGEST_LOG_COUNT = 80  # so that a slope fits in float32
 
 
-class Loss(ABC):
-    """Margins have a row for each input row, and a column for each of the ``outputs``."""
+class Loss:
+    """Squared loss, from which the others differ. Margins have a column for each of ``outputs``."""
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "squared"
     """The value of ``--loss``."""
-    criterion: ClassVar[str]
+    criterion: ClassVar[str] = "rmse"
     """The score that measures it."""
     outputs = 1
     classes: list[Any] | None = None
@@ -32,41 +31,8 @@ class Loss(ABC):
         """Return what a batch's ``labels`` stand for. An error names their ``source``."""
         return labels
 
-    @abstractmethod
     def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
         """Return each row's loss, and its derivatives by the margins."""
-
-    @abstractmethod
-    def predictions(self, margins: Doubles) -> Doubles: ...
-
-    def margin_of(self, prediction: float) -> float:
-        """Return the one margin that gives ``prediction``; NaN if there is none."""
-        return math.nan
-
-    @abstractmethod
-    def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
-        """Return sums over rows, for the next two methods. The first is the rows' total weight."""
-
-    def mean_label(self, sums: Doubles) -> float:
-        """Return the mean that predictions should have."""
-        return float(sums[1] / sums[0])
-
-    @abstractmethod
-    def constant_loss(self, sums: Doubles) -> float:
-        """Return the mean loss of the best constant prediction; 0 if all labels are equal."""
-
-    def score(self, mean_loss: float) -> float:
-        """Return a mean loss as the ``criterion``."""
-        return mean_loss
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"loss": self.name, "classes": None}
-
-
-class Squared(Loss):
-    name, criterion = "squared", "rmse"
-
-    def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
         errors = margins - targets[:, None]
         with np.errstate(over="ignore"):  # the solver reports a run that diverges
             return np.square(errors[:, 0]) / 2, errors.astype(np.float32)
@@ -75,19 +41,42 @@ class Squared(Loss):
         return margins[:, 0]
 
     def margin_of(self, prediction: float) -> float:
+        """Return the one margin that gives ``prediction``; NaN if there is none."""
         return prediction
 
-    def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
+    def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
+        """Return sums over rows, for the next two methods. The first is the rows' total weight."""
         values = targets.astype(np.float64)
-        return np.array([total(power, weights) for power in (values**0, values, values**2)])
+        return np.array([total(it, weights) for it in (values**0, values, self._convex(values))])
+
+    def mean_label(self, sums: Doubles) -> float:
+        """Return the mean that predictions should have."""
+        return float(sums[1] / sums[0])
 
     def constant_loss(self, sums: Doubles) -> float:
-        _, mean, mean_square = sums / sums[0]
-        variance = float(mean_square - mean**2)
-        return variance / 2 if variance > _ROUNDING * mean_square else 0
+        """Return the mean loss of the best constant prediction; 0 if all labels are equal."""
+        _, mean, mean_convex = sums / sums[0]
+        loss = float(mean_convex - self._convex(mean))
+        return loss if loss > _ROUNDING * abs(mean_convex) else 0
+
+    def _convex(self, labels: Doubles) -> Doubles:
+        """The function that the loss is the Bregman divergence of."""
+        return labels**2 / 2
 
     def score(self, mean_loss: float) -> float:
+        """Return a mean loss as the ``criterion``."""
         return math.sqrt(2 * mean_loss)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"loss": self.name, "classes": None}
+
+    @staticmethod
+    def saved_as(state: dict[str, Any]) -> "Loss":
+        """Return the loss whose ``state_dict()`` is in ``state``."""
+        if state["classes"] is None:
+            return AMOUNTS[state["loss"]]()
+        kind = Softmax if state["loss"] == Softmax.name else Logistic
+        return kind(state["classes"], state.get("words"))
 
 
 class Poisson(Loss):
@@ -105,7 +94,7 @@ class Poisson(Loss):
 
     def losses_and_slopes(self, margins: Doubles, targets: Floats) -> tuple[Doubles, Floats]:
         errors = self.predictions(margins) - targets
-        losses = errors + _times_log(targets) - targets * margins[:, 0]
+        losses = errors + self._convex(targets) - targets * margins[:, 0]
         return losses, errors.astype(np.float32)[:, None]
 
     def predictions(self, margins: Doubles) -> Doubles:
@@ -114,14 +103,8 @@ class Poisson(Loss):
     def margin_of(self, prediction: float) -> float:
         return math.log(prediction) if prediction > 0 else math.nan
 
-    def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
-        terms = np.ones(len(targets)), targets, _times_log(targets)
-        return np.array([total(each, weights) for each in terms])
-
-    def constant_loss(self, sums: Doubles) -> float:
-        _, mean, mean_product = sums / sums[0]
-        loss = float(mean_product - _times_log(mean))
-        return loss if loss > _ROUNDING * abs(mean_product) else 0
+    def _convex(self, labels: NDArray[Any]) -> Doubles:
+        return labels * np.log(np.where(labels > 0, labels, 1), dtype=np.float64)
 
     def score(self, mean_loss: float) -> float:
         return 2 * mean_loss
@@ -140,6 +123,9 @@ class Classifier(Loss):
     def constant_loss(self, sums: Doubles) -> float:
         shares = sums[1:][sums[1:] > _ROUNDING * sums[0]] / sums[0]
         return float(shares @ np.log(1 / shares)) if len(shares) > 1 else 0
+
+    def score(self, mean_loss: float) -> float:
+        return mean_loss
 
     def state_dict(self) -> dict[str, Any]:
         return {"loss": self.name, "classes": self.labels, "words": self.words}
@@ -177,10 +163,10 @@ class Logistic(Classifier):
         return math.log(prediction / (1 - prediction)) if 0 < prediction < 1 else math.nan
 
     def label_sums(self, targets: Floats, weights: Floats | None) -> Doubles:
-        rows = len(targets) if weights is None else total(weights, None)
-        positives = (
-            np.count_nonzero(targets > 0) if weights is None else total(targets > 0, weights)
-        )
+        rows: float = len(targets)
+        positives: float = int(np.count_nonzero(targets > 0))
+        if weights is not None:
+            rows, positives = total(weights, None), total(targets > 0, weights)
         return np.array([rows, rows - positives, positives], np.float64)
 
     def mean_label(self, sums: Doubles) -> float:
@@ -212,21 +198,16 @@ class Softmax(Classifier):
     def predictions(self, margins: Doubles) -> Doubles:
         return _probabilities(margins, np.float64)[0]
 
+    def margin_of(self, prediction: float) -> float:
+        return math.nan
+
     def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
         counts = np.bincount(targets, weights, self.outputs)
         return np.append(float(counts.sum()), counts)
 
 
-AMOUNTS: dict[str | None, type[Squared | Poisson]] = {"squared": Squared, "poisson": Poisson}
+AMOUNTS: dict[str | None, type[Loss]] = {"squared": Loss, "poisson": Poisson}
 """The losses whose labels are not classes."""
-
-
-def saved_loss(state: dict[str, Any]) -> Loss:
-    """Return the loss whose ``state_dict()`` is in ``state``."""
-    if state["classes"] is None:
-        return AMOUNTS[state["loss"]]()
-    kind = Softmax if state["loss"] == Softmax.name else Logistic
-    return kind(state["classes"], state.get("words"))
 
 
 def total(values: NDArray[Any], weights: Floats | None) -> float:
@@ -244,11 +225,6 @@ def listed(classes: list[Any]) -> str:
     if len(classes) == 2:
         return f"{classes[0]!r} and {classes[1]!r}"
     return ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
-
-
-def _times_log(counts: NDArray[Any]) -> Doubles:
-    """Return x ln x, which is 0 at 0."""
-    return counts * np.log(np.where(counts > 0, counts, 1), dtype=np.float64)
 
 
 def _probabilities(margins: Doubles, dtype: type[Any]) -> tuple[NDArray[Any], Doubles]:

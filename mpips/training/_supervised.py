@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,14 +20,7 @@ if TYPE_CHECKING:
     from mpips.training._source import Source
     from mpips.training._stored import Stored
 
-log = logging.getLogger("mpips")
-
-_LABEL_KINDS = {
-    "logistic": "classes",
-    "softmax": "classes",
-    "squared": "numbers",
-    "poisson": "numbers",
-}
+_CLASSES, _AMOUNTS = ("logistic", "softmax"), ("squared", "poisson")
 _ROWS_AT_ONCE, _MARGINS_AT_ONCE = 2048, 1 << 15  # the weights of many classes must stay small
 
 
@@ -41,7 +33,7 @@ class Supervised(Model):
     options: ClassVar[tuple[Option, ...]] = (
         Option(
             "loss",
-            values.choice(*_LABEL_KINDS),
+            values.choice(*_CLASSES, *_AMOUNTS),
             "logistic for two classes, softmax for more, squared for amounts, poisson for counts.  "
             "[default: logistic, or softmax if the labels are more than two words]",
         ),
@@ -83,7 +75,7 @@ class Supervised(Model):
 
     @classmethod
     def label_kind(cls, settings: Settings) -> str | None:
-        return _LABEL_KINDS.get(settings.loss)
+        return settings.loss and ("classes" if settings.loss in _CLASSES else "numbers")
 
     @classmethod
     def variant(cls, settings: Settings) -> type[Model]:
@@ -94,22 +86,10 @@ class Supervised(Model):
         return cls
 
     def setup(self, run: Run) -> None:
-        from mpips.training._classes import loss_for, word_labels
-        from mpips.training._losses import listed, saved_loss
+        from mpips.training._classes import loss_of
+        from mpips.training._losses import listed
 
-        if run.earlier:
-            self._use(saved_loss(run.earlier.state))
-            now, before = (
-                f"words, such as {listed(words)}" if words else "numbers"
-                for words in (word_labels(run.data), run.earlier.state.get("words"))
-            )
-            if (now == "numbers") != (before == "numbers"):
-                raise InputError(
-                    f"the labels of {run.data} are {now}, and those of {run.earlier.folder} "
-                    f"were {before}; give the new rows the same labels"
-                )
-        else:
-            self._use(loss_for(run.ps, run.data, self.settings.loss, self.settings.positive))
+        self._use(loss_of(run))
         run.choose(loss=self.loss.name)
         if self.training_offset and self.loss.name != "logistic":
             raise InputError(
@@ -119,28 +99,15 @@ class Supervised(Model):
             for batch in self._grouped(source).read():  # a wrong file should not cost an epoch
                 self.loss.targets(batch.labels, source, held_out=True)
                 break
-        if run.ps.rank == 0 and self.classes:
-            if self.loss.outputs == 1:
-                log.info("label %r is negative and %r positive", *self.classes)
-            else:
-                log.info("softmax over %d classes: %s", self.loss.outputs, listed(self.classes))
+        if self.classes and self.loss.outputs == 1:
+            run.log.info("label %r is negative and %r positive", *self.classes)
+        elif self.classes:
+            run.log.info("softmax over %d classes: %s", self.loss.outputs, listed(self.classes))
 
     def open(self, stored: Stored) -> None:
-        from mpips.training._losses import saved_loss
+        from mpips.training._losses import Loss
 
-        self._use(saved_loss(stored.state))
-
-    def require_same_classes(self, old: Stored) -> None:
-        """Raise if the margins of the --init-from run are for other classes."""
-        from mpips.training._losses import saved_loss
-
-        # Two numbers may be spelled another way, as -1 and 1 for 0 and 1.
-        by_name = old.state.get("words") or old.state.get("loss") == "softmax"
-        if by_name and saved_loss(old.state).classes != self.classes:
-            raise InputError(
-                f"the classes of {old.folder}, or its positive one, are not those of this run; "
-                "--init-from needs the same labels and the same --positive"
-            )
+        self._use(Loss.saved_as(stored.state))
 
     def errors(self, batch: Batch, margins: Doubles) -> tuple[Any, float, Floats]:
         """Return the targets of training rows, their summed loss, and its slopes by the margins."""

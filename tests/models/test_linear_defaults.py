@@ -1,14 +1,11 @@
 """The function from a data set's statistics and a job's size to settings."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from mpips._models.fm.command import FM
 from mpips._models.fm.training import centred
-from mpips._models.linear.defaults import Job, choose
-from mpips._models.linear.statistics import Statistics
+from mpips._models.linear.defaults import Job, Statistics, choose
 from mpips.training import Settings
 from mpips.training._shared_options import options_of
 
@@ -36,7 +33,7 @@ def given(**options):
 def test_every_choice_has_a_flag_and_none_jumps_with_the_rows(solver, workers):
     job, settings = Job(workers, held_out_rows=10_000, outputs=10), given(solver=solver)
     chosen = [
-        choose(replace(TEXT, rows=rows), job, settings) for rows in np.geomspace(1e3, 1e9, 300)
+        choose(TEXT._replace(rows=rows), job, settings) for rows in np.geomspace(1e3, 1e9, 300)
     ]
     assert chosen[0].keys() <= vars(settings).keys()
     for name in chosen[0].keys() - {"patience"}:
@@ -45,7 +42,7 @@ def test_every_choice_has_a_flag_and_none_jumps_with_the_rows(solver, workers):
 
 def test_a_long_epoch_must_gain_more_and_is_not_waited_out():
     job = Job(held_out_rows=10_000, outputs=100)
-    short, long = (choose(replace(TEXT, rows=n), job, given(loss="softmax")) for n in (1e3, 1e7))
+    short, long = (choose(TEXT._replace(rows=n), job, given(loss="softmax")) for n in (1e3, 1e7))
     assert (short["patience"], long["patience"]) == (3, 1)
     assert short["min_gain"] == pytest.approx(1e-4)
     assert long["min_gain"] == pytest.approx(0.001 * np.log(100))
@@ -57,12 +54,11 @@ def test_only_many_classes_of_plain_features_get_dropout():
 
 
 def test_rates_do_not_fall_as_workers_are_added():
-    data = replace(TEXT, rows=4e9)
+    data = TEXT._replace(rows=4e9)
     alone, two, many = (choose(data, Job(workers), given()) for workers in (1, 2, 2800))
     assert many | {"factor_lr": None} == two | {"factor_lr": None}
     assert alone["factor_lr"] / 2 < many["factor_lr"] < two["factor_lr"] < alone["factor_lr"]
     assert many["lr"] == alone["lr"]
-    assert Job(2800).combines
 
 
 @pytest.mark.parametrize("weights", [None, np.float32([1, 0, 3])])

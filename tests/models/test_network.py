@@ -12,7 +12,7 @@ from mpips._models.deep.blending import Blender, Trial, thinned
 from mpips._models.deep.network import Pass, layer_shapes
 from mpips.data import Batch
 from mpips.pooling import Bags
-from mpips.training._losses import Logistic, Squared
+from mpips.training._losses import Logistic, Loss
 
 ALONE = SimpleNamespace(allreduce=lambda values: values)
 
@@ -101,7 +101,7 @@ def test_a_blend_of_amounts_drops_a_network_that_only_adds_noise():
     linear = random.normal(5e4, 1e3, size=(100, 1))
     outputs = ((linear - 5e4) / 1e3 + normal(random, 100, 1) / 10).astype(np.float32)
     amounts = (linear[:, 0] + random.normal(size=100)).astype(np.float32)
-    blender = Blender(ALONE, Squared(), 5e4, 1e3, linear_is_calibrated=True)
+    blender = Blender(ALONE, Loss(), 5e4, 1e3, linear_is_calibrated=True)
     found = blender.fit([Trial(linear, outputs, amounts, np.ones(100))], blender.mean(), 0)
     assert np.abs(found.margins(linear, outputs) - linear).max() < 1
 

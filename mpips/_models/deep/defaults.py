@@ -1,21 +1,15 @@
 """The settings that a deep model chooses, besides those of its linear part."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mpips._models.linear import defaults as linear_defaults
-from mpips._models.linear.defaults import Job
-from mpips._models.linear.statistics import Statistics
+from mpips._models.linear.defaults import Job, Statistics, first_error, stopping
 from mpips.training import Settings
 
-MOST_SLOTS = 64
-"""Further columns share them, so that a wide table does not make a huge first layer."""
-DAMPING = 0.1
-"""Of a vector's first steps."""
-
+DAMPING = 0.1  # of a vector's first steps
+_MOST_SLOTS = 64  # further columns share them, or a wide table would make a huge first layer
 _LAYERS = 128, 64
 _INPUTS, _DIMS = 640, (16, 64)  # of the first layer; and of a vector
 _BATCHES = 128, 1024  # a smaller one idles the BLAS, and a larger one outgrows the cache
@@ -28,7 +22,7 @@ _WEIGHTS_PER_ENTRY = 32  # of the layers, that count as one entry towards the le
 
 
 def slots_for(columns: int, data: Statistics) -> int:
-    return min(columns or math.ceil(data.entries), MOST_SLOTS)
+    return min(columns or math.ceil(data.entries), _MOST_SLOTS)
 
 
 def first_size(slots: int) -> float:
@@ -45,7 +39,7 @@ def output_unit(data: Statistics, linear: Settings) -> float:
     """Return about how far the rows' margins lie apart."""
     if linear.loss == "poisson" and data.label_mean and data.label_std:
         return min(data.label_std / data.label_mean, 1)
-    return linear_defaults.first_error(data, linear)
+    return first_error(data, linear)
 
 
 def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict[str, Any]:
@@ -64,10 +58,9 @@ def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict
     }
 
 
-def stopping(data: Statistics, job: Job, linear: Settings, layer_weights: int) -> dict[str, Any]:
-    """Return the linear part's rule for stopping, had its epochs the length of these."""
-    longer = replace(data, entries=data.entries + layer_weights / _WEIGHTS_PER_ENTRY / job.outputs)
-    rule = linear_defaults.choose(longer, job, linear)
+def stopping_rule(data: Statistics, job: Job, linear: Settings, weights: int) -> dict[str, Any]:
+    """Return the linear part's rule, had its epochs the length that layers' ``weights`` give."""
+    entries = data.entries + weights / _WEIGHTS_PER_ENTRY / job.outputs
+    rule = stopping(data._replace(entries=entries), job, linear)
     # The epoch in which the noise sets in may gain nothing.
-    patience = max(rule["patience"], min(linear.patience or 2, 2))
-    return {"min_gain": rule["min_gain"], "patience": patience}
+    return rule | {"patience": max(rule["patience"], min(linear.patience or 2, 2))}

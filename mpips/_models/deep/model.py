@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.models.deep_scorer import DeepScorer
 from mpips._kernels.models.sparse_model import SparseRows
-from mpips._models.deep import serving
 from mpips._models.deep.blending import Blend
 from mpips._models.deep.network import Floats, Pass, layer_shapes
 from mpips._models.linear.model import LinearModel
 from mpips._models.linear.parameters import Doubles
 from mpips.data import Batch
+from mpips.errors import InputError
 from mpips.pooling import Bags
 from mpips.training import Stored
 
@@ -58,8 +59,10 @@ class DeepModel(LinearModel):
             # These values have no bound, and the product of two large ones would swamp the rest.
             slots = (rows.keys % self.slots).astype(np.uint16)
             return positions, np.arcsinh(values), slots.take(positions)
-        slots = np.array([self.slot_of[name] for name in batch.columns], np.uint16)
-        return positions, values, slots.take(batch.fields)
+        return positions, values, self._slots(batch.columns).take(batch.fields)
+
+    def _slots(self, columns: Sequence[str]) -> NDArray[np.uint16]:
+        return np.array([self.slot_of[name] for name in columns], np.uint16)
 
     def bags(self, batch: Batch, rows: SparseRows) -> Bags:
         """Return how the vectors of ``rows.keys`` are pooled, with an empty slot at the end."""
@@ -68,7 +71,7 @@ class DeepModel(LinearModel):
 
     def parts(self, batch: Batch) -> tuple[Doubles, Floats]:
         """Return the linear part's margins and the network's outputs."""
-        rows = self.scaling.features(batch)
+        rows = self.features(batch)
         pooled = self.bags(batch, rows).pool(self.tables["vectors"].pull(rows.keys, default=0))
         return super().margins(batch), Pass(self.layers, pooled).outputs
 
@@ -77,14 +80,33 @@ class DeepModel(LinearModel):
 
     def dict_scorer(self, columns: Sequence[str]) -> Any:
         linear = super().dict_scorer(columns)
-        return linear and serving.scorer_of(self, linear, columns)
+        slots = self._slots(columns)
+        return linear and DeepScorer(linear, self.tables["vectors"], slots, self.layers, self.blend)
 
     @property
     def keyed_tables(self) -> list[Any]:
         return [*super().keyed_tables, self.tables["vectors"]]
 
     def graph_margins(self, graph: Any, entries: Any) -> Any:
-        return serving.graph_margins(self, graph, entries, super().graph_margins(graph, entries))
+        linear = super().graph_margins(graph, entries)
+        if entries.fields is None:
+            raise InputError("a deep model goes to ONNX only from named columns; export to .npz")
+        terms = graph.Mul(entries.rows(self.tables["vectors"]), entries.values)
+        slots = graph.Gather(self._slots(entries.columns).astype(np.int64), entries.fields)
+        shape = graph.Concat(graph.Shape(terms, end=1), [self.slots, self.settings.dim], axis=0)
+        places = graph.Expand(graph.Unsqueeze(slots, [1]), graph.Shape(terms))
+        zeros = graph.ConstantOfShape(shape)
+        pooled = graph.ScatterElements(zeros, places, terms, axis=1, reduction="add")
+        pooled = graph.cast(pooled, float)
+        signals = inputs = graph.Concat(graph.Flatten(pooled), graph.pair_products(pooled), axis=1)
+        *hidden, last = self.layers
+        for layer in hidden:
+            signals = graph.Relu(graph.Add(graph.MatMul(signals, layer[:-1]), layer[-1]))
+        signals = graph.Concat(inputs, signals, axis=1)
+        outputs = graph.Add(graph.MatMul(signals, last[:-1]), last[-1])
+        of_linear, of_network, shift = map(float, self.blend)
+        outputs = graph.Mul(graph.cast(graph.cast(outputs, np.float32), float), of_network)
+        return graph.Add(graph.Add(graph.Mul(linear, of_linear), outputs), shift)
 
     def legends(self) -> dict[str, dict[str, list[float]]]:
         """Return what exports hold besides the tables."""

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from mpips._models.deep.blending import Blend, Blender, Trial, thinned
 from mpips._models.deep.model import DeepModel
 from mpips._models.deep.network import Floats, Pass
 from mpips._models.linear.importance import column_importance
-from mpips._models.linear.parameters import Doubles, Parameters
+from mpips._models.linear.parameters import Doubles
 from mpips._models.linear.training import OnlineLinear
 from mpips.consistency import ASP, BSP
 from mpips.data import Batch
@@ -31,15 +31,6 @@ _OVERSHOOT = 4  # of a count's logarithm, past which a slope grows no further
 _BYTE_DEVIATION = 256 / math.sqrt(12)
 
 
-class Pulled(NamedTuple):
-    """A step's exchanges."""
-
-    linear: Parameters
-    vectors: Any
-    counts: Any
-    layers: list[Any]
-
-
 class DeepTraining(DeepModel, OnlineLinear):
     prefetches = False
 
@@ -49,19 +40,17 @@ class DeepTraining(DeepModel, OnlineLinear):
         self._choose(old)
         self._declare_network()
 
-        mean = self.loss.margin_of(self.data.label_mean) - self.training_offset
-        scale = np.nan_to_num(mean), defaults.output_unit(self.data, settings)
+        scale = np.nan_to_num(self.mean_margin), defaults.output_unit(self.data, settings)
         center, unit = old.state["scale"] if old else scale
         self._blender = Blender(run.ps, self.loss, float(center), unit, settings.bias)
-        resumed = run.earlier.state if run.earlier and run.ps.restored else {}
         self._blends: dict[str, list[float]] = run.earlier.state["blends"] if run.earlier else {}
         """What held-out rows have found for each epoch, for a second start or a later day.
         Under "today" is what the last rows of the newest first epoch have found."""
         self._judging_rows = min(_JUDGING_ROWS, _JUDGING_MARGINS / self.loss.outputs) / run.ps.size
         last = min(self._judging_rows, _LAST_SHARE * self.data.rows / run.ps.size)
-        trials = (Trial(*it) for state in run.own_states() if resumed for it in state["last"])
+        trials = (Trial(*it) for state in run.own_states() if run.resumed for it in state["last"])
         self._last = deque(trials, math.ceil(last / settings.batch_size))
-        if resumed:  # it may have no epoch left, and only a new --test to score
+        if run.resumed:  # it may have no epoch left, and only a new --test to score
             self.layers = self.pull_layers()
 
     def _choose(self, old: Stored | None) -> None:
@@ -80,12 +69,11 @@ class DeepTraining(DeepModel, OnlineLinear):
             self.slot_of.setdefault(name, len(self.slot_of) % self.slots)
         run.choose(**defaults.choose(self.slots, run.workers, self.data, self.settings) | kept)
         if run.valid_rows:
-            job = defaults.Job(held_out_rows=run.valid_rows, outputs=self.loss.outputs)
             weights = sum(map(math.prod, self.shapes.values()))
-            run.choose(**defaults.stopping(self.data, job, self.settings, weights))
+            run.choose(**defaults.stopping_rule(self.data, self.job, self.settings, weights))
 
     def _declare_network(self) -> None:
-        settings, table = self.settings, partial(self.run.table, combine=self.combines)
+        settings, table = self.settings, partial(self.run.table, combine=self.run.combines)
         steps = RowAdagrad(settings.vector_lr, defaults.DAMPING)
         init = Normal(defaults.first_size(self.slots))
         table("vectors", settings.dim, optimizer=steps, init=init)
@@ -107,18 +95,19 @@ class DeepTraining(DeepModel, OnlineLinear):
             pairs = self.slots * dim + np.arange(dim)
             self.tables["output"].put(pairs, np.full(dim, defaults.pair_weight(self.slots)))
 
-    def _fetch(self, rows: SparseRows) -> Any:
-        tables, linear = self.tables, super()._fetch(rows)[1]
+    def fetch(self, rows: SparseRows) -> tuple[Any, ...]:
+        tables, linear = self.tables, super().fetch(rows)[1]
         vectors = tables["vectors"].exchange(rows.keys)
         counts = tables["counts"].exchange(rows.keys) if self.epoch else None
         layers = [tables[name].exchange(np.arange(n)) for name, (n, _) in self.shapes.items()]
-        return rows, Pulled(linear, vectors, counts, layers)
+        return rows, (linear, vectors, counts, layers)
 
     def learn(self, batch: Batch, rows: SparseRows, pulled: Any) -> float:
-        super().learn(batch, rows, pulled.linear)
+        linear, pulled_vectors, counts, layers = pulled
+        super().learn(batch, rows, linear)
         bags, blender = self.bags(batch, rows), self._blender
-        vectors, penalty = self._regularised(rows, pulled)
-        forward = Pass([layer.wait() for layer in pulled.layers], bags.pool(vectors))
+        vectors, penalty = self._regularised(rows, pulled_vectors.wait(), counts)
+        forward = Pass([layer.wait() for layer in layers], bags.pool(vectors))
         margins = np.float64(blender.unit) * forward.outputs + blender.center
         error = 1 if self.classes else self.data.label_std or 1
         if self.loss.name == "poisson":  # one slope of e^20 would stop the adaptive rates for good
@@ -132,38 +121,35 @@ class DeepTraining(DeepModel, OnlineLinear):
                 "training diverged: the network's gradients overflow. Try a new --out with a lower "
                 f"--vector-lr and --layer-lr, or look for outliers in {self.run.data}"
             )
-        pulled.vectors.push(gradient if penalty is None else gradient + penalty)
-        for layer, of_layer in zip(pulled.layers, of_layers, strict=True):
+        pulled_vectors.push(gradient if penalty is None else gradient + penalty)
+        for layer, of_layer in zip(layers, of_layers, strict=True):
             layer.push(of_layer)
         if not (self.epoch or self.run.valid):
-            weights, bias, _ = pulled.linear
-            linear = rows.margins(weights.wait()) + (bias.wait() if bias else 0)
-            self._last.append(Trial(linear, forward.outputs, targets, _weights(batch)))
+            bias = linear.bias.wait() if linear.bias else 0
+            margins = rows.margins(linear.weights.wait()) + bias
+            self._last.append(Trial(margins, forward.outputs, targets, _weights(batch)))
         return loss
 
-    def _regularised(self, rows: SparseRows, pulled: Pulled) -> tuple[Floats, Floats | None]:
+    def _regularised(self, rows: SparseRows, vectors: Floats, counted: Any) -> tuple[Floats, Any]:
         """Return the vectors to step from, and the gradient of their penalty.
 
         A first epoch meets only new rows, and counts the keys. Later ones could learn rare keys by
         heart, so a vector is blurred by as much as its few rows leave it in doubt.
         """
-        settings, vectors = self.settings, pulled.vectors.wait()
-        counts = rows.moments()[0, :, None].astype(np.float32)
+        settings, counts = self.settings, rows.moments()[0, :, None].astype(np.float32)
         if not self.epoch:
             self.tables["counts"].push_async(rows.keys, counts)
             return vectors, None
-        in_all = np.maximum(pulled.counts.wait(), counts).clip(1)
+        in_all = np.maximum(counted.wait(), counts).clip(1)
         if settings.max_rows or settings.expire_after:
-            pulled.counts.push(np.zeros_like(counts))  # so that they live as long as the vectors
-        # Seeded by the batch, so that a resumed run draws what an unbroken one does.
-        random = np.random.default_rng([settings.seed, self.epoch, int(rows.keys.sum())])
-        noise = np.frombuffer(random.bytes(vectors.size), np.int8).reshape(vectors.shape)
+            counted.push(np.zeros_like(counts))  # so that they live as long as the vectors
+        noise = np.ndarray(vectors.shape, np.int8, self.random(rows.keys).bytes(vectors.size))
         blurred = noise * (settings.vector_noise / _BYTE_DEVIATION / np.sqrt(1 + in_all))
         blurred += vectors
         return blurred, vectors * (settings.vector_l2 * counts / in_all)
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
-        run, blender, sample = self.run, self._blender, list(self.seen.sample())
+        run, blender, sample = self.run, self._blender, self.seen.sample()
         metrics = super().end_epoch(epoch, rows, loss)
         self.layers, offset = self.pull_layers(), self.training_offset
         if run.valid and (run.given.valid or run.training is not run.data):
@@ -203,7 +189,7 @@ class DeepTraining(DeepModel, OnlineLinear):
 
     def _with_network(self, batch: Batch, offsets: NDArray[np.int64], linear: Doubles) -> Doubles:
         """Return each cell's part: what the margin loses, to first order, if the cell goes."""
-        rows = self.scaling.features(batch)
+        rows = self.features(batch)
         vectors = self.tables["vectors"].pull(rows.keys, default=0)
         forward = Pass(self.layers, self.bags(batch, rows).pool(vectors))
         positions, values, slots = self.entries(batch, rows)

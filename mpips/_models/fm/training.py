@@ -50,8 +50,7 @@ class FactorizationMachine(OnlineLinear):
 
     def setup(self, run: Run) -> None:
         super().setup(run)
-        resumed = run.earlier.state if run.earlier and run.ps.restored else {}
-        self._pair_sizes: dict[str, float] = resumed.get("pair_sizes", {})
+        self._pair_sizes: dict[str, float] = run.resumed.get("pair_sizes", {})
 
     def declare(self, prefix: str) -> None:
         settings, classes = self.settings, self.loss.outputs
@@ -63,14 +62,14 @@ class FactorizationMachine(OnlineLinear):
             )
         super().declare(prefix)
         steps = settings.factor_lr, settings.factor_beta
-        rule: Optimizer = ScaledFTRL(dim, *steps) if self.scaling.per_feature else Adagrad(*steps)
+        rule: Optimizer = ScaledFTRL(dim, *steps) if self.per_feature else Adagrad(*steps)
         self.run.table(
             f"{prefix}factors",
             dim,
             optimizer=rule,
             init=Normal(settings.factor_init),
             admit_after=max(settings.min_count, settings.admit_after),
-            combine=self.combines,
+            combine=self.run.combines,
         )
 
     def learn(self, batch: Batch, rows: SparseRows, pulled: Parameters) -> float:

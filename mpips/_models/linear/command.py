@@ -1,9 +1,9 @@
 """The options of ``mpips train linear``."""
 
+import math
 from typing import Any
 
 import mpips
-from mpips._models.linear.releases import upgrade
 from mpips.training import Model, Option, OptionError, Role, Settings, Supervised, values
 
 ONLINE_SOLVERS = ("ftrl", "adagrad", "sgd")
@@ -96,10 +96,26 @@ class Linear(Supervised):
             raise OptionError("darlin sums over all workers at each step; use bsp or bsp:LAG")
         if any(each._lossy for each in settings.filter):
             raise OptionError("darlin needs exact sums; leave out --filter fp16 or int8")
-        from mpips._models.darlin.solver import Darlin
+        from mpips._models.linear.darlin.solver import Darlin
 
         return Darlin
 
     @classmethod
     def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
-        upgrade(given, chosen, state)
+        """The runs of releases up to 0.2.0 go on as they would have."""
+        if "scaling" in state or "classes" not in state:
+            return
+        loss = state.setdefault("loss", "squared" if state["classes"] is None else "logistic")
+        if not given.pop("loss_is_given", False) and given["loss"] == "logistic":
+            given["loss"], chosen["loss"] = None, loss
+        # The first step and beta of their defaults. They ended an epoch without moving the bias.
+        first_step = [0.65, 0.3 if given["solver"] == "ftrl" else 1e-6]
+        state["first_step"] = [0.8, 1] if state.get("patient") else first_step
+        if loss == "softmax":
+            state["first_step"] = [math.log(len(state["classes"])), 0.7]
+        if sample := state.get("sample"):
+            del sample["uneven"]
+            sample["label_mean"] *= loss == "squared"  # a classifier's bias started at 0
+        units, uneven = state.get("units"), False if given["solver"] == "sgd" else None
+        per_feature = state.get("per_feature", uneven)
+        state["scaling"] = {"units": units, "per_feature": per_feature, "is_precise": False}

@@ -1,13 +1,12 @@
 """Every setting that linear models and factorization machines choose, as one pure function."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpips._models.linear.statistics import Statistics
-from mpips.consistency import ASP, BSP, SSP, Consistency, SoftSync
+from mpips._kernels.models.sparse_model import SparseRows
+from mpips.consistency import BSP, SoftSync
 from mpips.training import Settings
 
 _FIRST_STEP = 0.8  # how far a row's first steps move its margin, in first errors
@@ -25,29 +24,52 @@ _NOISE_THRESHOLD = 1.1  # of the penalty under which factors that only fit noise
 _NOISY_ROWS = 5  # times the root of all rows; in so few, noise outweighs the common error
 
 
+class Statistics(NamedTuple):
+    """The size and scale of a data set, judged from its first rows."""
+
+    rows: float  # of the whole data set
+    entries: float  # non-zero values in a row
+    scale: float  # the root mean square of those values
+    occurrences: float  # of a typical value's feature, in the whole data set
+    unseen: float  # the share of a new row's values whose features training will not have met
+    shared: float  # the mean row's squared length: the curvature's part that grows with a batch
+    shared_in_own_units: float  # the same, with each feature divided by its root mean square
+    label_mean: float  # of two classes, the share of the positive one
+    label_std: float
+    weight: float  # the mean weight of a row
+
+
+def measure(features: SparseRows, labels: Any, weights: Any, all_rows: float) -> Statistics:
+    """Describe the first rows, whose ``features`` are given as the solver will see them."""
+    rows, (counts, sums, squares) = len(labels), features.moments()
+    nonzeros = max(counts.sum(), 1)
+    typical_count = np.exp((counts * np.log(np.maximum(counts, 1))).sum() / nonzeros)
+    weights = weights if weights is not None and weights.any() else None
+    label_mean = np.average(labels := labels.astype(np.float64), weights=weights)
+    measured = Statistics(
+        rows=all_rows,
+        entries=max(nonzeros / rows, 1),
+        scale=np.sqrt(squares.sum() / nonzeros or 1),
+        occurrences=typical_count * all_rows / rows,
+        # Good and Turing's estimate, which falls as the vocabulary grows by Heaps' law.
+        unseen=np.sum(counts == 1) / nonzeros * np.sqrt(rows / all_rows),
+        shared=np.square(sums / rows).sum(),
+        shared_in_own_units=(counts * sums**2 / np.where(squares, squares, 1)).sum() / rows**2,
+        label_mean=label_mean,
+        label_std=np.sqrt(np.average(np.square(labels - label_mean), weights=weights)),
+        weight=1 if weights is None else weights.mean(dtype=np.float64),
+    )
+    return Statistics(*map(float, measured))
+
+
 class Job(NamedTuple):
     """What the defaults depend on, besides the data and the options."""
 
     workers: int = 1
-    consistency: Consistency | None = None
     held_out_rows: float = 0
     outputs: int = 1
     is_standardised: bool = False
-    per_feature: bool = False
-    """Whether each feature takes its steps in its own units."""
-
-    @property
-    def combines(self) -> bool:
-        """Whether the tables combine. Two workers miss just one step of each other's anyway."""
-        model = self.consistency or ASP()
-        return self.workers > 2 and isinstance(model, ASP | SSP) and not model.scale_by_staleness
-
-    @property
-    def missed_steps(self) -> float:
-        """How many steps a shard takes between a worker's pull and its push."""
-        if self.workers == 1 or isinstance(model := self.consistency, BSP):
-            return 0
-        return max(self.workers / model.n, 1) if isinstance(model, SoftSync) else 1
+    per_feature: bool = False  # whether each feature takes its steps in its own units
 
 
 def choose(data: Statistics, job: Job, given: Settings, released: Any = None) -> dict[str, Any]:
@@ -58,7 +80,7 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
     error = first_error(data, given)
     if given.loss == "poisson":  # a row's slope and curvature grow with its count
         count = math.hypot(data.label_mean, data.label_std)
-        data = replace(data, weight=data.weight * max(count, 1))
+        data = data._replace(weight=data.weight * max(count, 1))
     batch_size = given.batch_size or _batch_size(data, job)
     unit = 1 if job.per_feature else data.scale
     if given.solver == "sgd":
@@ -68,7 +90,7 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
         # first steps, each of size lr, add up like a random walk.
         step, beta = released or (math.log(job.outputs) or _FIRST_STEP, 1)
         margin_step = step * error
-        rate = margin_step / math.sqrt(data.entries) / max(job.missed_steps, 1) ** 0.25
+        rate = margin_step / math.sqrt(data.entries) / max(_missed_steps(job, given), 1) ** 0.25
         chosen = {
             "lr": rate / unit,
             "bias_lr": given.lr * unit if given.lr else rate,
@@ -78,9 +100,9 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
     memorises = job.outputs > 1 and not (job.is_standardised or job.per_feature)
     chosen["dropout"] = min(data.unseen, _MOST_DROPOUT) if memorises else 0
     if hasattr(given, "rank"):
-        chosen |= _factor_settings(data, job, error)
+        chosen |= _factor_settings(data, job, given, error)
     if job.held_out_rows:
-        chosen |= _stopping(data, job, given, error)
+        chosen |= stopping(data, job, given)
     return {"batch_size": batch_size, **chosen}
 
 
@@ -89,6 +111,13 @@ def first_error(data: Statistics, given: Settings) -> float:
     if given.loss != "squared":
         return 1
     return math.hypot(data.label_std, 0 if given.bias else data.label_mean) or 1
+
+
+def _missed_steps(job: Job, given: Settings) -> float:
+    """Return how many steps a shard takes between a worker's pull and its push."""
+    if job.workers == 1 or isinstance(model := given.consistency, BSP):
+        return 0
+    return max(job.workers / model.n, 1) if isinstance(model, SoftSync) else 1
 
 
 def _batch_size(data: Statistics, job: Job) -> int:
@@ -120,13 +149,13 @@ def _constant_rates(data: Statistics, job: Job, given: Settings, rows: int) -> d
     }
 
 
-def _factor_settings(data: Statistics, job: Job, error: float) -> dict[str, Any]:
+def _factor_settings(data: Statistics, job: Job, given: Settings, error: float) -> dict[str, Any]:
     step = _FIRST_FACTOR_STEP * math.sqrt(error / data.entries)
     # In its own units a feature of small values starts with tiny gradients, and must still move.
     unit, beta_unit = (1, 1e-6) if job.per_feature else (data.scale, data.scale)
     # The other workers' gradients land a step late, and those overshoot at half the rate.
-    late = 1 - 1 / job.workers
-    share = 1 / (1 + late) / math.sqrt(job.missed_steps) if job.missed_steps else 1
+    late, missed = 1 - 1 / job.workers, _missed_steps(job, given)
+    share = 1 / (1 + late) / math.sqrt(missed) if missed else 1
     return {
         "factor_lr": share * step / unit,
         "factor_beta": _FACTOR_DAMPING * error**1.5 * data.weight * beta_unit,
@@ -135,12 +164,12 @@ def _factor_settings(data: Statistics, job: Job, error: float) -> dict[str, Any]
     }
 
 
-def _stopping(data: Statistics, job: Job, given: Settings, error: float) -> dict[str, Any]:
+def stopping(data: Statistics, job: Job, given: Settings) -> dict[str, Any]:
     """The longer an epoch takes, the more it must gain, and the fewer are spent on waiting."""
     length = min(data.rows * data.entries * job.outputs / _LONG_EPOCH, 1)
     share = length * _GAIN_OF_LONG_EPOCH
     if given.loss == "squared":
-        gain = share * error
+        gain = share * first_error(data, given)
     else:
         # Few rows hide the start of overfitting. If two epochs explain them alike, to within a
         # factor of e in likelihood, the earlier one is safer.

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpips._kernels.models.linear_scorer import LinearScorer
+from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.parameters import BIAS_KEY, Doubles, Parameters, rows_of
-from mpips._models.linear.releases import VERSION
-from mpips._models.linear.scaling import PREFIX, Scaling
+from mpips._models.linear.scaling import StandardUnits
 from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Ranking, Stored, Supervised, rankings
@@ -19,9 +19,16 @@ if TYPE_CHECKING:
     from mpips._onnx.export import Entries
     from mpips._onnx.graph import Graph, Value
 
+PREFIX = "standard_"
+"""Of the names of the tables that are in standard units."""
+
 
 class LinearModel(Supervised):
-    scaling = Scaling()
+    units: StandardUnits | None = None
+    per_feature = False
+    """Whether the solver steps in each feature's own units."""
+    is_precise = True
+    """Whether values are then read exactly, and not rounded to float32."""
     is_converted = True
     """Whether the tables in the input's units are filled, which first happens after an epoch."""
     importance: dict[str, float] | None = None
@@ -29,31 +36,37 @@ class LinearModel(Supervised):
 
     def open(self, stored: Stored) -> None:
         super().open(stored)
-        self.scaling = Scaling.saved_as(stored.state.get("scaling", {}))
-        self.is_converted = stored.state.get("converted", True)
-        self.importance = stored.state.get("importance")
+        self.restore(stored.state)
 
-    def start(self, old: Stored | None) -> None:
-        if old:
-            if not old.state.get("converted", True):
-                raise InputError(
-                    f"{old.folder} stopped in its first epoch; resume it before --init-from"
-                )
-            self.require_same_classes(old)
+    def restore(self, state: dict[str, Any]) -> None:
+        saved = state["scaling"]
+        self.units = StandardUnits(**saved["units"]) if saved["units"] else None
+        self.per_feature, self.is_precise = saved["per_feature"], saved["is_precise"]
+        self.is_converted, self.importance = state.get("converted", True), state.get("importance")
+
+    def state_dict(self) -> dict[str, Any]:
+        units = self.units and self.units._asdict()
+        scaling = {"units": units, "per_feature": self.per_feature, "is_precise": self.is_precise}
+        own = {"scaling": scaling, "converted": self.is_converted, "importance": self.importance}
+        return super().state_dict() | own
 
     @property
     def reader_options(self) -> dict[str, Any]:
-        return self.scaling.reader_options
+        return {"exact": True} if self.is_precise and (self.units or self.per_feature) else {}
+
+    def features(self, batch: Batch) -> SparseRows:
+        """Return the rows as the solver sees them."""
+        return self.units.apply(batch) if self.units else rows_of(batch)
 
     def margins(self, batch: Batch) -> Doubles:
-        if self.scaling.units and (self.scaling.is_precise or not self.is_converted):
-            return Parameters.among(self.tables, PREFIX).margins(self.scaling.features(batch))
+        if self.units and (self.is_precise or not self.is_converted):
+            return Parameters.among(self.tables, PREFIX).margins(self.features(batch))
         return Parameters.among(self.tables).margins(rows_of(batch))
 
     def dict_scorer(self, columns: Sequence[str]) -> Any:
         """Return any kernel that gives a saved model's ``margins`` for rows with these columns."""
         weights, bias, factors = Parameters.among(self.tables)
-        if self.scaling.units or (factors is not None and factors.dtype != np.float32):
+        if self.units or (factors is not None and factors.dtype != np.float32):
             return None
         return LinearScorer(_biases(weights, bias), weights, factors)
 
@@ -67,7 +80,7 @@ class LinearModel(Supervised):
         if not self.is_converted:
             raise InputError("the run stopped in its first epoch; resume it before it is exported")
         weights, bias, factors = Parameters.among(self.tables)
-        values = entries.values if self.scaling.units else graph.cast(entries.values, np.float32)
+        values = entries.values if self.units else graph.cast(entries.values, np.float32)
         terms = graph.Mul(graph.cast(entries.rows(weights), float), graph.cast(values, float))
         margins = graph.Add(graph.sum(terms, 1), _biases(weights, bias))
         if factors is None:
@@ -86,9 +99,6 @@ class LinearModel(Supervised):
             return rankings(self.tables, positive, [f"class {label}" for label in classes], count)
         sign = f" (a positive one speaks for {classes[1]})" if classes else ""
         return rankings(self.tables, batches, [f"strongest weights{sign}"], count)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "version": VERSION, "importance": self.importance}
 
 
 def _biases(weights: Any, bias: Any) -> Doubles:

@@ -7,7 +7,6 @@ standard units, for a second set of tables. A table's reader prepares its number
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +19,6 @@ from mpips.data import Batch
 from mpips.keys import Keys
 from mpips.training import Run
 
-PREFIX = "standard_"
-"""Of the names of the tables that are in standard units."""
-
 _DWARFED = 5  # times smaller than the typical value
 _FAR_FROM_ZERO = 2  # standard deviations
 _NOTABLE_SHARE = 0.02  # of the rows or the values
@@ -30,47 +26,23 @@ _MOST_DECORRELATED = 256  # columns; a row costs the square of their number
 _LEAST_RIDGE = 1e-9
 
 
-class Scaling(NamedTuple):
-    units: StandardUnits | None = None
-    per_feature: bool | None = None
-    """Whether the solver steps in each feature's own units; None until that is decided."""
-    is_precise: bool = True
-    """Whether values are read exactly, and not rounded to float32."""
-
-    @classmethod
-    def of(cls, run: Run, has_factors: bool) -> Scaling:
-        """Return what suits a new run, judged by its first rows. Collective."""
-        if run.given.label or run.given.scale is False:
-            return cls(per_feature=bool(run.given.scale))
-        rows = rows_of(first := run.data.head())
-        counts, sums, squares = moments = rows.moments()
-        # A column that only says whether a row has a feature holds one small value.
-        indicators = (sums**2 >= (1 - 1e-9) * counts * squares) & (squares <= counts)
-        is_far = sums**2 > _FAR_FROM_ZERO**2 * (len(first) * squares - sums**2)
-        if not (run.given.scale or is_uneven(moments) or (is_far & ~indicators).any()):
-            return cls(per_feature=False)
-        # A year that only some rows have is nearly a multiple of the indicator of those rows.
-        is_marked = (np.abs(sums) > _DWARFED * counts) & np.isin(counts, counts[indicators])
-        is_marked &= counts >= _NOTABLE_SHARE * len(first)
-        numbers = is_marked | (~indicators & (2 * counts >= len(first)))
-        keys = np.sort(rows.keys[numbers | np.isin(counts, [len(first), *counts[is_marked]])])
-        return cls(StandardUnits.of(run, keys, first, has_factors) if numbers.any() else None, True)
-
-    @classmethod
-    def saved_as(cls, state: dict[str, Any]) -> Scaling:
-        units = state.get("units")
-        return cls(**state)._replace(units=StandardUnits(**units) if units else None)
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"units": self.units and vars(self.units)}
-
-    @property
-    def reader_options(self) -> dict[str, Any]:
-        return {"exact": True} if self.is_precise and (self.units or self.per_feature) else {}
-
-    def features(self, batch: Batch) -> SparseRows:
-        """Return the rows as the solver sees them."""
-        return self.units.apply(batch) if self.units else rows_of(batch)
+def choose(run: Run, has_factors: bool) -> tuple[StandardUnits | None, bool]:
+    """Return any units for a new run, and whether it steps by each feature's size. Collective."""
+    if run.given.label or run.given.scale is False:
+        return None, bool(run.given.scale)
+    rows = rows_of(first := run.data.head())
+    counts, sums, squares = moments = rows.moments()
+    # A column that only says whether a row has a feature holds one small value.
+    indicators = (sums**2 >= (1 - 1e-9) * counts * squares) & (squares <= counts)
+    is_far = sums**2 > _FAR_FROM_ZERO**2 * (len(first) * squares - sums**2)
+    if not (run.given.scale or is_uneven(moments) or (is_far & ~indicators).any()):
+        return None, False
+    # A year that only some rows have is nearly a multiple of the indicator of those rows.
+    is_marked = (np.abs(sums) > _DWARFED * counts) & np.isin(counts, counts[indicators])
+    is_marked &= counts >= _NOTABLE_SHARE * len(first)
+    numbers = is_marked | (~indicators & (2 * counts >= len(first)))
+    keys = np.sort(rows.keys[numbers | np.isin(counts, [len(first), *counts[is_marked]])])
+    return StandardUnits.of(run, keys, first, has_factors) if numbers.any() else None, True
 
 
 def is_uneven(moments: Doubles) -> bool:
@@ -81,8 +53,7 @@ def is_uneven(moments: Doubles) -> bool:
     return bool(dwarfed > _NOTABLE_SHARE * nonzeros)
 
 
-@dataclass(frozen=True)
-class StandardUnits:
+class StandardUnits(NamedTuple):
     """Replaces a row's values ``x`` in the columns ``keys`` by ``(x - centers) @ scales``.
 
     ``scales`` is a matrix, or a vector if each column is only multiplied by a number.
@@ -134,44 +105,38 @@ class StandardUnits:
 
     def convert(self, ps: mpips.Worker, model: Parameters, target: Parameters) -> None:
         """Make ``target`` give the margins that ``model`` gives after ``apply``. Collective."""
-        outputs = model.weights.dim
-        weights = self._unscaled(model.weights.pull(self.keys))
-        bias = np.zeros(outputs) if model.bias is None else model.bias.pull(BIAS_KEY)[0]
-        bias = bias - self.centers @ weights
-        if model.factors is not None:
-            # Multiplying out (x - center) in each pair leaves terms in one x, and a constant.
-            factors = self._unscaled(model.factors.pull(self.keys, default=0))
-            own = self.centers[:, None] * factors
-            shift = own.sum(axis=0)
-            weights -= _dots(factors, shift - own, outputs)
-            bias += _dots(own, shift - own, outputs).sum(axis=0) / 2
+        outputs, pairs = model.weights.dim, model.factors
 
-        for table in (model.weights, model.factors):
-            for keys, _ in () if table is None else table.scan(part=(ps.rank, ps.size)):
+        def factors_of(keys: Keys) -> Any:
+            return pairs.pull(keys, default=0) if pairs else np.empty((len(keys), 0))
+
+        weights = self._unscaled(model.weights.pull(self.keys))
+        bias = (model.bias.pull(BIAS_KEY)[0] if model.bias else 0) - self.centers @ weights
+        # Multiplying out (x - center) in each pair leaves terms in one x, and a constant.
+        factors = self._unscaled(factors_of(self.keys))
+        own = self.centers[:, None] * factors
+        shift = own.sum(axis=0)
+        for table in filter(None, (model.weights, pairs)):
+            for keys, _ in table.scan(part=(ps.rank, ps.size)):
                 others = keys[_places(keys, self.keys) < 0]
-                values = model.weights.pull(others).astype(np.float64)
-                if model.factors is not None:
-                    theirs = model.factors.pull(others, default=0)
-                    values -= _dots(theirs, shift, outputs)
-                    if table is model.factors:
-                        target.factors.put(others, theirs)
-                target.weights.put(others, values)
+                values, theirs = model.weights.pull(others), factors_of(others)
+                target.weights.put(others, values - _dots(theirs, shift, outputs))
+                if table is pairs:
+                    target.factors.put(others, theirs)
         if ps.rank == 0:
-            target.weights.put(self.keys, weights)
-            if target.bias is not None:
-                target.bias.put(BIAS_KEY, [bias])
-            if model.factors is not None:
+            target.weights.put(self.keys, weights - _dots(factors, shift - own, outputs))
+            if target.bias:
+                target.bias.put(BIAS_KEY, [bias + _dots(own, shift - own, outputs).sum(axis=0) / 2])
+            if pairs:
                 target.factors.put(self.keys, factors)
         ps.barrier()
 
     def _scaled(self, values: Doubles) -> Doubles:
         return values @ self.scales if self.scales.ndim == 2 else values * self.scales
 
-    def _unscaled(self, parameters: NDArray[Any]) -> Doubles:
-        """Return what ``parameters``, a row for each column, come to for unscaled values."""
-        if self.scales.ndim == 2:
-            return self.scales @ parameters
-        return self.scales[:, None] * parameters
+    def _unscaled(self, rows: NDArray[Any]) -> Doubles:
+        """Return what ``rows`` of parameters, one for each column, come to for unscaled values."""
+        return self.scales @ rows if self.scales.ndim == 2 else self.scales[:, None] * rows
 
 
 def _columns(batch: Batch, keys: Keys) -> tuple[SparseRows, NDArray[np.int64], Doubles]:

@@ -5,10 +5,9 @@ some percent. The mean over all rows is known from when each was trained on. A s
 predicted again, and only its change since then is taken from it, which a small sample tells well.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -28,16 +27,15 @@ class SeenRows:
     def __init__(self, loss: Loss, share: float, states: Iterable[dict[str, Any]] = ()) -> None:
         """Keep this ``share`` of the rows, and go on from the ``states`` of old workers."""
         self._loss, self._share = loss, share
-        self.rows, self.pair_squares = 0, 0.0
-        """The second is the sum of the squares of an FM's pair terms."""
+        self.rows, self.pair_squares = 0, 0.0  # the sum of the squares of an FM's pair terms
         self.labels = loss.label_sums(loss.targets(np.empty(0, np.float32), ""), None)
-        self._errors = [0.0, 0.0]  # prediction less label, summed over all rows and those kept
+        self._errors = np.zeros(2)  # prediction less label, summed over all rows and those kept
         self._kept: list[Batch] = []  # their labels are targets
         for state in states:
             self.rows += state["rows"]
             self.pair_squares += state["pair_squares"]
             self.labels += state["labels"]
-            self._errors = np.add(self._errors, state["errors"]).tolist()
+            self._errors += state["errors"]
             self._kept += [Batch(**arrays) for arrays in state["kept"]]
 
     def add(self, batch: Batch, targets: NDArray[Any], slopes: NDArray[Any], error: float) -> None:
@@ -47,19 +45,9 @@ class SeenRows:
         self._errors[0] += error
         if count := int(self._share * self.rows) - int(self._share * before):
             self._errors[1] += error if count == len(targets) else float(slopes[:count].sum())
-            # A slice would keep the whole batch in memory.
-            end, weights, fields = batch.offsets[count], batch.weights, batch.fields
-            self._kept.append(
-                Batch(
-                    labels=targets[:count].copy(),
-                    offsets=batch.offsets[: count + 1].copy(),
-                    keys=batch.keys[:end].copy(),
-                    values=batch.values[:end].copy(),
-                    weights=None if weights is None else weights[:count].copy(),
-                    fields=None if fields is None else fields[:end].copy(),
-                    columns=batch.columns,
-                )
-            )
+            first = batch[:count]  # which would keep the whole batch in memory
+            arrays = {name: copy(getattr(first, name)) for name in _SAVED}
+            self._kept.append(Batch(**arrays | {"labels": targets[:count].copy()}))
 
     def sample(self) -> list[Batch]:
         """Return the rows that are kept, as one batch or none."""
@@ -67,7 +55,7 @@ class SeenRows:
         return self._kept
 
     def bias_shift(
-        self, ps: mpips.Worker, margins_of: Callable[[Batch], Doubles], unit: float
+        self, ps: "mpips.Worker", margins_of: Callable[[Batch], Doubles], unit: float
     ) -> float:
         """Return what makes the mean prediction over the epoch's rows their mean. Collective."""
         loss, shifts = self._loss, _SHIFTS * unit

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._models.darlin.schedules import SCHEDULES, Block
-from mpips._models.darlin.search import Search
-from mpips._models.darlin.share import Doubles, Share
+from mpips._models.linear.darlin.schedules import SCHEDULES, Block
+from mpips._models.linear.darlin.search import Search
+from mpips._models.linear.darlin.share import Doubles, Share
 from mpips._models.linear.importance import ROWS, column_importance
 from mpips._models.linear.parameters import BIAS_KEY, Parameters
 from mpips._models.linear.trainer import Trainer
@@ -129,9 +129,9 @@ class Darlin(Trainer):
             run.table(f"{prefix}bias", dtype="float64", plain=True, consistency=mpips.ASP())
 
     def _in_units(self, batch: Batch) -> Batch:
-        if not self.scaling.units:
+        if not self.units:
             return batch
-        rows = self.scaling.features(batch)
+        rows = self.features(batch)
         offsets, columns, values = map(np.asarray, (rows.offsets, rows.columns, rows.values))
         return replace(batch, offsets=offsets, keys=rows.keys[columns[:-1]], values=values)
 
@@ -255,7 +255,7 @@ class Darlin(Trainer):
         self._settled = settled
         if settled:
             self._next_check = epoch + 1
-        if self.scaling.units or (self.run.test and self.tests_epoch):
+        if self.units or (self.run.test and self.tests_epoch):
             self.ps.barrier()  # both need the weights that were just published
         self.convert()
         return {

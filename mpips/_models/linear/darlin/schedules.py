@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.columns import keep_apart, shuffle_keys
-from mpips._models.darlin.share import Doubles, Indices, Share
+from mpips._models.linear.darlin.share import Doubles, Indices, Share
 
 if TYPE_CHECKING:
     import mpips

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpips._models.darlin.share import Doubles, Indices, Share
+from mpips._models.linear.darlin.share import Doubles, Indices, Share
 
 if TYPE_CHECKING:
     import mpips
