@@ -103,6 +103,13 @@ class Run:
         """Whether the tables are under asp, so that a step may use rows of any age."""
         return isinstance(self._settings.consistency, mpips.ASP | None)
 
+    @property
+    def combines(self) -> bool:
+        """Whether tables should combine. Two workers miss just one step of each other's anyway."""
+        model = self._settings.consistency or mpips.ASP()
+        is_stale = isinstance(model, mpips.ASP | mpips.SSP) and not model.scale_by_staleness
+        return self.workers > 2 and is_stale
+
     def choose(self, **values: Any) -> None:
         """Set these options, but for those that were given. Every worker must choose alike.
 

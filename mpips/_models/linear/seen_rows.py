@@ -47,7 +47,8 @@ class SeenRows:
             self._errors[1] += error if count == len(targets) else float(slopes[:count].sum())
             first = batch[:count]  # which would keep the whole batch in memory
             arrays = {name: copy(getattr(first, name)) for name in _SAVED}
-            self._kept.append(Batch(**arrays | {"labels": targets[:count].copy()}))
+            arrays["labels"] = targets[:count].copy()
+            self._kept.append(Batch(**arrays))
 
     def sample(self) -> list[Batch]:
         """Return the rows that are kept, as one batch or none."""
