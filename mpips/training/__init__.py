@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mpips._cli.script import main as main
     from mpips._files import RunFiles as RunFiles
+    from mpips._kernels.models.grouping import Numbering as Numbering
+    from mpips._kernels.models.ranking import exact_scores as exact_scores
+    from mpips._kernels.transport.slicing import mix as mix
     from mpips._model_checks import check_model as check_model
     from mpips._owners import Route as Route
     from mpips._owners import owners_of as owners_of
     from mpips._owners import send_to_owners as send_to_owners
     from mpips.data.files.together import share_out as share_out
     from mpips.training import values as values
-    from mpips.training._initial_vectors import start_from_vectors as start_from_vectors
-    from mpips.training._initial_vectors import store_rows as store_rows
+    from mpips.training._embeddings import Embeddings as Embeddings
     from mpips.training._leaders import Ranking as Ranking
     from mpips.training._leaders import labels_of as labels_of
     from mpips.training._leaders import printable as printable
@@ -26,19 +28,17 @@ if TYPE_CHECKING:
     from mpips.training._model import Model as Model
     from mpips.training._model import Predicted as Predicted
     from mpips.training._negatives import Negatives as Negatives
-    from mpips.training._numbering import Numbering as Numbering
+    from mpips.training._negatives import pair_loss as pair_loss
     from mpips.training._numbering import draws as draws
-    from mpips.training._numbering import mix as mix
     from mpips.training._numbering import number_keys as number_keys
+    from mpips.training._numbering import totals_by_key as totals_by_key
     from mpips.training._option import Option as Option
     from mpips.training._option import OptionError as OptionError
     from mpips.training._option import Role as Role
     from mpips.training._option import Settings as Settings
-    from mpips.training._pair_loss import pair_loss as pair_loss
     from mpips.training._ranking import Best as Best
     from mpips.training._ranking import Candidates as Candidates
     from mpips.training._ranking import KeyLists as KeyLists
-    from mpips.training._ranking import exact_scores as exact_scores
     from mpips.training._run import Run as Run
     from mpips.training._shared_options import INIT_VECTORS as INIT_VECTORS
     from mpips.training._source import Source as Source

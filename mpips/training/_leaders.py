@@ -1,52 +1,18 @@
 """Finds the largest values of each column of a table that streams by, and shows them by name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips.keys import Keys
 
+Batches = Iterable[tuple[Keys, NDArray[Any]]]
 _ENTRY = np.dtype([("column", np.int64), ("key", np.uint64), ("value", np.float64)])
 
 
-class Leaders:
-    """The ``count`` keys of the largest magnitude in each column, as rows stream by.
-
-    Zeros are left out, and of equal ones the lower key comes first.
-    """
-
-    def __init__(self, batches: Iterable[tuple[Keys, NDArray[Any]]], columns: int, count: int):
-        self._columns, self._count = columns, count
-        self._entries = np.empty(0, _ENTRY)
-        self._lowest = np.zeros(columns)  # the magnitude that it takes to enter each column
-        for keys, values in batches:
-            rows, places = np.nonzero((np.abs(values) >= self._lowest) & (values != 0))
-            self._add(np.rec.fromarrays([places, keys[rows], values[rows, places]], dtype=_ENTRY))
-
-    def by_column(self) -> list[NDArray[Any]]:
-        """Return each column's entries in order, with the fields ``key`` and ``value``."""
-        return np.split(
-            self._entries, self._entries["column"].searchsorted(range(1, self._columns))
-        )
-
-    def _add(self, entries: NDArray[Any]) -> None:
-        entries = np.concatenate([self._entries, entries])
-        entries = entries[
-            np.lexsort((entries["key"], -np.abs(entries["value"]), entries["column"]))
-        ]
-        columns = np.ascontiguousarray(entries["column"])
-        ranks = np.arange(len(entries)) - columns.searchsorted(columns)
-        self._entries, last = entries[ranks < self._count], entries[ranks == self._count - 1]
-        self._lowest[last["column"]] = np.abs(last["value"])
-
-
-@dataclass(frozen=True)
-class Ranking:
+class Ranking(NamedTuple):
     """The first keys of a table under one ``title``. A key without a name has None."""
 
     title: str
@@ -72,15 +38,25 @@ class Ranking:
 
 
 def rankings(
-    saved: Any,
-    batches: Iterable[tuple[Keys, NDArray[Any]]],
-    titles: list[str],
-    count: int,
-    shows_values: bool = True,
+    saved: Any, batches: Batches, titles: list[str], count: int, shows_values: bool = True
 ) -> Iterator[Ranking]:
-    """Yield the ranking of each column of ``batches``, with the names that ``saved`` has."""
-    columns = Leaders(batches, len(titles), count).by_column()
-    for title, entries in zip(titles, columns, strict=True):
+    """Yield each column's ``count`` keys of the largest magnitude, with the names in ``saved``.
+
+    Zeros are left out, and of equal ones the lower key comes first.
+    """
+    best = np.empty(0, _ENTRY)
+    lowest = np.zeros(len(titles))  # the magnitude that it takes to enter each column
+    for keys, values in batches:
+        rows, columns = np.nonzero((np.abs(values) >= lowest) & (values != 0))
+        new = np.rec.fromarrays([columns, keys[rows], values[rows, columns]], dtype=_ENTRY)
+        best = np.concatenate([best, new])
+        best = best[np.lexsort((best["key"], -np.abs(best["value"]), best["column"]))]
+        columns = np.ascontiguousarray(best["column"])
+        ranks = np.arange(len(best)) - columns.searchsorted(columns)
+        best, last = best[ranks < count], best[ranks == count - 1]
+        lowest[last["column"]] = np.abs(last["value"])
+    starts = best["column"].searchsorted(range(1, len(titles)))
+    for title, entries in zip(titles, np.split(best, starts), strict=True):
         keys, values = entries["key"], entries["value"]
         yield Ranking(title, keys.tolist(), saved.names(keys), values.tolist(), shows_values)
 

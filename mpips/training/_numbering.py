@@ -1,14 +1,14 @@
-"""Numbers for keys: dense ones, which index a batch's rows, and random ones, which draw samples."""
+"""Numbers for keys: dense ones to index rows, random ones to draw samples, and totals."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.models.grouping import Numbering
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._kernels.transport.slicing import mix
+from mpips._owners import Route, owners_of
 from mpips.keys import Keys
-
-__all__ = ["Numbering", "draws", "mix", "number_keys"]
 
 
 def number_keys(keys: Keys) -> tuple[Keys, NDArray[np.int32]]:
@@ -24,3 +24,12 @@ def number_keys(keys: Keys) -> tuple[Keys, NDArray[np.int32]]:
 def draws(keys: Keys, salt: int) -> NDArray[np.float64]:
     """Return a random number from 0 to 1 for each key, the same on every rank and in every run."""
     return (mix(mix(np.ascontiguousarray(keys)) + np.uint64(salt)) >> np.uint64(11)) * 2.0**-53
+
+
+def totals_by_key(comm: Any, keys: Keys, counts: NDArray[Any]) -> NDArray[Any]:
+    """Return the sum of all ranks' ``counts`` for each of this rank's distinct keys. Collective."""
+    if comm is None or comm.size == 1:
+        return counts
+    route = Route(comm, owners_of(keys, comm.size))
+    places = number_keys(route.send(keys))[1]
+    return route.reply(np.bincount(places, route.send(counts)).astype(counts.dtype)[places])

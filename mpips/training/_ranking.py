@@ -4,18 +4,17 @@ Rows are taken longest first. A row cannot score more than its length times the 
 drops out as soon as no later row could matter to it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.models.ranking import Queries, Tile, exact_scores
+from mpips._kernels.models.ranking import Queries, Tile
 from mpips.keys import Keys
 
 Floats = NDArray[np.float32]
+_Chunk = tuple[Keys, Floats, NDArray[np.float64]]  # rows, longest first, and their lengths
 
 CHUNK_BYTES = 256 << 20
 """Of the table, in memory at once. A smaller table is read only once."""
@@ -31,15 +30,6 @@ class KeyLists(NamedTuple):
     offsets: NDArray[np.int64]
     keys: Keys
 
-    @staticmethod
-    def empty(count: int) -> KeyLists:
-        return KeyLists(np.zeros(count + 1, np.int64), np.empty(0, np.uint64))
-
-    def between(self, start: int, stop: int) -> KeyLists:
-        """Return the lists from ``start`` up to ``stop``."""
-        offsets = self.offsets[start : stop + 1]
-        return KeyLists(offsets - offsets[0], self.keys[offsets[0] : offsets[-1]])
-
 
 class Best(NamedTuple):
     """A row for each query, best first. Places that no candidate fills score minus infinity."""
@@ -47,33 +37,22 @@ class Best(NamedTuple):
     keys: Keys
     scores: Floats
 
-    def joined(self, other: Best) -> Best:
+    def joined(self, other: Self) -> "Best":
         """Return the best of two sets of candidates for the same queries."""
         both = Best(np.hstack([self.keys, other.keys]), np.hstack([self.scores, other.scores]))
         return both.cut(self.keys.shape[1])
 
-    def cut(self, top: int) -> Best:
+    def cut(self, top: int) -> "Best":
         """Return the ``top`` of each row in order, where the lower key wins a tie."""
-        order = np.lexsort((self.keys, -self.scores))[:, :top]
-        return Best(
-            np.take_along_axis(self.keys, order, 1), np.take_along_axis(self.scores, order, 1)
-        )
-
-
-class _Chunk(NamedTuple):
-    keys: Keys
-    rows: Floats
-    lengths: NDArray[np.float64]
+        order = np.arange(len(self.keys))[:, None], np.lexsort((self.keys, -self.scores))[:, :top]
+        return Best(self.keys[order], self.scores[order])
 
 
 class Candidates:
     """The rows of a live or saved ``table``, or of its share ``part``, after ``prepare``."""
 
     def __init__(
-        self,
-        table: Any,
-        prepare: Callable[[Any], Any] | None = None,
-        part: tuple[int, int] | None = None,
+        self, table: Any, prepare: Callable | None = None, part: tuple[int, int] | None = None
     ) -> None:
         self._table, self._prepare, self._part = table, prepare, part
         self._whole: _Chunk | None = None
@@ -86,41 +65,36 @@ class Candidates:
             some.keep_best(tile, best.scores[block], best.keys[block])
         return best.cut(top)
 
-    def ranks(self, queries: Floats, answers: Floats, excluded: KeyLists) -> NDArray[np.float64]:
-        """Return the rank of each query's answer, from 1, with ties at their mean rank.
-
-        ``answers`` are prepared rows. Each query must exclude the key of its own answer.
-        """
-        targets = exact_scores(_floats(queries), _floats(answers))
-        ranks = np.ones(len(queries))
-        for block, some, tile in self._tiles(queries, excluded, targets):
-            some.count_ahead(tile, targets[block], ranks[block])
-        return ranks
+    def count_ahead(self, queries: Floats, scores: Floats) -> NDArray[np.float64]:
+        """Return how many candidates beat each query's exact score. A tie counts as a half."""
+        counts = np.zeros(len(queries))
+        for block, some, tile in self._tiles(queries, None, scores):
+            some.count_ahead(tile, scores[block], counts[block])
+        return counts
 
     def _tiles(
         self, queries: Floats, excluded: KeyLists | None, floors: Floats
     ) -> Iterator[tuple[slice, Queries, Tile]]:
         """Yield the tiles that may have scores from ``floors`` up. Those may rise meanwhile."""
-        queries, excluded = _floats(queries), excluded or KeyLists.empty(len(queries))
-        lengths = _lengths(queries)
+        offsets, hidden = excluded or (np.zeros(len(queries) + 1, np.int64), np.empty(0, np.uint64))
+        queries = np.ascontiguousarray(queries, np.float32)
         error = (queries.shape[1] + 4) * _EPSILON  # of a dot product, as a share of its bound
         scratch = np.empty(_TILE_QUERIES * _TILE_ROWS, np.float32)
-        for chunk in self._chunks() if len(queries) else ():
+        for keys, rows, lengths in self._chunks() if len(queries) else ():
             for first in range(0, len(queries), _TILE_QUERIES):
-                block = slice(first, min(first + _TILE_QUERIES, len(queries)))
-                some = Queries(queries[block], *excluded.between(block.start, block.stop))
-                own, own_lengths, own_floors = queries[block], lengths[block], floors[block]
-                width = len(scratch) // len(own)
-                for start in range(0, len(chunk.keys), width):
-                    bounds = own_lengths * chunk.lengths[start]
-                    active = np.flatnonzero(bounds * (1 + error) >= own_floors)
-                    if not len(active):
+                block = slice(first, first + _TILE_QUERIES)
+                own, ends = queries[block], offsets[first : block.stop + 1]
+                some = Queries(own, ends - ends[0], hidden[ends[0] : ends[-1]])
+                own_lengths, width = _lengths(own), len(scratch) // len(own)
+                for start in range(0, len(keys), width):
+                    bounds = own_lengths * lengths[start]
+                    if not len(active := np.flatnonzero(bounds * (1 + error) >= floors[block])):
                         break
-                    keys, rows = chunk.keys[start:][:width], chunk.rows[start:][:width]
-                    rough = scratch[: len(active) * len(rows)].reshape(len(active), len(rows))
-                    np.matmul(own[active], rows.T, out=rough)
+                    tile = rows[start : start + width]
+                    rough = scratch[: len(active) * len(tile)].reshape(len(active), len(tile))
+                    np.matmul(own[active], tile.T, out=rough)
                     slack = (bounds[active] * error).astype(np.float32)
-                    yield block, some, Tile(keys, rows, active, rough, slack)
+                    yield block, some, Tile(keys[start : start + width], tile, active, rough, slack)
 
     def _chunks(self) -> Iterator[_Chunk]:
         if self._whole is not None:
@@ -132,7 +106,7 @@ class Candidates:
             if size >= CHUNK_BYTES:
                 yield _longest_first(batches)
                 size, is_whole = 0, False
-            batches.append((keys, _floats(self._prepare(rows) if self._prepare else rows)))
+            batches.append((keys, np.asarray(self._prepare(rows) if self._prepare else rows, "f4")))
             size += keys.nbytes + batches[-1][1].nbytes
         if batches:
             last = _longest_first(batches)
@@ -146,12 +120,8 @@ def _longest_first(batches: list[tuple[Keys, Floats]]) -> _Chunk:
     batches.clear()
     lengths = _lengths(rows)
     order = np.argsort(-lengths)
-    return _Chunk(keys[order], rows[order], lengths[order])
+    return keys[order], rows[order], lengths[order]
 
 
 def _lengths(rows: Floats) -> NDArray[np.float64]:
     return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
-
-
-def _floats(rows: Any) -> Floats:
-    return np.ascontiguousarray(rows, np.float32)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mpips._checkpoint.strings import Strings
 from mpips.data import hash_strings
+from mpips.data.tables.arrow import array_of, pa, pc
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training._numbering import number_keys
@@ -41,16 +42,14 @@ class Vectors:
 
     def names_of(self, keys: Keys) -> Any:
         """Return each key's name, or else its number."""
-        from pyarrow import compute
-
+        if not self.has_names:
+            return self.numerals(keys)
         strings, named = self._saved._names.look_up(keys)
         names = strings.to_arrow(named)
-        return names if named.all() else compute.coalesce(names, self.numerals(keys))
+        return names if named.all() else pc.coalesce(names, self.numerals(keys))
 
     def repeated_names_of(self, keys: Keys) -> Any:
         """Return the names of keys that repeat, as a dictionary array."""
-        import pyarrow as pa
-
         distinct, numbers = number_keys(keys)
         return pa.DictionaryArray.from_arrays(self.as_arrow(numbers), self.names_of(distinct))
 
@@ -92,8 +91,6 @@ class Vectors:
     @staticmethod
     def as_arrow(values: NDArray[Any]) -> Any:
         """Return numbers or a mask as an Arrow array, without importing pandas."""
-        from mpips.data.tables.arrow import array_of
-
         is_mask = values.dtype == bool
         return array_of(values.view(np.uint8)).cast("bool") if is_mask else array_of(values)
 
@@ -107,11 +104,9 @@ def as_names(given: Any) -> Any:
     """Return one name, or any sequence of names or numbers, as an Arrow array of text."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         given = [given]
-    if str(getattr(given, "type", "")) in ("string", "large_string") and not given.null_count:
-        return Strings.of(given).to_arrow(np.ones(len(given), bool))
-    if hasattr(given, "to_pylist"):
-        given = given.to_pylist()
     if hasattr(given, "columns"):
         raise TypeError("names come as a list, not as a table; give one of its columns")
-    texts = [name if isinstance(name, str | bytes) else str(name) for name in given]
-    return Strings.of(texts).to_arrow(np.ones(len(texts), bool))
+    if str(getattr(given, "type", "")) not in ("string", "large_string") or given.null_count:
+        names = given.to_pylist() if hasattr(given, "to_pylist") else given
+        given = [name if isinstance(name, str | bytes) else str(name) for name in names]
+    return Strings.of(given).to_arrow(np.ones(len(given), bool))

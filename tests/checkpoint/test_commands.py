@@ -2,6 +2,7 @@ import csv
 import dataclasses
 import json
 import resource
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -15,7 +16,7 @@ import mpips
 from mpips._checkpoint.export import Names, export
 from mpips._cli import cli
 from mpips.errors import InputError
-from mpips.training._leaders import Leaders
+from mpips.training import rankings
 
 
 def command(*arguments):
@@ -95,11 +96,11 @@ def test_leaders_are_those_of_a_full_sort(count):
     keys, values = random.permutation(300).astype(np.uint64), random.integers(-9, 10, (300, 4))
     values[:, 2] = 0
     batches = list(zip(np.array_split(keys, 6), np.array_split(values, 6), strict=True))
-    leaders = Leaders(batches, 4, count)
-    for column, found in zip(values.T, leaders.by_column(), strict=True):
+    leaders = rankings(SimpleNamespace(names=list), batches, list("abcd"), count)
+    for column, found in zip(values.T, leaders, strict=True):
         order = np.lexsort((keys, -abs(column)))[: min(count, np.count_nonzero(column))]
-        assert found["key"].tolist() == keys[order].tolist()
-        assert found["value"].tolist() == column[order].tolist()
+        assert found.keys == keys[order].tolist()
+        assert found.values == column[order].tolist()
 
 
 def read_rows(path):

@@ -15,7 +15,6 @@ from references import LOWEST_MRR, graph_files
 import mpips
 from mpips._cli import cli
 from mpips._models.graph import held_out
-from mpips._models.graph import model as graph_model
 from mpips._models.graph.defaults import defaults
 from mpips.errors import CheckpointError, InputError
 
@@ -252,7 +251,7 @@ def test_lists_of_neighbours_are_those_of_plain_cosines(folder, tmp_path, monkey
 
 
 def test_many_edges_are_sampled(folder, monkeypatch):
-    monkeypatch.setattr(graph_model, "MOST_TESTED", 25)
+    monkeypatch.setattr(held_out, "MOST_TESTED", 25)
     monkeypatch.setattr(held_out, "_BYTES_AT_ONCE", 500)
     found = mpips.load(folder / "complex").evaluate(folder / "valid.tsv")
     assert (found["sampled"], found["ranked_edges"]) == (True, 25) and found["mrr"] > 0.9

@@ -33,11 +33,11 @@ def test_the_best_and_the_ranks_are_those_of_a_plain_sort(
     keys = random.permutation(count).astype(np.uint64) << np.uint64(50)
     answers = random.integers(count, size=len(queries))
     hidden = random.random((len(queries), count)) < random.random((len(queries), 1)) ** 4
-    hidden[np.arange(len(queries)), answers] = True
     excluded = KeyLists(np.append(0, hidden.sum(1).cumsum()), keys[hidden.nonzero()[1]])
 
     scores = (queries.astype(float) @ rows.astype(float).T).astype(np.float32)
     targets = scores[np.arange(len(queries)), answers, None]
+    ahead = (scores > targets).sum(1) + (scores == targets).sum(1) / 2
     scores[hidden] = -np.inf
     order = np.lexsort((np.broadcast_to(keys, scores.shape), -scores))[:, :20]
     expected = np.take_along_axis(scores, order, 1)
@@ -48,10 +48,7 @@ def test_the_best_and_the_ranks_are_those_of_a_plain_sort(
     filled = np.isfinite(expected)
     assert np.array_equal(best.scores[:, :count], expected)
     assert np.array_equal(best.keys[:, :count][filled], keys[order][filled])
-    assert np.array_equal(
-        candidates.ranks(queries, rows[answers], excluded),
-        1 + (scores > targets).sum(1) + (scores == targets).sum(1) / 2,
-    )
+    assert np.array_equal(candidates.count_ahead(queries, targets[:, 0]), ahead)
     assert table.scans == (2 if chunk_bytes == 1 and count > 500 else 1)
 
 

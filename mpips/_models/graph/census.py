@@ -1,23 +1,28 @@
-"""The pass before training, which gives every entity a row, a name and a count of its edges."""
+"""The pass before training: it gives each entity a row, a name and a degree, and finds inverses."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
 
 import mpips
-from mpips._models.graph.edges import FOLDER, READ_ROWS, EdgeFile, triples_of
+from mpips._models.graph.edges import FOLDER, NO_EDGES, READ_ROWS, EdgeFile, Triples, triples_of
 from mpips.keys import Keys
-from mpips.training import Run, RunFiles, Source
+from mpips.training import Run, RunFiles, Source, draws, mix
+
+_SAMPLED_EDGES = 50_000
+_MOST_REVERSES = 64  # of one edge that are looked at, which bounds the work
+_NEARLY_ALL = 0.8
 
 
 def take_census(
-    run: Run, data: Source, tables: list[mpips.Table], degrees: mpips.Table
+    run: Run, data: Source, degrees: mpips.Table
 ) -> Generator[tuple[int, float], None, list[EdgeFile]]:
     """Fill the tables, yielding where the job may stop, and return the edges' files. Collective."""
     ps, files, ids_of = run.ps, RunFiles(run.folder), data.format.ids_of
+    entities, *relations = run.tables.values()
 
     def store(tables: list[mpips.Table], keys: Keys, new: Any, names: Any) -> None:
         """Give rows and names to the keys in the places ``new``."""
@@ -40,12 +45,11 @@ def take_census(
             add(edges)
             for column, role in (0, "head"), (2, "tail"):
                 ends = np.ascontiguousarray(edges[:, column])
-                store(tables[:1], ends, np.flatnonzero(~degrees.contains(ends)), names[role])
+                store([entities], ends, np.flatnonzero(~degrees.contains(ends)), names[role])
                 degrees.push(ends, np.ones(len(ends), np.float32))
-            if tables[1:]:
+            if relations:
                 firsts = np.unique(edges[:, 1], return_index=True)[1]
-                relations = names["relation"] if own.width == 3 else None
-                store(tables[1:], edges[:, 1], firsts, relations)
+                store(relations, edges[:, 1], firsts, names["relation"] if own.width == 3 else None)
             yield 0, 0.0
     ps.barrier()
     return ps.comm.allgather(own)
@@ -56,3 +60,23 @@ def create_rows(table: mpips.Table, keys: Keys) -> None:
     for start in range(0, len(keys), 4096):
         some = keys[start : start + 4096]
         table.push(some, np.zeros((len(some), table.dim), np.float32))
+
+
+def share_with_inverse(ps: mpips.Worker, own: Iterable[Triples], total: int) -> float:
+    """Return the share of all workers' edges whose relation has an inverse. Collective."""
+    chance = _SAMPLED_EDGES / total
+    # An edge and its reverse have the same draw.
+    some = [edges[draws(edges[:, 0] + edges[:, 2], 1) < chance] for edges in own]
+    sample = np.unique(np.concatenate(ps.comm.allgather(np.concatenate([NO_EDGES, *some]))), axis=0)
+    heads, tails = np.ascontiguousarray(sample[:, 0]), np.ascontiguousarray(sample[:, 2])
+    _, relations, sizes = np.unique(sample[:, 1], return_inverse=True, return_counts=True)
+    forward, backward = mix(heads) + tails, mix(tails) + heads
+    order = np.argsort(forward, kind="stable")
+    first, end = (forward[order].searchsorted(backward, side) for side in ("left", "right"))
+    counts = np.minimum(end - first, _MOST_REVERSES)
+    reverses = order[np.repeat(first + counts - counts.cumsum(), counts) + np.arange(counts.sum())]
+    ours, theirs = relations.repeat(counts), relations[reverses]
+    couples, times = np.unique((ours * len(sizes) + theirs)[ours != theirs], return_counts=True)
+    found = couples // max(len(sizes), 1)
+    inverted = np.unique(found[times >= _NEARLY_ALL * sizes[found]])
+    return float(sizes[inverted].sum() / max(len(sample), 1))

@@ -85,6 +85,6 @@ class Graph(Model):
 
     @classmethod
     def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
-        if "format" not in state:  # 0.2.0
+        if "model" in state:  # 0.2.0
             chosen["model"] = state.pop("model")
-            state["format"] = {"width": state.pop("width"), "version": 1, "by_identity": False}
+        state |= state.pop("format", {"version": 1, "by_identity": False} | state)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from zlib_ng import zlib_ng
 
 from mpips.data import Batch
 from mpips.errors import CheckpointError
-from mpips.training import RunFiles, Source
+from mpips.training import RunFiles, Source, Stored
 
 Triples = NDArray[np.uint64]
 """A row for each edge: the keys of its head, its relation and its tail."""
@@ -82,9 +83,12 @@ def write_file(run: Path, stem: str, width: int, blocks: Iterable[Triples]) -> E
     return file
 
 
-def read_files(
-    run: Path, files: list[EdgeFile], part: tuple[int, int] | None = None
-) -> Iterator[Triples]:
-    first, step = part or (0, 1)
-    for file in files[first::step]:
+def read_files(run: Path, files: list[EdgeFile], ps: Any) -> Iterator[Triples]:
+    """Yield the edges of ``files``; given ``ps``, those of this worker's share of them."""
+    for file in files[ps.rank :: ps.size] if ps else files:
         yield from file.read(run)
+
+
+def files_in(stored: Stored) -> dict[str, list[EdgeFile]]:
+    lists = stored.state["true_edges"].items()
+    return {role: [EdgeFile(*fields) for fields in files] for role, files in lists}

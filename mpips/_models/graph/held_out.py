@@ -1,7 +1,5 @@
 """Filtered ranking: how highly a model places the ends of held-out edges among all entities."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -10,20 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips._models.graph.edges import NO_EDGES, Triples, read_triples
-from mpips._models.graph.embeddings import Embeddings, Floats
+from mpips._models.graph.edges import NO_EDGES, Triples, read_files, read_triples
+from mpips._models.graph.model import Floats, GraphModel, log
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import (
-    Candidates,
-    KeyLists,
-    Metrics,
-    Numbering,
-    Source,
-    exact_scores,
-    mix,
-    send_to_owners,
-)
+from mpips.training import Candidates, Metrics, Numbering, Source, exact_scores, mix, send_to_owners
 
 MOST_TESTED, MOST_VALIDATED = 100_000, 5_000
 _MOST_PAIRS, _FEWEST_SAMPLED = 10**10, 1_000  # pairs of a ranked edge and an entity
@@ -33,78 +22,85 @@ _BYTES_AT_ONCE = 16 << 20  # of queries, or of their true answers
 class HeldOut:
     """The edges of ``source``, or a sample of them, and the true answers to their queries.
 
-    With ``ps`` all methods are collective, and ``true_edges`` is this worker's share.
+    With ``ps`` all methods are collective.
     """
 
     def __init__(
-        self, source: Source, most: int, true_edges: Iterable[Triples], ps: mpips.Worker | None
+        self, model: GraphModel, source: Source, ps: "mpips.Worker | None", is_test: bool
     ) -> None:
-        self._ps, self._part = ps, (ps.rank, ps.size) if ps else None
-        own, rows = NO_EDGES, 0
+        self._model, self._ps, self._part = model, ps, (ps.rank, ps.size) if ps else None
+        affordable = max(_MOST_PAIRS // max(len(model.entities), 1), _FEWEST_SAMPLED)
+        most = min(MOST_TESTED if is_test else MOST_VALIDATED, affordable)
+        source, own, rows = source.read_as(model.format), NO_EDGES, 0
         for edges in read_triples(source, self._part):
             own, rows = _sample(np.concatenate([own, edges]), most), rows + len(edges)
-        self.rows = int(self._sum(rows))
-        if not self.rows:
+        if not (rows := ps.allreduce(rows) if ps else rows):
             raise InputError(f"there are no edges to score in {source}")
-        self.edges = _sample(np.concatenate(ps.comm.allgather(own)) if ps else own, most)
-        held_out = read_triples(source, self._part) if self.rows > most else [own]
-        self._true_answers, self._true_queries = self._own_answers(chain(held_out, true_edges))
+        self._edges = _sample(np.concatenate(ps.comm.allgather(own)) if ps else own, most)
+        self._is_sampled, tell = rows > most, model.run.log if ps else log
+        if self._is_sampled:
+            tell.info("ranking a sample of %d of the %d edges of %s", most, rows, source)
+        if unknown := np.count_nonzero(~model.known(self._edges).all(axis=1)):
+            text = "%d of %d edges of %s count as misses: they have a name that was not trained on"
+            tell.warning(text, unknown, len(self._edges), source)
 
-    def metrics(self, embeddings: Embeddings) -> Metrics:
+        # The test edges never steer, so validation does not filter them out.
+        roles = [role for role in model.true_edges if is_test or not role.endswith("test")]
+        files = [file for role in roles for file in model.true_edges[role]]
+        held_out = read_triples(source, self._part) if self._is_sampled else [own]
+        true_edges = chain(held_out, read_files(model.folder, files, ps))
+        self._true_answers, self._true_queries = self._own_answers(true_edges)
+
+    def metrics(self) -> Metrics:
         """Return the MRR and the hits. An edge with an unknown id counts as two misses."""
-        edges = self.edges[embeddings.known(self.edges).all(axis=1)]
-        candidates = Candidates(embeddings.entities, embeddings.candidates, self._part)
-        ahead = [self._count_ahead(embeddings, candidates, edges, side) for side in range(2)]
-        ranks, queries = 1 + self._sum(np.concatenate(ahead)), 2 * len(self.edges)
-        metrics: Metrics = {
-            "mrr": float((1 / ranks).sum() / queries),
-            "hits_at_1": np.count_nonzero(ranks <= 1) / queries,
-            "hits_at_10": np.count_nonzero(ranks <= 10) / queries,
+        model, count = self._model, len(self._edges)
+        edges = self._edges[model.known(self._edges).all(axis=1)]
+        candidates = Candidates(model.entities, model.candidates, self._part)
+        ahead = np.concatenate([self._count_ahead(candidates, edges, side) for side in range(2)])
+        ranks = 1 + (self._ps.allreduce(ahead) if self._ps else ahead)
+        return {
+            "mrr": float((1 / ranks).sum() / (2 * count)),
+            **{f"hits_at_{top}": np.count_nonzero(ranks <= top) / (2 * count) for top in (1, 10)},
+            **({"unknown_edges": count - len(edges)} if len(edges) < count else {}),
+            **({"sampled": True, "ranked_edges": count} if self._is_sampled else {}),
         }
-        if unknown := len(self.edges) - len(edges):
-            metrics["unknown_edges"] = unknown
-        if len(self.edges) < self.rows:
-            metrics |= {"sampled": True, "ranked_edges": len(self.edges)}
-        return metrics
 
-    def _count_ahead(
-        self, embeddings: Embeddings, candidates: Candidates, edges: Triples, side: int
-    ) -> NDArray[np.float64]:
+    def _count_ahead(self, candidates: Candidates, edges: Triples, side: int) -> NDArray[Any]:
         """Return this worker's term in the count of false answers that beat each edge's own.
 
         That is all entities that come first, less the true answers among them. Equal queries
         share the scores of their true answers, so a hub's are computed once and not for each.
         """
-        asked, ahead = _queries(edges, side), np.empty(len(edges))
-        for some in _pieces(np.argsort(asked), embeddings):
-            queries = embeddings.queries(side, edges[some])
-            answers = embeddings.candidates(embeddings.entities.pull(edges[some, 2 - 2 * side]))
-            ahead[some] = candidates.ranks(queries, answers, KeyLists.empty(len(some))) - 1
-            true = self._true_scores(embeddings, asked[some], queries)
+        model, asked, ahead = self._model, _queries(edges, side), np.empty(len(edges))
+        for some in self._pieces(np.argsort(asked)):
+            queries, answers = model.queries(side, edges[some]), edges[some, 2 - 2 * side]
+            scores = exact_scores(queries, model.candidates(model.entities.pull(answers)))
+            true = self._true_scores(asked[some], queries)
             firsts = asked[some].searchsorted(asked[some])
-            own = firsts + 1j * exact_scores(queries, answers)
+            own = firsts + 1j * scores
             behind = (true.searchsorted(own) + true.searchsorted(own, "right")) / 2
-            ahead[some] -= true.real.searchsorted(firsts, "right") - behind
+            true_ahead = true.real.searchsorted(firsts, "right") - behind
+            ahead[some] = candidates.count_ahead(queries, scores) - true_ahead
         return ahead
 
-    def _true_scores(self, embeddings: Embeddings, asked: Keys, queries: Floats) -> NDArray[Any]:
+    def _true_scores(self, asked: Keys, queries: Floats) -> NDArray[Any]:
         """Return ``place + 1j * score`` of each true answer, which sorts by both in turn.
 
         ``asked`` ascends, and the place is that of the first of equal queries in it.
         """
         places = asked.searchsorted(self._true_queries).clip(max=len(asked) - 1)
-        found = [np.empty(0, complex)]
-        for some in _pieces(np.flatnonzero(asked[places] == self._true_queries), embeddings):
+        model, found = self._model, [np.empty(0, complex)]
+        for some in self._pieces(np.flatnonzero(asked[places] == self._true_queries)):
             keys, numbers = np.unique(self._true_answers[some], return_inverse=True)
-            rows = embeddings.candidates(embeddings.entities.pull(keys))
+            rows = model.candidates(model.entities.pull(keys))
             scores = exact_scores(queries[places[some]], rows[numbers])
-            found.append((places[some] + 1j * scores)[embeddings.entities.contains(keys)[numbers]])
+            found.append((places[some] + 1j * scores)[model.entities.contains(keys)[numbers]])
         return np.sort(np.concatenate(found))
 
     def _own_answers(self, true_edges: Iterable[Triples]) -> NDArray[np.uint64]:
         """Return this worker's share of the true answers, in order, and a row of their queries."""
         wanted = Numbering()
-        wanted.add(np.concatenate([_queries(self.edges, side) for side in range(2)]))
+        wanted.add(np.concatenate([_queries(self._edges, side) for side in range(2)]))
 
         def found() -> Iterator[tuple[Keys, Keys]]:
             for edges in true_edges:
@@ -118,12 +114,9 @@ class HeldOut:
         pairs = pairs[:, np.lexsort(pairs[::-1])]
         return np.delete(pairs, np.flatnonzero(~np.diff(pairs).any(axis=0)), axis=1)
 
-    def _sum(self, own: Any) -> Any:
-        return self._ps.allreduce(own) if self._ps else own
-
-
-def edges_to_rank(most: int, entities: int) -> int:
-    return min(most, max(_MOST_PAIRS // max(entities, 1), _FEWEST_SAMPLED))
+    def _pieces(self, places: NDArray[np.intp]) -> Iterator[NDArray[np.intp]]:
+        size = _BYTES_AT_ONCE // (4 * self._model.entities.dim)
+        return (places[start : start + size] for start in range(0, len(places), size))
 
 
 def _queries(edges: Triples, side: int) -> Keys:
@@ -137,8 +130,3 @@ def _sample(edges: Triples, most: int) -> Triples:
     if len(edges) <= most:
         return edges
     return edges[np.argpartition(mix(mix(_queries(edges, 0)) + edges[:, 2]), most)[:most]]
-
-
-def _pieces(places: NDArray[np.intp], embeddings: Embeddings) -> Iterator[NDArray[np.intp]]:
-    size = _BYTES_AT_ONCE // (4 * embeddings.entities.dim)
-    return (places[start : start + size] for start in range(0, len(places), size))

@@ -34,6 +34,11 @@ class Bags(NamedTuple):
     def take(self, which: NDArray[np.integer | np.bool_] | slice) -> Bags:
         return Bags(self.documents[which], self.words[which], self.counts[which])
 
+    def runs(self) -> Slice:
+        """Return the words of entries that are sorted by word, and the bounds of each one's run."""
+        is_first = np.diff(self.words, prepend=~self.words[:1]) != 0
+        return self.words[is_first], np.flatnonzero(np.append(is_first, True))
+
     @staticmethod
     def join(parts: list[Any]) -> Bags:
         empty = Bags(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.int64))
@@ -52,10 +57,9 @@ Slice = tuple[NDArray[np.uint64], NDArray[np.int64]]
 
 def slices_of(bags: Bags, count: int) -> Iterator[Slice]:
     """Cut entries that are sorted by word into ``count`` slices with equally many tokens."""
-    bounds = np.append(0, np.cumsum(bags.counts))
-    is_first = np.diff(bags.words, prepend=~bags.words[:1]) != 0
-    words, starts = bags.words[is_first], bounds[np.append(is_first, True)]
-    for begin, end in pairwise(bounds[-1] * np.arange(count + 1) // count):
+    words, firsts = bags.runs()
+    starts = np.append(0, np.cumsum(bags.counts))[firsts]
+    for begin, end in pairwise(starts[-1] * np.arange(count + 1) // count):
         first = int(np.searchsorted(starts, begin, "right")) - 1
         last = int(np.searchsorted(starts, end)) if end > begin else first
         yield words[first:last], starts[first : last + 1].clip(begin, end)

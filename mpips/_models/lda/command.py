@@ -12,7 +12,7 @@ _PRIOR = values.number(lambda prior: 1e-9 <= prior <= 1e6, "from 1e-9 to 1e6")
 
 def _stop_words_checksum(path: str) -> str:
     """Stands for the words, so that a resumed run notices other ones and not a move."""
-    from mpips._models.lda.word_filter import read_stop_words
+    from mpips._models.lda.corpus import read_stop_words
 
     return f"a list with checksum {int(read_stop_words(path).sum()) >> 32:08x}"
 

@@ -1,41 +1,36 @@
-"""One worker's share of the documents."""
+"""One worker's share of the documents, without the words that are left out."""
 
-import logging
+import math
 import os
-from collections.abc import Iterator
-from itertools import count
+from collections import Counter
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mpips._models.lda import word_filter
-from mpips._models.lda.bags import ENTRIES_A_ROUND, FIRST_WORD_ID, RAW_FORMATS, own_documents
+from mpips._models.lda.bags import FIRST_WORD_ID, RAW_FORMATS, own_documents
 from mpips._models.lda.defaults import word_limits
-from mpips.data import hash_strings, split_words
+from mpips.data import hash_strings, read, split_words
 from mpips.errors import InputError
 from mpips.keys import Keys
-from mpips.training import Run, Settings, Source, send_to_owners
-
-log = logging.getLogger("mpips")
+from mpips.training import Run, Settings, Source, printable, totals_by_key
 
 _BYTES_PER_TOKEN, _BYTES_PER_DOCUMENT = 16, 48
-_SAMPLED_WORDS = 5000
+_SAMPLED_WORDS, _EXAMPLES = 5000, 30
 # Odd, so it permutes the keys. It spreads the frequent words, which often have the lowest ids.
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Corpus:
-    """The documents d with ``d % workers == rank``, renumbered from 0.
+    """The documents d with ``d % workers == rank``, renumbered from 0. Every call is collective.
 
     ``bags`` is sorted by word, in an order that is the same on every worker.
     """
 
     def __init__(self, run: Run, source: Source, settings: Settings) -> None:
-        """Read the documents, and name their words. Collective."""
         self._run, self._settings, ps = run, settings, run.ps
-        self.format = source.format.name
-        self.vocabulary = _read_vocabulary(settings.vocab) if settings.vocab else None
+        self.format, self._has_ids = source.format.name, source.format.name in FIRST_WORD_ID
+        self.vocabulary = _read_vocabulary(settings.vocab) if settings.vocab else []
         self._sample: list[str] = []
         bags, self.all_documents, self.empty_texts = own_documents(ps, source, self._name_words)
         word_ids = int(ps.allreduce(int(bags.words.max(initial=0)) % 2**63, "max")) + 1
@@ -45,10 +40,9 @@ class Corpus:
         self._require_memory(tokens_read := int(bags.counts.sum()))
         bags.documents[:] //= ps.size
         self.bags = bags.take(np.argsort(bags.words * _SCATTER, kind="stable"))
-        if self.format in FIRST_WORD_ID and self.vocabulary is not None:
+        if self._has_ids and self.vocabulary:
             self._name_ids(self.vocabulary)
-        limits = settings.stop_words, settings.min_documents, settings.max_share
-        if self.format not in FIRST_WORD_ID or any(limits):
+        if not self._has_ids or settings.stop_words or settings.min_documents or settings.max_share:
             self._filter()
         bags = self.bags
         self.tokens = int(bags.counts.sum())
@@ -59,43 +53,6 @@ class Corpus:
         self.checksum = sums[2] % 2**32
         """Tells whether a resumed run has the same words, whatever its number of workers."""
 
-    def _name_words(self, words: Any, keys: Keys) -> None:
-        self._run.ps.name_keys(words, keys=keys)
-        if not self._sample:
-            words = words if isinstance(words, list) else words.to_pylist()
-            self._sample = words[:: len(words) // _SAMPLED_WORDS + 1]
-
-    def _filter(self) -> None:
-        """Drop words from ``bags``, and count those that are left. Collective."""
-        found = word_filter.DocumentCounts(self._run.ps, self.bags, self.all_documents)
-        listed = self._listed_words()
-        # A list of words is the user's own choice, which no default narrows.
-        if self.format in RAW_FORMATS and listed is None:
-            self._run.choose(**word_limits(self.all_documents, *found.histogram()))
-        stop_words = self._stop_words()
-        kept, size = word_filter.choose(found, self._settings, listed, stop_words, self._sample)
-        self.bags = self.bags.take(found.of_entries(kept))
-        if self.format not in FIRST_WORD_ID:
-            self.vocabulary_size = size if listed is None else len(np.unique(listed))
-
-    def _listed_words(self) -> Keys | None:
-        """Return the words to which --vocab limits a text."""
-        if self.vocabulary is None or self.format in FIRST_WORD_ID:
-            return None
-        words = list(filter(None, self.vocabulary))
-        return hash_strings(split_words(words)[1] if self.format in RAW_FORMATS else words)
-
-    def _stop_words(self) -> Keys:
-        if not self._settings.stop_words:
-            return np.empty(0, np.uint64)
-        hashes = word_filter.read_stop_words(self._settings.stop_words)
-        if self.format not in FIRST_WORD_ID:
-            return hashes
-        if self.vocabulary is None:
-            raise InputError(f"--stop-words needs --vocab, since {self.format} input has only ids")
-        lines = np.flatnonzero(np.isin(hash_strings(self.vocabulary), hashes))
-        return (lines + FIRST_WORD_ID[self.format]).astype(np.uint64)
-
     def _require_memory(self, tokens: int) -> None:
         needed = tokens * _BYTES_PER_TOKEN + self.documents * _BYTES_PER_DOCUMENT
         if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
@@ -105,6 +62,12 @@ class Corpus:
                 "input, or use more nodes"
             )
 
+    def _name_words(self, words: Any, keys: Keys) -> None:
+        self._run.ps.name_keys(words, keys=keys)
+        if not self._sample:
+            words = words if isinstance(words, list) else words.to_pylist()
+            self._sample = words[:: len(words) // _SAMPLED_WORDS + 1]
+
     def _name_ids(self, words: list[str]) -> None:
         ids, first = self.vocabulary_size, FIRST_WORD_ID[self.format]
         if len(words) > ids and "" in words[:ids]:
@@ -112,47 +75,94 @@ class Corpus:
         sizes = f"{self._settings.vocab} has {len(words)} words, and the documents use {ids} ids"
         if len(words) < ids:
             raise InputError(f"{sizes}; give the vocabulary that was made with them")
-        if self._run.ps.rank:
-            return
         if len(words) > ids:
-            log.warning("%s; its first line, %r, is taken as word %d", sizes, words[0][:40], first)
-        self._run.ps.name_keys(words, keys=first + np.arange(len(words)))
+            text = "%s; its first line, %r, is taken as word %d"
+            self._run.log.warning(text, sizes, words[0][:40], first)
+        if self._run.ps.rank == 0:
+            self._run.ps.name_keys(words, keys=first + np.arange(len(words)))
 
-    def restore_topics(self, saved: Any) -> NDArray[np.uint16]:
-        """Return the tokens' topics, from the workers that had them before. Collective."""
-        ps, topics = self._run.ps, np.empty(self.tokens, np.uint16)
-        # One more document, with no tokens, stands for all that this worker does not have.
-        lengths, starts = np.append(self.lengths, 0), np.append(0, np.cumsum(self.lengths))
-        rounds, missing = self._saved_tokens(len(saved.states)), self.tokens
-        fits = saved.state.get("checksum", self.checksum) == self.checksum
-        dtypes = np.int64, np.int64, np.uint16
-        for numbers, places, old in send_to_owners(ps.comm, rounds, dtypes, lambda d: d % ps.size):
-            documents = np.minimum(numbers // ps.size, self.documents)
-            if fits := fits and bool((places < lengths[documents]).all()):
-                topics[starts[documents] + places] = old
-                missing -= len(old)
-        if ps.allreduce(int(bool(missing) or not fits)):
+    def _filter(self) -> None:
+        """Drop words from ``bags``, and count those that are left."""
+        ps, documents, settings = self._run.ps, self.all_documents, self._settings
+        words, starts = self.bags.runs()
+        word_of_entry = np.arange(len(words)).repeat(np.diff(starts))
+        pairs = np.sort(word_of_entry * documents + self.bags.documents)
+        own = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // max(documents, 1))
+        counts = totals_by_key(ps.comm, words, own)  # of the documents that each word is in
+        kept, listed = np.ones(len(words), bool), None
+        if self.vocabulary and not self._has_ids:  # the user's own choice, which no default narrows
+            lines = list(filter(None, self.vocabulary))
+            listed = hash_strings(split_words(lines)[1] if self.format in RAW_FORMATS else lines)
+            kept = np.isin(words, listed)
+        elif self.format in RAW_FORMATS:
+            sizes, places = np.unique(counts, return_inverse=True)
+            shares = ps.comm.allgather(np.array([sizes, np.bincount(places, own)], np.int64))
+            self._run.choose(**word_limits(documents, *np.hstack(shares)))
+        fewest, share = settings.min_documents or 1, settings.max_share or 1
+        most = math.floor(share * documents * (1 + 1e-12))
+        stopped = kept & np.isin(words, self._stop_words())
+        common = kept & ~stopped & (counts > most)
+        rare = kept & ~stopped & ~common & (counts < fewest)
+        kept &= ~(stopped | common | rare)
+        # Each worker counts a word by its own share of the word's documents.
+        totals = ps.allreduce(np.array([kept, common, rare, stopped]) @ (own / counts))
+        left, *dropped = totals.round().astype(int).tolist()
+        rules = [
+            f"that are in over {most:,} of the {documents:,} documents (--max-share {share:.3g})"
+            + self._examples(words[common], dropped[0]),
+            f"that are in fewer than {fewest} documents (--min-documents)",
+            "stop words",
+        ]
+        reasons = "; ".join(f"{n:,} {rule}" for n, rule in zip(dropped, rules, strict=True) if n)
+        if reasons and not left:
             raise InputError(
-                "the words are not those of the saved run; repeat its command, with the same "
-                "--vocab and --format, or give a new --out"
+                f"no words are left after dropping {reasons}. To keep more, give --max-share 1, "
+                "--min-documents 1 or fewer stop words"
             )
-        return topics
+        if reasons:
+            self._run.log.info("kept %s words, and dropped %s", f"{left:,}", reasons)
+        self.bags = self.bags.take(kept[word_of_entry])
+        if not self._has_ids:
+            self.vocabulary_size = left if listed is None else len(np.unique(listed))
 
-    def _saved_tokens(self, old_workers: int) -> Iterator[tuple[Any, Any, Any]]:
-        """Yield the document of each saved token, its place in that, and its topic."""
-        ps = self._run.ps
-        for old, state in zip(count(ps.rank, ps.size), self._run.own_states()):
-            starts = np.cumsum(state["lengths"]) - state["lengths"]
-            for first in range(0, len(state["topics"]), ENTRIES_A_ROUND):
-                topics = state["topics"][first : first + ENTRIES_A_ROUND]
-                tokens = first + np.arange(len(topics))
-                documents = starts.searchsorted(tokens, "right") - 1
-                yield documents * old_workers + old, tokens - starts[documents], topics
+    def _examples(self, own: Keys, count: int) -> str:
+        """Return some of ``count`` words, of which this worker has its ``own``, for the log."""
+        ps, sample = self._run.ps, [word for word, _ in Counter(self._sample).most_common()]
+        if not (count and (words := ps.comm.allreduce(sample, lambda one, other: one or other))):
+            return ""
+        among = ps.allreduce(np.isin(hash_strings(words), own).astype(np.int64))
+        shown = list(map(printable, compress(words, among)))[:_EXAMPLES]
+        return f": {' '.join(shown)}{' ...' * (len(shown) < count)}" if shown else ""
+
+    def _stop_words(self) -> Keys:
+        path = self._settings.stop_words
+        hashes = read_stop_words(path) if path else np.empty(0, np.uint64)
+        if not (path and self._has_ids):
+            return hashes
+        if not self.vocabulary:
+            raise InputError(f"--stop-words needs --vocab, since {self.format} input has only ids")
+        lines = np.flatnonzero(np.isin(hash_strings(self.vocabulary), hashes))
+        return (lines + FIRST_WORD_ID[self.format]).astype(np.uint64)
+
+
+def read_stop_words(path: str) -> Keys:
+    """Return the keys of a file's words, both as written and as prose would have them."""
+    lines = [line for line in _read_list(path) if not line.lstrip().startswith("#")]
+    as_written = " ".join(lines).replace(",", " ").split()
+    return np.union1d(hash_strings(as_written), hash_strings(split_words(lines)[1]))
 
 
 def _read_vocabulary(path: str) -> list[str]:
     """Return the words of a file that has one a line. Blank lines at either end are not words."""
-    text = "\n".join(map(str.strip, word_filter.read_list(path)))
-    if not text.strip():
+    if not (text := "\n".join(map(str.strip, _read_list(path))).strip()):
         raise InputError(f"the vocabulary {path} is empty; give a file with one word a line")
-    return text.strip().split("\n")
+    return text.split("\n")
+
+
+def _read_list(path: str) -> list[str]:
+    """Return the lines of a list of words, to which the options for reading DATA do not apply."""
+    batches = read(path, format="lines", skip_bad_lines=True)
+    lines = list(chain.from_iterable(batches))
+    if batches.skipped_lines:
+        raise InputError(f"the list of words {path} is not UTF-8; save it so")
+    return lines

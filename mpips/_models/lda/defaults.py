@@ -12,17 +12,17 @@ _SLICE_BYTES = 1 << 20  # of counts pulled at one clock, so that they stay in th
 _FEWEST_CLOCKS, _MOST_CLOCKS, _FEWEST_TOKENS_A_CLOCK = 4, 256, 500
 
 
-def word_limits(documents: int, words: NDArray[np.int64], sizes: NDArray[np.int64]) -> Any:
-    """Return the options for raw text, where ``words[i]`` words are in ``sizes[i]`` documents each.
+def word_limits(documents: int, sizes: NDArray[np.int64], sums: NDArray[np.int64]) -> Any:
+    """Return the options for raw text, given the sum of the words' ``sizes`` at each size.
 
-    No fixed share suits all texts: "the" is in every article, but in a fifth of short messages.
-    So the limit is twice the count of the typical word, the median over all occurrences.
+    A word's size is its number of documents. No fixed limit suits all texts: "the" is in every
+    article, but in a fifth of short messages. So it is twice the median over all occurrences.
     """
     most = max(1, documents // 2)
     order = np.argsort(sizes)
     order = order[(sizes[order] > 1) & (sizes[order] <= most)]
     if len(order):
-        occurrences = np.cumsum((sizes * words)[order])
+        occurrences = np.cumsum(sums[order])
         typical = int(sizes[order][occurrences.searchsorted(occurrences[-1] / 2)])
         most = min(most, max(2 * typical, _FEW_DOCUMENTS))
     # One document says nothing of a word's topic.

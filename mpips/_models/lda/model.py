@@ -1,7 +1,5 @@
 """Topic mixtures of new documents, from live or saved tables."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Iterator
@@ -48,7 +46,7 @@ class LdaModel(Model):
             yield Predicted(gibbs.infer_mixtures(phi, offsets, rows, counts, self.settings.alpha))
         self._warn_of_drift(source, known, tokens)
 
-    def evaluate(self, source: Source, ps: mpips.Worker | None = None) -> Metrics:
+    def evaluate(self, source: Source, ps: "mpips.Worker | None" = None) -> Metrics:
         """Score each document's known words under the mixture fitted to it."""
         sums = np.zeros(4)
         for phi, offsets, rows, counts in self._read(source, (ps.rank, ps.size) if ps else None):

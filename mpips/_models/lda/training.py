@@ -1,10 +1,8 @@
 """The Gibbs sweeps, and the likelihood of their result."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,12 +10,12 @@ import numpy as np
 import mpips
 from mpips._kernels.models import gibbs
 from mpips._models.lda import defaults
-from mpips._models.lda.bags import FIRST_WORD_ID, Slice, slices_of
+from mpips._models.lda.bags import ENTRIES_A_ROUND, FIRST_WORD_ID, Slice, slices_of
 from mpips._models.lda.corpus import Corpus
 from mpips._models.lda.model import TOTALS, WORD_TOPIC, LdaModel
 from mpips.data import Documents, hash_strings
 from mpips.errors import InputError
-from mpips.training import Metrics, Run, Stored
+from mpips.training import Metrics, Run, Stored, send_to_owners
 
 _SWEEPS_BETWEEN_PACKING = 10
 _SWEEPS_BETWEEN_TESTS = 20  # fitting mixtures to a document costs as much as many sweeps of it
@@ -61,7 +59,7 @@ class LdaTraining(LdaModel):
         self._slices = slices[first:] + slices[:first]
         self._pushed, self._steps_done = np.zeros(settings.topics, np.int64), 0
         if run.earlier:
-            topics = corpus.restore_topics(run.earlier)
+            topics = self._restored_topics(run.earlier)
             swept = int(run.earlier.state["swept"] * settings.clocks)
             self._steps_done = min(swept, settings.clocks - 1)
             del corpus.bags
@@ -111,7 +109,7 @@ class LdaTraining(LdaModel):
             self._steps_done += 1
             yield (self._corpus.documents if self._steps_done == clocks else 0), 0.0
 
-    def _fetch(self, part: Slice) -> tuple[mpips.Exchange, mpips.Exchange, Any]:
+    def _fetch(self, part: Slice) -> tuple["mpips.Exchange", "mpips.Exchange", Any]:
         return self._counts.exchange(part[0]), self._totals.exchange(_TOTALS_KEY), self._pushed
 
     def _sample(self, starts: Any, counts: Any, totals: Any, pushed: Any, seed: int) -> None:
@@ -168,3 +166,34 @@ class LdaTraining(LdaModel):
         if self.run.ps.rank:
             state.pop("word_hashes", None)
         return state
+
+    def _restored_topics(self, saved: Stored) -> Any:
+        """Return the tokens' topics, from the workers that had them before. Collective."""
+        ps, corpus = self.run.ps, self._corpus
+
+        def saved_tokens() -> Iterator[tuple[Any, Any, Any]]:
+            """Yield the document of each token, its place in that, and its topic."""
+            for old, state in zip(count(ps.rank, ps.size), self.run.own_states()):
+                starts = np.cumsum(state["lengths"]) - state["lengths"]
+                for first in range(0, len(state["topics"]), ENTRIES_A_ROUND):
+                    topics = state["topics"][first : first + ENTRIES_A_ROUND]
+                    tokens = first + np.arange(len(topics))
+                    documents = starts.searchsorted(tokens, "right") - 1
+                    yield documents * len(saved.states) + old, tokens - starts[documents], topics
+
+        # One more document, with no tokens, stands for all that this worker does not have.
+        lengths, starts = np.append(corpus.lengths, 0), np.append(0, np.cumsum(corpus.lengths))
+        topics, missing = np.empty(corpus.tokens, np.uint16), corpus.tokens
+        fits = saved.state.get("checksum", corpus.checksum) == corpus.checksum
+        rounds = send_to_owners(ps.comm, saved_tokens(), ["i8", "i8", "u2"], lambda d: d % ps.size)
+        for numbers, places, old in rounds:
+            documents = np.minimum(numbers // ps.size, corpus.documents)
+            if fits := fits and bool((places < lengths[documents]).all()):
+                topics[starts[documents] + places] = old
+                missing -= len(old)
+        if ps.allreduce(int(bool(missing) or not fits)):
+            raise InputError(
+                "the words are not those of the saved run; repeat its command, with the same "
+                "--vocab and --format, or give a new --out"
+            )
+        return topics

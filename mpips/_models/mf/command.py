@@ -79,22 +79,19 @@ class MF(Model):
                 raise OptionError(
                     "--alpha, --balance and --count-power weigh pairs; add --implicit"
                 )
-            from mpips._models.mf.training import RatingTraining
+            from mpips._models.mf.ratings import Ratings
 
-            return RatingTraining
+            return Ratings
         if not isinstance(settings.consistency, mpips.ASP | None):
             raise OptionError("--implicit takes no steps; leave out --consistency")
-        if (
-            settings.continue_from
-            and not settings.valid
-            and (settings.valid_share or settings.patience)
-        ):
+        sets_aside = not settings.valid and (settings.valid_share or settings.patience)
+        if settings.continue_from and sets_aside:
             raise OptionError("a continued run of --implicit cannot set pairs aside; give --valid")
         if settings.rank == 0:
             raise OptionError("--implicit has no biases, so it needs a --rank of 1 or more")
-        from mpips._models.mf.als.training import ImplicitTraining
+        from mpips._models.mf.als.model import Implicit
 
-        return ImplicitTraining
+        return Implicit
 
     @classmethod
     def upgrade(cls, given: dict[str, Any], chosen: dict[str, Any], state: dict[str, Any]) -> None:
@@ -102,5 +99,4 @@ class MF(Model):
             chosen["rank"], given["rank"] = given["rank"], None  # it may have been the default
         if "exact_ids" not in state and given["implicit"] and not given["epochs"]:
             chosen.setdefault("epochs", 12)  # the default of 0.2.0
-        state.setdefault("exact_ids", False)
-        state.setdefault("by_identity", False)
+        state |= {"exact_ids": False, "by_identity": False, "id_widths": [0, 0]} | state

@@ -1,7 +1,7 @@
-"""The defaults of a model of ratings. A row's rates and penalties follow its count of ratings."""
+"""The defaults of a model of ratings. Rates and penalties follow the ratings' scale and counts."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -35,6 +35,42 @@ def defaults(rows: int, workers: int, rank: int | None) -> dict[str, int]:
     largest = _MOST_BATCH_VALUES // max(rank, _RANK)
     batch_size = min(max(rows // workers // _STEPS_PER_EPOCH, _SMALLEST_BATCH), largest)
     return {"rank": rank, "batch_size": batch_size}
+
+
+class RatingScale(NamedTuple):
+    """The mean, spread and range of the ratings seen."""
+
+    rows: float = 0
+    total: float = 0
+    squares: float = 0
+    # Finite, so that an empty scale can be saved as JSON.
+    lowest: float = 1e300
+    highest: float = -1e300
+
+    @classmethod
+    def of(cls, ratings: Floats) -> Self:
+        exact = ratings.astype(np.float64)
+        sums = exact.sum(), np.square(exact).sum(), exact.min(), exact.max()
+        return cls(len(exact), *map(float, sums))
+
+    @property
+    def mean(self) -> float:
+        return self.total / max(self.rows, 1)
+
+    @property
+    def variance(self) -> float:
+        if self.lowest >= self.highest:
+            return 0.0
+        return max(self.squares / self.rows - self.mean**2, 0)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation, or 1 while all ratings are equal."""
+        return math.sqrt(self.variance) or 1.0
+
+    def joined(self, other: "RatingScale") -> "RatingScale":
+        sums = self.rows + other.rows, self.total + other.total, self.squares + other.squares
+        return RatingScale(*sums, min(self.lowest, other.lowest), max(self.highest, other.highest))
 
 
 class StepRule(NamedTuple):

@@ -1,156 +1,105 @@
 """What the models of ratings and of implicit feedback have in common."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pkgutil import resolve_name
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._models.mf.ids import SIDES, SideVectors
 from mpips._models.mf.matrix import Floats, PairMatrix
-from mpips.data import Batch, KnownIds, Pairs
-from mpips.errors import InputError
+from mpips.data import Batch, KnownIds
 from mpips.keys import Keys
-from mpips.training import (
-    Candidates,
-    Metrics,
-    Model,
-    Predicted,
-    Run,
-    Settings,
-    Source,
-    Stored,
-    start_from_vectors,
-)
+from mpips.training import Candidates, Embeddings, Metrics, Predicted, Run, Source, Stored, Vectors
 
 log = logging.getLogger("mpips")
 
+SIDES = ("users", "items")
 BLOCK_ROWS = 16384
-_WATCHED_ROWS = 4 * BLOCK_ROWS
+_WATCHED_BLOCKS = 4
 _SURPRISE = 0.25  # the share of the ids that should be known, and whose absence is warned of
 
 
-class Factors(Model):
+class Factors(Embeddings):
     """An item's score for a user rises with the dot product of its row and the user's query."""
 
-    vector_tables = ("items", "users")
-    first_factor: ClassVar[int] = 0
-    """The column of a row at which its factors start."""
-    reads: ClassVar[Pairs]
-    """The format of a new run."""
+    id_tables, vector_tables = SIDES, SIDES[::-1]
+    saved_fields = ("exact_ids", "by_identity")
 
-    format: Pairs
-    """That of this model, which finds its ids under their other spellings too."""
     trained_rows: float
-    id_widths: list[int]
+    id_widths = (0, 0)
     """Those of a user and an item, in a model without ``exact_ids``."""
+
+    def ids_in(self, batch: Batch) -> list[Keys]:
+        return [batch.keys[::2], batch.keys[1::2]]
+
+    def take_state(self, state: dict[str, Any]) -> None:
+        """Take what the model needs from a ``state_dict()``, its ``trained_rows`` too."""
+        raise NotImplementedError
 
     # Training
 
-    @classmethod
-    def format_for(cls, settings: Settings, earlier: Stored | None) -> Pairs:
-        if earlier is None:
-            return cls.reads
-        resumes = earlier.folder.resolve() == settings.out.resolve()
-        by_identity = earlier.state["by_identity"] or not resumes
-        return replace(cls.reads, exact_ids=earlier.state["exact_ids"], by_identity=by_identity)
-
     def keys_by_table(self) -> Iterator[tuple[Any, dict[str, Any]]]:
         for batch, tables in super().keys_by_table():
-            yield batch, {name: batch.keys[name.startswith("item") :: 2] for name in tables}
+            yield batch, {name: self.ids_in(batch)[name.startswith("item")] for name in tables}
 
-    def open_inputs(self, run: Run) -> None:
-        """Settle how the inputs are read, once the tables are declared. Collective."""
-        old = run.earlier or run.initial
-        state = old.state if old and old.name == "mf" else {}
-        format = replace(run.data.format, exact_ids=state.get("exact_ids", True))
-        self.format = replace(format, known=KnownIds(self.tables, SIDES))
-        self.id_widths = state.get("id_widths", [0, 0])
-        self._respells = state.get("respells", False)
-        if old and not run.ps.restored:
-            self._respells = self._has_other_padding(run, format)
-        if self._respells:
-            format = self._as_known_to(run, format)
-        run.data.format = run.training.format = format
-        run.valid.format = format if run.valid.subset else self.format
+    def open_inputs(self, run: Run, old: Stored | None) -> None:
+        if old and old.name == "mf":
+            self.id_widths = old.state["id_widths"]
+            run.data.format = replace(run.data.format, exact_ids=old.state["exact_ids"])
+        if run.ps.continued and run.ps.rank == 0:
+            known = run.data.read_as(replace(run.data.format, known=KnownIds(self.tables, SIDES)))
+            self._warn_of_unknown([self.first_rows(known)], run.data)
+        super().open_inputs(run, old)
+        run.valid.format = run.data.format if run.valid.subset else self.format
         run.test.format = self.format
         for source in filter(None, (run.test, run.valid)):
-            next(source.read_as(format).read(), None)  # a wrong file should not cost an epoch
+            next(source.read_as(run.data.format).read(), None)  # so a wrong file costs no epoch
+        line, self._unused_columns = self.format.report(run.data.paths)
+        run.log.info("%s", line)
 
-        line, self._unused_columns = format.report(run.data.paths)
-        if run.ps.rank == 0:
-            log.info("%s", line)
-
-    def _as_known_to(self, run: Run, format: Pairs) -> Pairs:
-        tables = run.initial.tables if run.initial else self.tables
-        return replace(format, known=KnownIds(tables, SIDES))
-
-    def _has_other_padding(self, run: Run, format: Pairs) -> bool:
-        """Say whether new data writes the old model's ids with other leading zeros, and only so."""
-        written = first_rows(run.data.read_as(format)).keys
-        meant = first_rows(run.data.read_as(self._as_known_to(run, format))).keys
-        if run.ps.continued and run.ps.rank == 0:
-            self.warn_of_unknown(meant, run.data)
-        run.ps.barrier()  # no worker writes while another looks
-        return KnownIds.are_meant((written[side::2], meant[side::2]) for side in (0, 1))
-
-    def start_from_vectors(self) -> None:
-        """Carry out --init-vectors, on the rows that are stored. Collective."""
-        tables = [self.tables[name] for name in self.vector_tables]
-        path, keys_of = self.settings.init_vectors, replace(self.format, known=None).keys_of
-        start_from_vectors(
-            self.run.ps, path, tables, keys_of, self.first_factor, self.settings.skip_bad_lines
-        )
+    def start_ids_from_vectors(self, source: Source) -> None:
+        """Store the initial rows of the ids in ``source``, for --init-vectors. Collective."""
+        ps = self.run.ps
+        ps.barrier()
+        for batch in source.read(BLOCK_ROWS, (ps.rank, ps.size)):
+            for side, keys in zip(SIDES, self.ids_in(batch), strict=True):
+                new = np.unique(keys[~self.tables[side].contains(keys)])
+                self.tables[side].put(new, self.tables[side].pull(new))
+        self.start_from_vectors(self.vector_tables)
 
     def summary(self) -> Metrics:
         sizes = {side: len(self.tables[side]) for side in SIDES}
         return sizes | {"unused_columns": self._unused_columns}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "exact_ids": self.format.exact_ids,
-            "by_identity": self.format.by_identity,
-            "id_widths": self.id_widths,
-            "respells": self._respells,
-        }
+        return super().state_dict() | {"id_widths": list(self.id_widths)}
 
     # Answers
 
     def open(self, stored: Stored) -> None:
-        self.stored, self.id_widths = stored, stored.state.get("id_widths", [0, 0])
-        self.format = replace(self.reads, exact_ids=stored.state["exact_ids"])
-        has_names = self.vectors("users").has_names
-        self.format = replace(self.format, known=KnownIds(self.tables, SIDES, has_names))
+        super().open(stored)
+        self.stored, self.id_widths = stored, stored.state["id_widths"]
         self.take_state(stored.state)
 
-    def take_state(self, state: dict[str, Any]) -> None:
-        """Take what the model needs from a ``state_dict()``, its ``trained_rows`` too."""
-        raise NotImplementedError
-
-    def vectors(self, table: str) -> SideVectors:
-        return SideVectors(
-            self.tables, SIDES.index(table), self.first_factor, self.format, self.id_widths
-        )
+    def vectors(self, table: str) -> Vectors:
+        return super().vectors(table) if self.format.exact_ids else _SharedNames(self, table)
 
     def read(self, source: Source, part: tuple[int, int] | None, **how: Any) -> Iterator[Batch]:
         """Yield the rows that a saved model is asked about, and warn if their ids are strange."""
         batches = source.read_as(replace(self.format, **how)).read(BLOCK_ROWS, part)
-        watched = list(islice(batches, _WATCHED_ROWS // BLOCK_ROWS))
-        if watched and not (part and part[0]):
-            self.warn_of_unknown(np.concatenate([batch.keys for batch in watched]), source)
+        if (watched := list(islice(batches, _WATCHED_BLOCKS))) and not (part and part[0]):
+            self._warn_of_unknown(watched, source)
         return chain(watched, batches)
 
-    def warn_of_unknown(self, keys: Keys, source: Source) -> None:
-        """Warn if far more of a batch's ids are new than were in training."""
-        for column, side in enumerate(SIDES):
-            share = 1 - self.tables[side].contains(keys[column::2]).mean()
+    def _warn_of_unknown(self, batches: list[Batch], source: Source) -> None:
+        """Warn if far more of the ids are new than were in training."""
+        for side, keys in zip(SIDES, self.ids_in(Batch.concatenate(batches)), strict=True):
+            share = 1 - self.tables[side].contains(keys).mean()
             expected = min(len(self.tables[side]) / max(self.trained_rows, 1), 1)
             if share >= expected + _SURPRISE * (1 - expected):
                 log.warning(
@@ -194,7 +143,22 @@ class Factors(Model):
         raise NotImplementedError
 
 
-def first_rows(source: Source) -> Batch:
-    if (first := next(source.read(BLOCK_ROWS), None)) is None:
-        raise InputError(f"there is nothing to train on in {source}")
-    return first
+class _SharedNames(Vectors):
+    """Of a model without ``exact_ids``, where user 7 and item 007 have one key, and so one name."""
+
+    def __init__(self, model: Factors, table: str) -> None:
+        keys_of = partial(model.format.keys_of, side=(side := SIDES.index(table)))
+        super().__init__(model.tables, table, model.first_factor, keys_of)
+        self._other, self._width = model.tables[SIDES[1 - side]], model.id_widths[side]
+
+    def names_of(self, keys: Keys) -> Any:
+        """Each side gives such a name its usual width."""
+        from pyarrow import compute
+
+        names = super().names_of(keys)
+        if not self.has_names:
+            return names
+        is_padded = compute.match_substring_regex(names, r"^0\d+$")
+        is_shared = compute.and_(is_padded, self.as_arrow(self._other.contains(keys)))
+        padded = compute.utf8_lpad(self.numerals(keys), self._width, "0")
+        return compute.if_else(is_shared, padded, names)

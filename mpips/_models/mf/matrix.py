@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Floats = NDArray[np.float32]
 Listed = tuple[Keys, Keys, Floats]
 """The first key, the second key and the value of some pairs."""
+MaybeWorker: TypeAlias = "Worker | None"
+"""None stands for a process that works alone."""
 ROUND_PAIRS = 1 << 18
 """The most that a rank should send at once."""
 
@@ -123,7 +125,7 @@ def collect(
     return PairMatrix(keys[order], offsets, columns.keys(), *merged)
 
 
-def allreduce(ps: Worker | None, own: Any, op: Any = "sum") -> Any:
+def allreduce(ps: MaybeWorker, own: Any, op: Any = "sum") -> Any:
     return ps.allreduce(own, op=op) if ps else own
 
 

@@ -1,19 +1,15 @@
 """Recall and NDCG of the best items of each user, against held-out pairs."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import mpips
-from mpips._models.mf.matrix import Floats, PairMatrix, allreduce, collect
+from mpips._models.mf.matrix import Floats, MaybeWorker, PairMatrix, allreduce, collect
 from mpips.errors import InputError
-from mpips.keys import Keys
 from mpips.training import Candidates, Metrics, Source, draws
 
 log = logging.getLogger("mpips")
@@ -27,15 +23,11 @@ _SAMPLE_SALT = 1
 class HeldOut:
     """The ``pairs`` of ``source`` whose users this worker scores. Collective, given ``ps``.
 
-    ``seen`` gives some users' training pairs. Those are never recommended, so they are no misses.
+    ``seen`` are the training pairs, in shares. They are never recommended, and are no misses.
     """
 
     def __init__(
-        self,
-        pairs: PairMatrix,
-        seen: Callable[[Keys], PairMatrix],
-        source: Source,
-        ps: mpips.Worker | None = None,
+        self, pairs: PairMatrix, seen: Iterable[PairMatrix], source: Source, ps: MaybeWorker = None
     ) -> None:
         self._total = total = partial(allreduce, ps)
         tell = log.log if not (ps and ps.rank) else lambda *_: None
@@ -47,7 +39,8 @@ class HeldOut:
             text = "%s has %d users, so its scores are those of a sample of about %d"
             tell(logging.INFO, text, source, users, MOST_USERS)
 
-        self._truth, self._seen = pairs, seen(pairs.keys)
+        self._truth = pairs
+        self._seen = collect(share.rows(pairs.keys).listed() for share in seen).rows(pairs.keys)
         owners, items, counts = pairs.listed()
         is_new = ~self._seen.has(pairs.row_numbers, items)
         new, self._trained_pairs = map(int, total(np.array([is_new.sum(), (~is_new).sum()])))

@@ -7,17 +7,14 @@
 Scales, weights and penalties are powers of the rows' sizes, which are their numbers of pairs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-import mpips
 from mpips._kernels.models.alternation import Problems
-from mpips._models.mf.matrix import Floats, PairMatrix, allreduce
+from mpips._models.mf.matrix import Floats, MaybeWorker, PairMatrix, allreduce
 
 USERS, ITEMS = 0, 1
 # What an active user has passed over is likely unwanted; a popular item may just be yet to come.
@@ -38,8 +35,8 @@ class Census(NamedTuple):
     """The exponential of what a pair's user tells of its item (their mutual information). Users in
     so many groups, each of which has all of its own items and no others, would tell as much."""
 
-    @staticmethod
-    def of(ps: mpips.Worker | None, sides: Sequence[PairMatrix]) -> Census:
+    @classmethod
+    def of(cls, ps: MaybeWorker, sides: Sequence[PairMatrix]) -> Self:
         """Take it from each worker's pairs by user and by item. Collective, given ``ps``."""
         counts, sizes = sides[USERS].values, [side.sizes for side in sides]
         own = [len(counts), *map(len, sizes), np.log(counts).sum(dtype=float)]
@@ -51,7 +48,7 @@ class Census(NamedTuple):
         # Rounded, since the sums' last bits depend on the number of workers.
         typical, groups = (float(f"{value:.4g}") for value in (typical, pairs / squared_size))
         has_counts = bool(highest > -minus_lowest)
-        return Census(int(pairs), int(users), int(items), typical, has_counts, groups)
+        return cls(int(pairs), int(users), int(items), typical, has_counts, groups)
 
     def mean_size(self, side: int) -> float:
         return self.pairs / (self.users, self.items)[side]

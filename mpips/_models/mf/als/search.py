@@ -4,21 +4,18 @@ Every worker has the whole sample and tries some of the settings, so the choice 
 the number of workers.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-import mpips
+from mpips._models.mf.als.defaults import default_weights
 from mpips._models.mf.als.held_out import judge
 from mpips._models.mf.als.objective import Census, Objective
 from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
 from mpips._models.mf.matrix import LocalTable, PairMatrix, collect
-from mpips.training import draws, mix
+from mpips.training import Run, draws, mix
 
 _SAMPLE_PAIRS = 200_000
 _MOST_WORK = 1e9  # rows times the square of the rank; beyond, trials cost more than training
@@ -31,14 +28,16 @@ _MOST_STEPS = 6
 _USER_SALT, _HELD_OUT_SALT, _JUDGE_SALT = 2, 3, 4
 
 
-def search(
-    ps: mpips.Worker, by_user: PairMatrix, best: Objective, free: Collection[str], rank: int
-) -> Objective:
-    """Move the ``free`` settings in turn, while held-out pairs rank better for it. Collective."""
-    rows = min(best.census.users + best.census.items, _SAMPLE_PAIRS)
+def choose_objective(run: Run, by_user: PairMatrix, census: Census, rank: int) -> Objective:
+    """Move the settings that are not given, while held-out pairs rank better for it. Collective."""
+    ps, settings = run.ps, default_weights(census, run.given.alpha)
+    given = {name: it for name in settings if (it := getattr(run.given, name)) is not None}
+    best, tried = Objective(census, **settings | given), ["l2", "alpha", "count_power"]
+    free = [name for name in tried[: 2 + census.has_counts] if name not in given]
+    rows = min(census.users + census.items, _SAMPLE_PAIRS)
     if not free or rows * rank**2 > _MOST_WORK:
         return best
-    trials = _Trials(ps, by_user, best.census.pairs, rank)
+    trials = _Trials(run, by_user, census.pairs, rank)
     scores: dict[Objective, NDArray[np.float64]] = {}
     for _ in range(_MOST_STEPS if len(trials.truth.keys) >= _FEWEST_JUDGES else 0):
         start = best
@@ -74,9 +73,9 @@ def _neighbours(of: Objective, name: str, moves_penalty: bool) -> list[Objective
 class _Trials:
     """Trains on most of a sample and scores the rest, without the servers."""
 
-    def __init__(self, ps: mpips.Worker, by_user: PairMatrix, pairs: int, rank: int) -> None:
+    def __init__(self, run: Run, by_user: PairMatrix, pairs: int, rank: int) -> None:
         drawn = by_user.keys[draws(by_user.keys, _USER_SALT) < _SAMPLE_PAIRS / pairs]
-        shares = ps.comm.allgather(by_user.rows(drawn).listed())
+        shares = run.ps.comm.allgather(by_user.rows(drawn).listed())
         users, items, counts = map(np.concatenate, zip(*shares, strict=True))
         order = np.lexsort((items, users))
         is_held = draws(mix(users) + items, _HELD_OUT_SALT)[order] < _HELD_OUT_SHARE
@@ -87,7 +86,7 @@ class _Trials:
         judges = np.intersect1d(truth.keys, self._sides[0].keys)
         self.truth = truth.rows(judges[draws(judges, _JUDGE_SALT) * len(judges) < _MOST_JUDGES])
         self._census = Census.of(None, self._sides)
-        random, spread = np.random.default_rng(ps.seed), INITIAL_LENGTH / math.sqrt(rank)
+        random, spread = np.random.default_rng(run.ps.seed), INITIAL_LENGTH / math.sqrt(rank)
         shapes = ((len(side.keys), rank) for side in self._sides)
         self._starts = [spread * random.standard_normal(shape, "float32") for shape in shapes]
 
@@ -97,7 +96,7 @@ class _Trials:
         users, items = (LocalTable(side.keys, rows.copy()) for side, rows in starts)
         l2 = objective.l2 * self._census.noise / objective.census.noise
         objective = objective._replace(census=self._census, l2=l2)
-        sweeps = Sweeps(None, (users, items), self._sides, objective)
+        sweeps = Sweeps(None, [users, items], self._sides, objective)
         for number in range(_SWEEPS):
             list(sweeps.sweep(is_first=number == 0))
         queries = users.pull(self.truth.keys)

@@ -1,18 +1,14 @@
 """Alternating least squares. Each worker solves for the users and the items that it owns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-import mpips
 from mpips._models.mf.als.objective import ITEMS, USERS, Objective
 from mpips._models.mf.least_squares import Basis, gram_of
-from mpips._models.mf.matrix import PairMatrix, allreduce
-from mpips.training import Route, owners_of
+from mpips._models.mf.matrix import MaybeWorker, PairMatrix, allreduce
+from mpips.training import totals_by_key
 
 INITIAL_LENGTH = 0.5
 """Of a random row."""
@@ -31,26 +27,17 @@ class Sweeps:
     """
 
     def __init__(
-        self,
-        ps: mpips.Worker | None,
-        tables: Sequence[Any],
-        sides: Sequence[PairMatrix],
-        objective: Objective,
+        self, ps: MaybeWorker, tables: list[Any], sides: Sequence[PairMatrix], objective: Objective
     ) -> None:
         self._ps, self._tables, self._objective = ps, tables, objective
-        self.blocks = [self._weighted_blocks(sides, side) for side in (USERS, ITEMS)]
-        own = sum(block.values.sum(dtype=float) for block in self.blocks[USERS])
+        self._blocks = [self._weighted_blocks(sides[side], side) for side in (USERS, ITEMS)]
+        own = sum(block.values.sum(dtype=float) for block in self._blocks[USERS])
         self.loss_of_zeros = allreduce(ps, float(own))
 
-    def _weighted_blocks(self, sides: Sequence[PairMatrix], side: int) -> list[PairMatrix]:
+    def _weighted_blocks(self, pairs: PairMatrix, side: int) -> list[PairMatrix]:
         """Cut a side so that a block's rows fit in memory, and those of its columns too."""
-        pairs, others, ps = sides[side], sides[1 - side], self._ps
-        if ps:
-            route = Route(ps.comm, owners_of(pairs.column_keys, ps.size))
-            asked = route.send(pairs.column_keys)
-            sizes = route.reply(others.sizes[others.keys.searchsorted(asked)])
-        else:
-            sizes = np.bincount(pairs.columns)
+        comm = self._ps.comm if self._ps else None
+        sizes = totals_by_key(comm, pairs.column_keys, np.bincount(pairs.columns))
         census, most_rows = self._objective.census, BLOCK_BYTES // (4 * self._tables[side].dim)
         is_small = (census.items, census.users)[side] <= most_rows
         most_pairs = _MOST_BLOCK_PAIRS if is_small else most_rows
@@ -64,8 +51,10 @@ class Sweeps:
     def solve(self, side: int, is_first: bool) -> Iterator[tuple[int, float]]:
         """Improve one side's rows, and yield each block's pairs and loss. Collective."""
         table, other, objective = self._tables[side], self._tables[1 - side], self._objective
-        basis = Basis(self._gram(1 - side))
-        for block in self.blocks[side]:
+        fixed = self._blocks[1 - side]
+        scaled = ((other.pull(it.keys), objective.scales(it.sizes, 1 - side)) for it in fixed)
+        basis = Basis(allreduce(self._ps, gram_of(scaled, table.dim)))
+        for block in self._blocks[side]:
             rows, others = table.pull(block.keys), other.pull(block.column_keys)
             problems, overshoot = objective.problems(block, side), 1 if is_first else _OVERSHOOT
             loss = basis.improve(problems, rows, others, _STEPS, overshoot)
@@ -76,8 +65,3 @@ class Sweeps:
                 yield 0, objective.penalties(block.sizes, side) @ np.einsum("ij,ij->i", rows, rows)
         if self._ps:
             self._ps.barrier()
-
-    def _gram(self, side: int) -> NDArray[np.float64]:
-        table, scales = self._tables[side], self._objective.scales
-        own = ((table.pull(block.keys), scales(block.sizes, side)) for block in self.blocks[side])
-        return allreduce(self._ps, gram_of(own, table.dim))
