@@ -4,7 +4,6 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from mpips._train import train
 from mpips.errors import Preempted
 from mpips.training import Model, Source
 from mpips.training import _ranks as ranks
-from mpips.training._plan import Plan, make_plan
+from mpips.training._plan import Plan
 from mpips.training._reports import read_metrics
 from mpips.training._training import run_training
 
@@ -56,7 +55,7 @@ class _Trial:
         self.tolerance, self.options = tolerance, {"epochs": _EPOCHS, "quiet": True, **options}
 
     def plan(self, name: str) -> Plan:
-        return make_plan(self.kind, {"data": self.data, "out": self.folder / name, **self.options})
+        return Plan(self.kind, {"data": self.data, "out": self.folder / name, **self.options})
 
     def train(self, name: str, **options: Any) -> Trained:
         return train(self.kind, self.data, self.folder / name, **self.options | options)
@@ -106,15 +105,17 @@ def _predicts_alike_in_shares(trial: _Trial) -> None:
 
 def _resumes(trial: _Trial) -> None:
     plan = trial.plan("stopped")
+    usual_steps = plan.model.steps
 
     def steps(model: Model, epoch: int) -> Iterator[tuple[int, float]]:
-        for step, done in enumerate(plan.model.steps(model, epoch)):
+        for step, done in enumerate(usual_steps(model, epoch)):
             if (epoch, step, model.run.ps.rank) == (1, 0, 0):
                 os.kill(os.getpid(), signal.SIGUSR1)
             yield done
 
+    plan.model = type("Stopping", (plan.model,), {"steps": steps})
     with suppress(Preempted):
-        run_training(replace(plan, model=type("Stopping", (plan.model,), {"steps": steps})))
+        run_training(plan)
     resumed, usual = trial.train("stopped"), _summary(trial.usual)
     if (rows := _summary(resumed)["rows_seen"]) != usual["rows_seen"]:
         raise AssertionError(

@@ -13,7 +13,7 @@ from mpips._files import scratch_folder
 from mpips._launcher import start_mpi
 from mpips._models.kinds import kind_of
 from mpips.training import _ranks as ranks
-from mpips.training._plan import make_plan
+from mpips.training._plan import Plan
 from mpips.training._progress import logging_to_stderr
 from mpips.training._training import run_training
 
@@ -46,7 +46,7 @@ def train_in_memory(kind: str | type[training.Model], data: Any, options: dict[s
 
 def _trained(kind: str | type[training.Model], given: dict[str, Any], cleanup: ExitStack) -> Model:
     shared = start_mpi().size > 1
-    plan = ranks.on_all(lambda: make_plan(kind_of(kind), given, needs_out=False))
+    plan = ranks.on_all(lambda: Plan(kind_of(kind), given, needs_out=False))
     settings = plan.settings
     settings.out = settings.out or ranks.on_first(lambda: scratch_folder(cleanup, shared))
     with logging_to_stderr(settings.quiet):

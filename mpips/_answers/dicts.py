@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips import training
 from mpips.data import Columns
 from mpips.data.columns.dict_values import is_list
 from mpips.data.columns.dicts import DictEncoder
@@ -16,7 +15,6 @@ from mpips.training._model import FEATURES
 from mpips.training._record import Record
 
 _ROWS_AT_ONCE, _MARGINS_AT_ONCE = 2048, 1 << 17
-_BY_BATCH = training.Model.predictions, training.Supervised.predictions
 
 
 class DictAnswers:
@@ -25,20 +23,8 @@ class DictAnswers:
     def __init__(self, model: Any, columns: Columns) -> None:
         self._model, self._encoder = model, DictEncoder(columns)
         self._step = min(_ROWS_AT_ONCE, _MARGINS_AT_ONCE // len(model.classes or [0]))
-        self._scorer = (
-            model.dict_scorer(self._encoder.columns) if hasattr(model, "dict_scorer") else None
-        )
+        self._scorer = hasattr(model, "dict_scorer") and model.dict_scorer(self._encoder.columns)
         self.is_row = self._encoder.is_row
-
-    @classmethod
-    def of(cls, model: training.Model, record: Record) -> "DictAnswers | None":
-        if (
-            record.format != "table"
-            or not record.columns
-            or type(model).predictions not in _BY_BATCH
-        ):
-            return None
-        return cls(model, Columns.from_json(record.columns))
 
     def blocks(self, rows: list[Any]) -> list[NDArray[Any]]:
         if len(rows) <= self._step:
@@ -83,10 +69,8 @@ class _NumberedRows:
                 "the features of this model are numbered, so give dicts such as "
                 f"{{3: 1.0, 17: 0.5}} ({error})"
             ) from None
-        trained = (
-            Columns.from_json(record.columns)._decided.features[0].width if record.columns else 0
-        )
-        self.shape = len(rows), max(trained, int(self.indices.max(initial=0)) + 1)
+        trained = record.columns and Columns.from_json(record.columns)._decided.features[0].width
+        self.shape = len(rows), max(trained or 0, int(self.indices.max(initial=0)) + 1)
 
     def tocsr(self) -> "_NumberedRows":
         return self

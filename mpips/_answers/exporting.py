@@ -1,24 +1,27 @@
 """Writing a saved model in the format that a file's name asks for."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from mpips._answers.export_tables import added_tables
 from mpips._checkpoint.export import Names, export
+from mpips._files import output_file
+from mpips.data.formats.vectors import as_words, escaped
+from mpips.data.tables.arrow import array_of, pa, pc, scalar_of
 from mpips.errors import InputError
-
-if TYPE_CHECKING:
-    from mpips._answers.model import Model
+from mpips.training import Vectors
 
 log = logging.getLogger("mpips")
 
+_BLOCK_NUMBERS = 1 << 20
 
-def write_export(model: Model, file: Path, tables: Sequence[str], with_names: bool) -> list[str]:
+
+def write_export(model: Any, file: Path, tables: Sequence[str], with_names: bool) -> list[str]:
     """Write some ``tables``, or with none the whole model, and return what has been written."""
     folder, suffix = model.path.parent, file.suffix.lower()
     if suffix == ".onnx":
@@ -28,14 +31,10 @@ def write_export(model: Model, file: Path, tables: Sequence[str], with_names: bo
     if unknown := [name for name in tables if name not in members]:
         raise InputError(f"{folder} has no table {unknown[0]!r}; it has {', '.join(members)}")
     if suffix == ".vec":
-        from mpips._answers.vector_files import write_vec
-
         if len(set(tables)) > 1:
             raise InputError("a .vec file holds one table; export each to a file of its own")
-        vectors = model._vectors(tables[0] if tables else None)
-        write_vec(vectors, file, model._input_files())
-        return [vectors.table.name]
-    spelled: dict[str, Any] = {name: model._vectors(name).names_of for name in model._vector_tables}
+        return _write_vec(model._vectors(tables[0] if tables else None), file, model._input_files())
+    spelled = {name: model._vectors(name).names_of for name in model._asked("vector_tables") or ()}
     with_names |= bool(spelled) and suffix == ".parquet"
     if with_names and model._names.empty and not spelled:
         log.warning("%s has named no keys, so the names are empty", folder)
@@ -46,7 +45,7 @@ def write_export(model: Model, file: Path, tables: Sequence[str], with_names: bo
     return chosen
 
 
-def _write_graph(model: Model, file: Path, tables: Sequence[str]) -> list[str]:
+def _write_graph(model: Any, file: Path, tables: Sequence[str]) -> list[str]:
     if tables:
         raise InputError("an .onnx file holds the whole model; leave out --table")
     if not model._asked("graph_margins"):
@@ -60,3 +59,46 @@ def _write_graph(model: Model, file: Path, tables: Sequence[str]) -> list[str]:
 
     write_onnx(model, model._trained, model._record, file)
     return ["the graph"]
+
+
+def _write_vec(vectors: Vectors, path: Path, inputs: list[str]) -> list[str]:
+    """Write word2vec's text: the count and the dimension, then each name with its numbers."""
+    step, changed = max(1, _BLOCK_NUMBERS // vectors.table.dim), 0
+    with output_file(path, inputs) as partial, partial.open("wb") as file:
+        file.write(b"%d %d\n" % (len(vectors.table), vectors.dim))
+        for keys, rows in vectors.table.scan():
+            for start in range(0, len(keys), step):
+                words, count = _words(vectors, vectors.names_of(keys[start : start + step]))
+                file.write(_lines(words, vectors.of(rows[start : start + step])))
+                changed += count
+    if changed:
+        log.info("%d names have _ or %%20 in place of blanks, as the format needs", changed)
+    return [vectors.table.name]
+
+
+def _words(vectors: Vectors, names: Any) -> tuple[Any, int]:
+    """Return a word for each name that no other row's name equals, and how many differ from it."""
+
+    def is_taken(words: Any) -> Any:
+        is_stored = vectors.as_arrow(vectors.is_stored(vectors.keys_of(words)))
+        return pc.and_(is_stored, pc.not_equal(words, names))
+
+    words = as_words(names)
+    if changed := pc.not_equal(words, names).true_count:
+        words = pc.if_else(is_taken(words), escaped(names), words)
+        if len(taken := words.filter(is_taken(words))):
+            raise InputError(
+                f"{taken[0].as_py()!r} and another name would be the same in a .vec file, which "
+                "cannot hold blanks; export to .parquet"
+            )
+    return words, changed
+
+
+def _lines(words: Any, rows: Any) -> Any:
+    count, dim = rows.shape
+    numbers = array_of(rows.ravel().astype(np.result_type(rows, np.float32))).cast(words.type)
+    lists = pa.LargeListArray.from_arrays(array_of(np.arange(count + 1) * dim), numbers)
+    blank, end, nothing = (scalar_of(text, words.type) for text in (" ", "\n", ""))
+    parts = words, blank, pc.binary_join(lists, blank), end
+    _, offsets, text = pc.binary_join_element_wise(*parts, nothing).buffers()
+    return text[: np.frombuffer(offsets, np.int64)[count]]

@@ -8,24 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.linalg import norm
 from numpy.typing import NDArray
 
 from mpips import training
 from mpips._answers import dicts
-from mpips._answers.classes import likeliest
-from mpips._answers.vectors import AnyVectors
 from mpips._checkpoint import SavedModel, SavedTable, open_model
 from mpips._checks import whole
 from mpips._models.kinds import KINDS, kind_of
 from mpips.data import Columns
 from mpips.data.columns.dict_values import is_list
+from mpips.data.tables.arrow import pa
 from mpips.errors import InputError
-from mpips.training import Predicted, Source, Vectors, as_names
+from mpips.training import Predicted, Source, Stored, Supervised
 from mpips.training import _reports as reports
 from mpips.training._inputs import as_trained, watching_drift
 from mpips.training._model import FEATURES
-from mpips.training._record import Record, is_run
-from mpips.training._stored import open_kept, read_run, record_of
+from mpips.training._record import Record, record_in
+from mpips.training._stored import open_kept, refuse_other_program
+
+_PASSES_IN_A_SORT = 100
 
 
 class Model(SavedModel):
@@ -56,10 +58,7 @@ class Model(SavedModel):
         an empty cell. With ``top``, return two arrays of that many columns: each row's likeliest
         classes, and their probabilities.
         """
-        if top is not None:
-            self._require_classes()
-            top = whole("top", top, least=1)
-        blocks = self._predicted(data, format, reading)
+        top, blocks = self._checked_top(top), self._predicted(data, format, reading)
         if not (top or (blocks[0].ndim > 1 and self.classes)):
             return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
         ranked = [likeliest(block, top or 1) for block in blocks]
@@ -88,14 +87,10 @@ class Model(SavedModel):
         ``users`` is an id, a list of them, a table, or a ``pathlib.Path``; ``items`` likewise, but
         that a string is a path.
         """
-        import pyarrow as pa
-
         given = {"exclude": exclude, "history": history}
         inputs = {name: Source.of(data) for name, data in given.items() if data is not None}
-        items, top = (
-            Source.of(items) if isinstance(items, str) else items,
-            whole("top", top, least=1),
-        )
+        items = Source.of(items) if isinstance(items, str) else items
+        top = whole("top", top, least=1)
         answer = self._recommender()(users=users, top=top, items=items, fallback=fallback, **inputs)
         blocks = [block.cast(answer.schema) for block in answer.tables()]
         return pa.concat_tables(blocks or [answer.schema.empty_table()])
@@ -105,16 +100,14 @@ class Model(SavedModel):
 
         ``names`` is a name, a list of them, a ``pathlib.Path`` to a file of them, or None for all.
         """
-        import pyarrow as pa
-
-        from mpips._answers.similar import SCHEMA, neighbours
+        from mpips._answers.vectors import SCHEMA, neighbours
 
         blocks = neighbours(self._vectors(table), names, whole("top", top, least=1))
         return pa.concat_tables([SCHEMA.empty_table(), *blocks])
 
     def vectors(self, names: Any, table: str | None = None) -> NDArray[Any]:
         """Return a row for each of ``names``; an unknown one raises ``InputError``."""
-        rows = self._vectors(table).pull(as_names(names))
+        rows = self._vectors(table).pull(training.as_names(names))
         return rows[0] if np.isscalar(names) else rows
 
     def export(
@@ -127,8 +120,7 @@ class Model(SavedModel):
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles name this class and hold this state, so later releases must keep both."""
-        kind = self._kind
-        own_kind = kind if kind and kind.name not in KINDS else None
+        own_kind = self._kind if self._kind and self._kind.name not in KINDS else None
         return super().__getstate__() | {"summary": self.summary, "kind": own_kind}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -143,28 +135,22 @@ class Model(SavedModel):
         twin.summary = deepcopy(self.summary, memo)
         return twin
 
-    @cached_property
-    def _vector_tables(self) -> tuple[str, ...]:
-        """Those that the model declares."""
-        return self._asked("vector_tables") or ()
+    def _vectors(self, table: str | None) -> "training.Vectors":
+        from mpips._answers.vectors import vectors_in
 
-    def _vectors(self, table: str | None) -> Vectors:
-        tables = [name for name, member in self.items() if isinstance(member, SavedTable)]
-        if table is None:
-            wide = [name for name in tables if self[name].dim > 1]
-            usual = self._vector_tables[:1] or wide or tables
-            table = usual[0] if len(usual) == 1 else None
-        if table not in tables:
-            problem = f"has no table {table!r}" if table else "has no single table of vectors"
-            raise InputError(
-                f"{self.path.parent} {problem}; choose with --table (table=) "
-                f"among those that it has: {', '.join(tables) or 'none'}"
-            )
-        assert table is not None
-        if table not in self._vector_tables:
-            return AnyVectors(self, table)
-        own = self._asked("vectors")
-        return own(table) if own else Vectors(self, table)
+        return vectors_in(self, table)
+
+    def _strongest(self, count: int) -> "Iterator[training.Ranking]":
+        """Rank keys in the model's own way; or else by their values, or their rows' lengths."""
+        if own := self._asked("strongest"):
+            yield from own(count)
+            return
+        for name, table in self.items():
+            if isinstance(table, SavedTable):
+                rows, title = table.scan(), "largest values" if table.dim == 1 else "longest rows"
+                if table.dim > 1:
+                    rows = ((keys, norm(it.astype(float), axis=1)[:, None]) for keys, it in rows)
+                yield from training.rankings(self, rows, [f"{title} in {name}"], count)
 
     def _recommender(self) -> Any:
         if not (recommender := getattr(self._trained, "recommender", None)):
@@ -175,14 +161,18 @@ class Model(SavedModel):
         return recommender
 
     @cached_property
+    def _run(self) -> Record | None:
+        return record_in(self.states[0]) if self.states else None
+
+    @property
     def _record(self) -> Record:
-        return record_of(self.states[0], self.path.parent)
+        return self._run or refuse_other_program(self.path.parent)
 
     @cached_property
     def _kind(self) -> type[training.Model] | None:
         """The class of a built-in model, unless ``load`` was given one. No other is looked for."""
-        is_built_in = self.states and is_run(self.states[0]) and self._record.application in KINDS
-        return kind_of(self._record.application) if is_built_in else None
+        name = self._run.application if self._run else ""
+        return kind_of(name) if name in KINDS else None
 
     @cached_property
     def _trained(self) -> training.Model:
@@ -191,12 +181,11 @@ class Model(SavedModel):
                 f"{self.path.parent} holds the model {self._record.application!r}, which is not "
                 "built in; use the script that trained it, or mpips.load(dir, model=ItsClass)"
             )
-        _, stored = read_run(self.states, self._kind, self.path.parent, self)
+        stored = Stored(self.states, self._kind, self.path.parent, self)
         return self._kind.variant(stored.settings).opened(stored)
 
     def _input_files(self) -> list[str]:
-        is_trained = self.states and is_run(self.states[0])
-        return [*super()._input_files(), *(self._record.files if is_trained else ())]
+        return [*super()._input_files(), *(self._run.files if self._run else ())]
 
     def _asked(self, name: str) -> Any:
         """Return something that only some models have, or else None."""
@@ -210,9 +199,8 @@ class Model(SavedModel):
         if (formats := self._formats) == FEATURES:
             return as_trained(source, self._record)
         if source.format not in (None, *formats):
-            raise InputError(
-                f"this model reads --format {' or '.join(formats)}, not {source.format}"
-            )
+            read = " or ".join(formats)
+            raise InputError(f"this model reads --format {read}, not {source.format}")
         return source
 
     @cached_property
@@ -221,7 +209,14 @@ class Model(SavedModel):
 
     @cached_property
     def _dict_answers(self) -> dicts.DictAnswers | None:
-        return dicts.DictAnswers.of(self._trained, self._record)
+        """The quick way for dicts, if the model has named columns and predicts batch by batch."""
+        model, columns = self._trained, self._record.format == "table" and self._record.columns
+        plain = type(model).predictions in (training.Model.predictions, Supervised.predictions)
+        return dicts.DictAnswers(model, Columns.from_json(columns)) if columns and plain else None
+
+    def _no_predictions(self) -> NDArray[Any]:
+        classes = len(self.classes or ())
+        return np.empty((0, classes) if classes > 2 else 0)
 
     def _predicted(self, data: Any, format: str | None, reading: Any) -> list[NDArray[Any]]:
         """Return one or more blocks of what the model predicts, before any class is chosen."""
@@ -229,8 +224,7 @@ class Model(SavedModel):
         if not is_sequence and _is_dict(data) and (self._dict_answers or dicts).is_row(data):
             data, is_sequence = [data], True
         if is_sequence and not data:
-            classes = len(self.classes or ())
-            return [np.empty((0, classes) if classes > 2 else 0)]
+            return [self._no_predictions()]
         # (X, y) may begin with a dict too.
         if is_sequence and _is_dict(data[0]) and (len(data) != 2 or not is_list(data[1])):
             if self._dict_answers and not (format or reading):
@@ -261,9 +255,28 @@ class Model(SavedModel):
         with watching_drift(self._as_trained(source), self._trained) as watched:
             return reports.reported(reports.plain(model.evaluate(watched)))
 
-    def _require_classes(self) -> None:
-        if self.classes is None:
+    def _checked_top(self, top: int | None) -> int | None:
+        if top is not None and self.classes is None:
             raise InputError(f"--top lists classes, and the model in {self.path.parent} has none")
+        return None if top is None else whole("top", top, least=1)
+
+
+def likeliest(probabilities: NDArray[Any], top: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Return the numbers of each row's ``top`` likeliest classes, and their probabilities.
+
+    One probability a row is that of the second of two classes. Of equals, the first class wins.
+    """
+    if probabilities.ndim == 1:
+        probabilities = np.column_stack([1 - probabilities, probabilities])
+    rows, classes = probabilities.shape
+    if top > _PASSES_IN_A_SORT:
+        chosen = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+    else:
+        chosen, rest = np.empty((rows, min(top, classes)), np.intp), probabilities.copy()
+        for places in chosen.T:
+            places[:] = rest.argmax(axis=1)
+            rest[np.arange(rows), places] = -1
+    return chosen, np.take_along_axis(probabilities, chosen, axis=1)
 
 
 def _is_dict(data: Any) -> bool:

@@ -4,17 +4,19 @@ import json
 import logging
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mpips._cli import launch, values
 from mpips._cli.options import parameter_for
 from mpips._cli.runs import open_run
+from mpips.training import _option as shared
 from mpips.training import _ranks as ranks
-from mpips.training import _shared_options as shared
 from mpips.training._progress import logging_to_stderr
-from mpips.training._source import Source
+
+if TYPE_CHECKING:
+    from mpips.training import Source
 
 log = logging.getLogger("mpips")
 
@@ -76,7 +78,9 @@ def evaluate(directory: Path, group: str | None, **reading: Any) -> None:
         _report_skipped(source.skipped_lines)
 
 
-def _source(data: tuple[str, ...], format: str | None, **given: Any) -> Source:
+def _source(data: tuple[str, ...], format: str | None, **given: Any) -> "Source":
+    from mpips.training import Source
+
     options = {option.name: option.parse(given[option.name]) for option in shared.READING}
     return Source.of(data, format, **options)
 

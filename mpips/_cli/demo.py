@@ -11,7 +11,7 @@ from mpips._files import scratch_folder
 from mpips._launcher import start_mpi
 from mpips._models.kinds import kind_of
 from mpips.training import _ranks as ranks
-from mpips.training._plan import make_plan
+from mpips.training._plan import Plan
 
 _OPTIONS = {"label": "churned", "text": "message"}
 _LINES_SHOWN = 5
@@ -34,7 +34,7 @@ def demo(rows: int, out: Path | None) -> None:
         folder = out or ranks.on_first(lambda: scratch_folder(cleanup, shared))
         best = ranks.on_first(lambda: _generate(folder, rows))
         files = {"data": folder / "train.csv", "test": folder / "test.csv", "out": folder / "run"}
-        summary = train_and_report(make_plan(kind_of("linear"), files | _OPTIONS))
+        summary = train_and_report(Plan(kind_of("linear"), files | _OPTIONS))
     if summary is not None:
         click.echo(f"test AUC {summary['test']['auc']:.4f}; the best possible is {best:.4f}")
 

@@ -36,7 +36,6 @@ def inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_jso
 
 
 def _inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_json: bool) -> None:
-    from mpips._answers.strongest import strongest
     from mpips._checkpoint import load
     from mpips._checkpoint.summary import summarise
     from mpips.training._stored import kept_tag
@@ -51,7 +50,7 @@ def _inspect(folder: Path, tag: str | None, top: int | None, verify: bool, as_js
             summary["importance"] = importance
             lines += [] if top else _column_lines(importance)
     if top:
-        rankings = list(strongest(open_run(folder, tag), top))
+        rankings = list(open_run(folder, tag)._strongest(top))
         summary["top"] = {ranking.title: ranking.entries() for ranking in rankings}
         lines += [line for ranking in rankings for line in ranking.lines()] or ["no tables"]
     click.echo(json.dumps(summary, indent=1) if as_json else "\n".join(lines))

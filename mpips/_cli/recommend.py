@@ -9,8 +9,8 @@ import click
 
 from mpips._cli import launch, values
 from mpips._cli.options import parameter_for
+from mpips.training import _option as shared
 from mpips.training import _ranks as ranks
-from mpips.training import _shared_options as shared
 from mpips.training._progress import logging_to_stderr
 
 _DIRECTORY = click.argument("directory", metavar="DIR", type=values.RUN_FOLDER)
@@ -54,7 +54,7 @@ def recommend(directory: Path, top: int, fallback: str | None, **given: Any) -> 
     share the work.
     """
     from mpips._answers.model import load
-    from mpips._answers.rank_order import print_tables
+    from mpips._answers.printing import print_tables
     from mpips.training import Source
 
     launch.share_work()
@@ -102,7 +102,7 @@ def similar(
     ranks share the work.
     """
     from mpips._answers.model import load
-    from mpips._answers.similar import SCHEMA, neighbours
+    from mpips._answers.vectors import SCHEMA, neighbours
     from mpips.data.tables.arrow import empty_table
     from mpips.data.tables.writing import write_csv
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,9 @@ from mpips._units import format_bytes
 from mpips.errors import InputError
 from mpips.training import Model
 from mpips.training import _ranks as ranks
-from mpips.training._option import Settings
 from mpips.training._plan import Plan
 from mpips.training._setup import set_up
-from mpips.training._training import checkpoint_to_continue, prepare
+from mpips.training._training import prepare
 
 _MOST_RANKS = 1 << 20
 # As the manual says: architecture.md under "Storage", and checkpoints.md under "Names".
@@ -45,21 +43,18 @@ def describe_job(plan: Plan, size: str) -> list[str]:
     roles = assign_roles(
         [rank // each for rank in range(nodes * each)], plan.settings.servers, True
     )
-    shared, settings = start_mpi().size > 1, Settings(**vars(plan.settings))
-    plan = replace(plan, settings=settings, workers=len(roles.workers))
-    old = None
+    shared, settings = start_mpi().size > 1, plan.settings
+    plan.workers = len(roles.workers)
     with ExitStack() as cleanup:
         settings.out = ranks.on_first(lambda: scratch_folder(cleanup, shared))
-        record = ranks.on_first(lambda: prepare(plan)[0])
-        if settings.continue_from:
-            old = ranks.on_first(lambda: checkpoint_to_continue(plan))
+        record, old, _ = prepare(plan)
 
         def measure(ps: mpips.Worker) -> list[str]:
             before = [rank["peak_memory"] for rank in ps.usage()]
             model = set_up(ps, plan, record)
             held = sum(rank["peak_memory"] for rank in ps.usage()) - sum(before)
             if type(model).steps is Model.steps:
-                model.run._choose_batch_size()
+                model.run._batch_size()
             stored = {table.name: len(table) for table in model.run._sparse_tables()}
             rows = model.run.rows
             return [] if ps.rank else list(_lines(model, stored, rows, roles, max(before), held))

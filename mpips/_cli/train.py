@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import inspect
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from mpips._cli.options import parameter_for
 from mpips._models.kinds import KINDS, kind_of
 from mpips.training import Metrics, Model, OptionError
-from mpips.training._plan import Plan, make_plan
+from mpips.training._option import options_of
 from mpips.training._progress import describe, logging_to_stderr
-from mpips.training._shared_options import options_of
+
+if TYPE_CHECKING:
+    from mpips.training._plan import Plan
 
 
 class _Kinds(click.Group):
@@ -34,9 +36,11 @@ def train() -> None:
 
 def command_for(kind: type[Model], name: str) -> click.Command:
     def run(job_size: str | None, **flags: Any) -> None:
+        from mpips.training._plan import Plan
+
         try:
             given = {name: value for name, value in flags.items() if value != ()}
-            plan = make_plan(kind, given, needs_out=job_size is None)
+            plan = Plan(kind, given, needs_out=job_size is None)
         except OptionError as error:
             raise click.UsageError(str(error)) from None
         if job_size is None:
@@ -73,8 +77,8 @@ def train_and_report(plan: Plan) -> Metrics | None:
         outcome = run_training(plan)
     if outcome is None:
         return None
-    summary, out = outcome.summary, plan.settings.out
-    if outcome.was_finished:
+    (summary, lines, was_finished), out = outcome, plan.settings.out
+    if was_finished:
         advice = "raise --epochs"
         if summary.get("converged"):
             advice = "lower --tol"
@@ -83,6 +87,6 @@ def train_and_report(plan: Plan) -> Metrics | None:
         click.echo(f"{out} is already finished; to train further, {advice}")
     shown = {**summary, "seconds": round(summary["seconds"], 2)}
     shown |= {"workers": None, "setup_seconds": None}
-    for line in (f"{out}: {', '.join(describe(shown))}", *outcome.lines):
+    for line in (f"{out}: {', '.join(describe(shown))}", *lines):
         click.echo(line)
     return summary

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from mpips.training._numbering import draws as draws
     from mpips.training._numbering import number_keys as number_keys
     from mpips.training._numbering import totals_by_key as totals_by_key
+    from mpips.training._option import INIT_VECTORS as INIT_VECTORS
     from mpips.training._option import Option as Option
     from mpips.training._option import OptionError as OptionError
     from mpips.training._option import Role as Role
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from mpips.training._ranking import Candidates as Candidates
     from mpips.training._ranking import KeyLists as KeyLists
     from mpips.training._run import Run as Run
-    from mpips.training._shared_options import INIT_VECTORS as INIT_VECTORS
     from mpips.training._source import Source as Source
     from mpips.training._stored import Stored as Stored
     from mpips.training._supervised import Supervised as Supervised

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -76,6 +77,8 @@ class Model:
 
     run: Run
     """The job that trains it. A saved model has none."""
+    log = logging.getLogger("mpips")
+    """In training it is ``run.log``."""
 
     def __init__(self, settings: Settings, tables: Mapping[str, Any]) -> None:
         self.settings = settings

@@ -5,16 +5,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mpips.training._plan import Plan
-from mpips.training._record import Record
+if TYPE_CHECKING:
+    from mpips.training._run import Run
 
 log = logging.getLogger("mpips")
 
-_BAR_SECONDS = 0.2
-_LINE_SECONDS = 10.0
-_EPOCH_SECONDS = 2.0
+_BAR_SECONDS, _LINE_SECONDS, _EPOCH_SECONDS = 0.2, 10.0, 2.0  # between updates
 _EPOCHS_ALWAYS_SHOWN = 10
 
 
@@ -26,8 +24,7 @@ def describe(metrics: dict[str, Any], prefix: str = "") -> list[str]:
         if isinstance(value, int | float) and not isinstance(value, bool)
     ]
     for rows in ("valid", "test"):
-        if rows in metrics:
-            numbers += describe(metrics[rows], f"{rows} ")
+        numbers += describe(metrics[rows], f"{rows} ") if rows in metrics else []
     return numbers
 
 
@@ -56,22 +53,20 @@ def logging_to_stderr(quiet: bool = False) -> Iterator[None]:
 class Progress:
     """Reports on worker 0. Within an epoch it knows only its own rows, so totals are estimates."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self, run: "Run") -> None:
+        self._run, self._record, self._plan = run, run._record, run._plan
         self._on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self._interval = _BAR_SECONDS if self._on_terminal else _LINE_SECONDS
         self._epoch_shown = self._step_shown = time.monotonic()
         self._bar: Any = None
 
-    def step(self, record: Record, workers: int, fraction: float | None) -> None:
-        now = time.monotonic()
-        if now - self._step_shown < self._interval:
+    def step(self) -> None:
+        if (now := time.monotonic()) - self._step_shown < self._interval:
             return
-        self._step_shown = now
-        title = self._title(record, record.epochs_done + 1)
-        rows = record.epoch_rows * workers
-        if fraction is None:
-            fraction = min(1, rows * record.epochs_done / max(record.rows_done, 1))
+        self._step_shown, record, dataset = now, self._record, self._run._dataset
+        title, rows = self._title(record.epochs_done + 1), record.epoch_rows * self._run.ps.size
+        by_earlier_epochs = min(1, rows * record.epochs_done / max(record.rows_done, 1))
+        fraction = dataset.progress if dataset else by_earlier_epochs
         status = f"about {rows:,} rows"
         if record.epoch_loss and record.epoch_rows:
             status += f", loss {record.epoch_loss / record.epoch_rows:.6g}"
@@ -86,19 +81,17 @@ class Progress:
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(fraction - self._bar.n)
 
-    def epoch(self, record: Record, line: dict[str, Any]) -> None:
+    def epoch(self, line: dict[str, Any]) -> None:
         self.close()
-        now = time.monotonic()
-        number, last = record.epochs_done, record.finished(self._plan)
+        now, number, last = time.monotonic(), line["epoch"], self._record.finished(self._plan)
         if last or number <= _EPOCHS_ALWAYS_SHOWN or now - self._epoch_shown >= _EPOCH_SECONDS:
             self._epoch_shown = self._step_shown = now
             shown = {**line, "epoch": None, "seconds": round(line["seconds"], 2)}
-            log.info("%s: %s", self._title(record, number), ", ".join(describe(shown)))
+            log.info("%s: %s", self._title(number), ", ".join(describe(shown)))
 
-    def _title(self, record: Record, epoch: int) -> str:
-        if record.searching and not self._plan.epochs:
-            return f"epoch {epoch}"
-        return f"epoch {epoch}/{record.last_epoch(self._plan)}"
+    def _title(self, epoch: int) -> str:
+        is_open = self._record.searching and not self._plan.epochs
+        return f"epoch {epoch}" + ("" if is_open else f"/{self._record.last_epoch(self._plan)}")
 
     def close(self) -> None:
         if self._bar is not None:

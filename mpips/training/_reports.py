@@ -1,7 +1,6 @@
 """metrics.jsonl and summary.json."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,8 @@ SUMMARY = "summary.json"
 
 def plain(value: Any) -> Any:
     """Return ``value`` as strict JSON holds it: no NumPy scalars, and null for NaN."""
-    if isinstance(value, dict):
-        return {name: plain(item) for name, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps(value, default=lambda of_numpy: of_numpy.tolist())
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def reported(metrics: dict[str, Any]) -> dict[str, Any]:

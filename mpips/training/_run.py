@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,21 +13,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import mpips
+from mpips.data import Batch, Columns, estimate_rows
 from mpips.data.columns.batch import join_rows
 from mpips.errors import InputError
 from mpips.training._option import Settings
 from mpips.training._plan import Plan
 from mpips.training._record import Record
-from mpips.training._shared_options import INPUTS
 from mpips.training._source import Source
 from mpips.training._stored import Stored
-
-log = logging.getLogger("mpips")
-_SILENT = logging.Logger("silent", logging.CRITICAL)
 
 Item = TypeVar("Item")
 Fetched = TypeVar("Fetched")
 
+_SILENT = logging.Logger("silent", logging.CRITICAL)
 _STEPS_PER_WORKER, _BATCH_SIZES = 64, (8, 1024)  # in an epoch, unless a model chooses otherwise
 
 
@@ -55,37 +53,35 @@ class Run:
     """--valid, or the rows set aside; false if there are none. ``evaluate`` gets this object."""
     test: Source
     """Likewise for --test."""
-    initial: Stored | None = None
+    initial: Stored | None
     """The run of --init-from, unless the job resumes."""
     tables: dict[str, Any]
     """What ``table`` and ``array`` have declared."""
 
+    _dataset: Any = None  # of ``training``, and the last of its epochs that ``batches`` gave
+    _batches: Any = None
+    _crosses_network = False
+    _dialect: str | None = None
+
     def __init__(
-        self, ps: mpips.Worker, plan: Plan, record: Record, earlier: Stored | None
+        self, ps: mpips.Worker, plan: Plan, record: Record, earlier: Any, initial: Any
     ) -> None:
-        self.ps, self.folder, self.earlier, self.tables = ps, plan.settings.out, earlier, {}
-        self.given, self._settings = plan.settings, Settings(**vars(plan.settings))
+        self.ps, self.earlier, self.initial, self.tables = ps, earlier, initial, {}
         self._plan, self._record, self.workers = plan, record, plan.workers or ps.size
-        self.resumed = earlier.state if earlier and ps.restored else {}
-        self.log = _SILENT if ps.rank else log
+        self.given = given = plan.settings
+        self.folder, self.valid, self.test = given.out, given.valid, given.test
+        self.data = self.training = given.data
+        self.resumed = earlier.state if ps.restored else {}
+        self.log = _SILENT if ps.rank else logging.getLogger("mpips")
+        self._settings, self._fixed = Settings(**vars(given)), set[str]()
         self._keyed_by_input: list[str] = []
-        self.data, self.valid, self.test = (getattr(self.given, name) for name in INPUTS)
-        self.training = self.data
-        self._fixed: set[str] = set()
-        self._dataset: mpips.Dataset[Any] | None = None
-        self._crosses_network = False
-        self._dialect: str | None = None
 
     @cached_property
     def rows(self) -> int:
         """The rows of ``data``: exact or nearly, and the same for any container. Collective."""
-        return int(self.ps.allreduce(0 if self.ps.rank else self._count_rows()))
-
-    def _count_rows(self) -> int:
-        data = self.data
-        if isinstance(data.format, mpips.data.Columns):
-            return data.format.rows
-        return mpips.data.estimate_rows(data.paths, data.format)
+        if isinstance(format := self.data.format, Columns):
+            return format.rows
+        return int(self.ps.allreduce(0 if self.ps.rank else estimate_rows(self.data.paths, format)))
 
     @property
     def valid_rows(self) -> float:
@@ -105,10 +101,10 @@ class Run:
 
     @property
     def combines(self) -> bool:
-        """Whether tables should combine. Two workers miss just one step of each other's anyway."""
+        """Whether its tables should ``combine``. Two workers miss only one step of each other's."""
         model = self._settings.consistency or mpips.ASP()
-        is_stale = isinstance(model, mpips.ASP | mpips.SSP) and not model.scale_by_staleness
-        return self.workers > 2 and is_stale
+        may_sum = isinstance(model, mpips.ASP | mpips.SSP) and not model.scale_by_staleness
+        return may_sum and self.workers > 2
 
     def choose(self, **values: Any) -> None:
         """Set these options, but for those that were given. Every worker must choose alike.
@@ -118,16 +114,14 @@ class Run:
         """
         changes = []
         for name, value in values.items():
-            option = self._plan.options[name]
-            if self._is_open(name) and value != getattr(self._settings, name):
+            option, given = self._plan.options[name], getattr(self.given, name)
+            is_open = given in (None, ()) and name not in self._fixed
+            if is_open and value != getattr(self._settings, name):
                 setattr(self._settings, name, value)
                 self._record.chosen[name] = shown = option.recorded(value)
                 changes.append(option.spelled(shown))
-        if changes and self.ps.rank == 0:
-            log.info("chose %s", " ".join(changes))
-
-    def _is_open(self, name: str) -> bool:
-        return getattr(self.given, name) in (None, ()) and name not in self._fixed
+        if changes:
+            self.log.info("chose %s", " ".join(changes))
 
     def _fix(self, **values: Any) -> None:
         """Choose for the model, which then has no say."""
@@ -148,30 +142,26 @@ class Run:
         Flags such as --max-rows apply to it, unless ``options`` say otherwise. A ``plain`` table,
         whose keys are not the input's, takes only --consistency.
         """
-        flags = self._table_flags(plain)
-        self._keyed_by_input += [] if plain else [name]
-        self.tables[name] = self.ps.table(name, dim, dtype, **flags | options)
-        return self.tables[name]
-
-    def array(self, name: str, shape: Any, dtype: DTypeLike = "float32", **options: Any) -> Any:
-        """Declare one of its dense arrays, with the arguments of ``ps.array``. Collective."""
-        flags = self._table_flags(plain=True)
-        self.tables[name] = self.ps.array(name, shape, dtype, **flags | options)
-        return self.tables[name]
-
-    def _sparse_tables(self) -> list[mpips.Table]:
-        return [table for table in self.tables.values() if isinstance(table, mpips.Table)]
-
-    def _table_flags(self, plain: bool) -> dict[str, Any]:
         settings = self._settings
         flags: dict[str, Any] = {"consistency": settings.consistency or mpips.ASP()}
         if not plain:
+            self._keyed_by_input.append(name)
             flags |= {n: getattr(settings, n) for n in ("admit_after", "max_rows", "expire_after")}
             flags["filters"] = settings.filter
             flags["storage"] = None if settings.storage == "float32" else settings.storage
             if settings.key_end is not None:
                 flags["key_range"] = mpips.KeyRange(settings.key_start, settings.key_end)
-        return flags
+        self.tables[name] = self.ps.table(name, dim, dtype, **flags | options)
+        return self.tables[name]
+
+    def array(self, name: str, shape: Any, dtype: DTypeLike = "float32", **options: Any) -> Any:
+        """Declare one of its dense arrays, with the arguments of ``ps.array``. Collective."""
+        options.setdefault("consistency", self._settings.consistency or mpips.ASP())
+        self.tables[name] = self.ps.array(name, shape, dtype, **options)
+        return self.tables[name]
+
+    def _sparse_tables(self) -> list[mpips.Table]:
+        return [table for table in self.tables.values() if isinstance(table, mpips.Table)]
 
     def copy_tables(self, old: Stored, names: Iterable[str]) -> None:
         """Copy this worker's share of some of ``old``'s tables and arrays, with the keys' names."""
@@ -200,7 +190,7 @@ class Run:
                     strings, named = saved._names.look_up(keys)
                     ps.name_keys(strings.take(np.flatnonzero(named)), keys=keys[named])
 
-    def sample(self, rows: int) -> mpips.data.Batch:
+    def sample(self, rows: int) -> Batch:
         """Return about so many random rows of ``training``, alike on all workers. Collective."""
         start, end = self.training.subset or (0, 1)
         some = self.training._subset(start, min(start + rows / max(self.rows, 1), end))
@@ -221,25 +211,24 @@ class Run:
         declares the dataset, with any ``options`` for ``ps.dataset``. Collective.
         """
         if self._dataset is None:
-            if not size:
-                self._choose_batch_size()
             name = "train" if self.training is self.data else "train-without-valid"
-            size, cache = size or self._settings.batch_size, self._record.last_epoch(self._plan) > 1
-            options |= self.training._reader_options()
-            paths = self.training.paths
-            self._dataset = self.ps.dataset(name, paths, batch_size=size, cache=cache, **options)
+            options |= self.training._reader_options() | {"batch_size": size or self._batch_size()}
+            cache = self._record.last_epoch(self._plan) > 1
+            self._dataset = self.ps.dataset(name, self.training.paths, cache=cache, **options)
             self._tell_dialect(self._dataset.dialect)
-        return _Batches(self._dataset.epoch(epoch), self._dataset.peek)
+        self._batches = self._dataset.epoch(epoch)
+        return self._batches
 
     def _tell_dialect(self, dialect: str | None) -> None:
-        if dialect and not self._dialect and self.ps.rank == 0:
-            log.info("%s", dialect)
-        self._dialect = self._dialect or dialect
+        if dialect and not self._dialect:
+            self.log.info("%s", dialect)
+            self._dialect = dialect
 
-    def _choose_batch_size(self) -> None:
+    def _batch_size(self) -> int:
         if not self._settings.batch_size:
             steps = _STEPS_PER_WORKER * self.workers
             self.choose(batch_size=int(np.clip(self.rows // steps, *_BATCH_SIZES)))
+        return self._settings.batch_size
 
     def fetch_ahead(
         self,
@@ -254,10 +243,9 @@ class Run:
         ``fetch`` starts pulls and writes nothing. If servers are on other nodes, the next item is
         prepared while this one's rows travel. If rows may be a step ``stale``, it is fetched too.
         """
-        pairs: Any
-        if isinstance(items, _Batches):
+        if are_batches := items is self._batches:
             # A batch that is only peeked at is not lost to a checkpoint.
-            pairs = ((batch, items.peek) for batch in items)
+            pairs: Any = zip(items, repeat(self._dataset.peek))
         else:
             pairs = ((item, lambda it=it: it) for item, it in pairwise(chain(items, [None])))
         prepare = prepare or (lambda item: item)
@@ -266,7 +254,7 @@ class Run:
         for step, (item, peek) in enumerate(pairs):
             if step == 1 and not self._crosses_network:
                 self._crosses_network = any(s["bytes_sent"] for s in self.ps.stats()["servers"])
-            looks_ahead = self._crosses_network and (step > 0 or not isinstance(items, _Batches))
+            looks_ahead = self._crosses_network and (step > 0 or not are_batches)
             with self.ps.grouped():
                 if not fetched:
                     fetched.append(fetch(prepared.pop() if prepared else prepare(item)))
@@ -275,11 +263,3 @@ class Run:
             if looks_ahead and not stale and (upcoming := peek()) is not None:
                 prepared.append(prepare(upcoming))
             yield item, fetched.pop(0)
-
-
-class _Batches(Iterator[Any]):
-    def __init__(self, batches: Iterator[Any], peek: Callable[[], Any]) -> None:
-        self._batches, self.peek = batches, peek
-
-    def __next__(self) -> Any:
-        return next(self._batches)

@@ -1,24 +1,21 @@
 """A run as a checkpoint holds it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mpips._checkpoint import SavedModel, open_model
 from mpips.errors import CheckpointError, InputError
 from mpips.training._model import Model
-from mpips.training._option import OptionError, Settings
-from mpips.training._record import Record, is_run, upgrade
-from mpips.training._shared_options import options_of
+from mpips.training._option import OptionError, Settings, options_of
+from mpips.training._record import Record, record_in
 from mpips.training._validation import BEST_TAG
 
 Saved = TypeVar("Saved", bound=SavedModel)
 
 
-@dataclass(frozen=True)
 class Stored:
     """What ``Model.open``, ``Model.start`` and ``Run.earlier`` are given."""
 
@@ -38,74 +35,68 @@ class Stored:
     """Each worker's, read when it is asked for."""
     epochs: int
     """How often its model has passed over its rows."""
-    tables: Any = None
+    tables: Any
     """The tables and arrays by name, and ``tables.names(keys)``. None in ``Run.earlier``."""
+
+    def __init__(
+        self, saved: Sequence[Any], kind: type[Model], folder: Path, tables: Any = None
+    ) -> None:
+        """It is the run of this ``kind`` whose workers have ``saved`` these states, if any."""
+        self.folder, self.tables = folder, tables
+        self.states = states = _States(saved, kind, folder)
+        record, self.state = states.read(0) if saved else (Record("", {}, ""), {})
+        self._record, self.name = record, record.application
+        self.given, self.chosen = dict(record.settings), dict(record.chosen)
+        self.epochs = record.epochs_done - record.search_epochs
+        self.settings = Settings(**(recorded := self.given | self.chosen))
+        for name in recorded.keys() & states.options:
+            with suppress(OptionError):  # a file that it names may be gone
+                setattr(self.settings, name, states.options[name].parse(recorded[name]))
 
 
 class _States(Sequence[dict[str, Any]]):
-    def __init__(self, saved: Sequence[Any], convert: Callable[[Any], dict[str, Any]]) -> None:
-        self._saved, self._convert = saved, convert
+    def __init__(self, saved: Sequence[Any], kind: type[Model], folder: Path) -> None:
+        self._saved, self._kind, self._folder, self.options = saved, kind, folder, options_of(kind)
 
     def __len__(self) -> int:
         return len(self._saved)
 
     def __getitem__(self, worker: Any) -> Any:
-        return self._convert(self._saved[worker])
+        return self.read(worker)[1]
 
-
-def record_of(state: dict[str, Any], folder: Path) -> Record:
-    """Return what the loop wrote into a worker's ``state``."""
-    if not is_run(state):
-        raise InputError(f"{folder} was not made by `mpips train`; read its tables with mpips.load")
-    return upgrade(state["run"])
-
-
-def read_run(
-    states: Sequence[Any], kind: type[Model], folder: Path, tables: Any = None
-) -> tuple[Record, Stored]:
-    """Return the run of this ``kind`` whose workers have saved ``states``."""
-    options = options_of(kind)
-    defaults = {name: option.recorded(option.parse(None)) for name, option in options.items()}
-
-    def read(state: dict[str, Any]) -> tuple[Record, dict[str, Any]]:
-        record = record_of(state, folder)
-        if record.application != kind.name:
+    def read(self, worker: int) -> tuple[Record, dict[str, Any]]:
+        """Return a worker's record and its model's state, both brought up to date."""
+        record = record_in(state := self._saved[worker]) or refuse_other_program(self._folder)
+        if (name := record.application) != self._kind.name:
             raise OptionError(
-                f"{folder} holds a run of `mpips train {record.application}`, not {kind.name}"
+                f"{self._folder} holds a run of `mpips train {name}`, not {self._kind.name}"
             )
         # A run from before an option existed has that option's default.
+        defaults = {name: it.recorded(it.parse(None)) for name, it in self.options.items()}
         record.settings = defaults | record.settings
-        kind.upgrade(record.settings, record.chosen, state["app"])
+        self._kind.upgrade(record.settings, record.chosen, state["app"])
         return record, state["app"]
 
-    record, state = read(states[0])
-    given, settings = dict(record.settings), record.settings | record.chosen
-    for name in settings.keys() & options:
-        with suppress(OptionError):  # a file that it names may be gone
-            settings[name] = options[name].parse(settings[name])
-    others = _States(states, lambda state: read(state)[1])
-    epochs = record.epochs_done - record.search_epochs
-    values = given, dict(record.chosen), Settings(**settings)
-    return record, Stored(kind.name, folder, *values, state, others, epochs, tables)
+
+def refuse_other_program(folder: Path) -> Record:
+    raise InputError(f"{folder} was not made by `mpips train`; read its tables with mpips.load")
 
 
-def open_run(folder: Path, kind: type[Model]) -> tuple[Record | None, Stored]:
+def open_run(folder: Path, kind: type[Model]) -> Stored:
     """Open the model in any ``folder``. Only a run of this ``kind`` is brought up to date by it."""
     saved = open_kept(SavedModel, folder)
-    if not is_run(state := saved.states[0]):
-        return None, Stored("", folder, {}, {}, Settings(), {}, (), 0, saved)
-    if (name := state["run"]["application"]) != kind.name:
-        kind = type(name, (Model,), {"name": name, "formats": ()})
-    return read_run(saved.states, kind, saved.path.parent, saved)
+    if not (record := record_in(saved.states[0])):
+        return Stored((), kind, folder, saved)
+    if record.application != kind.name:
+        kind = type(record.application, (Model,), {"name": record.application, "formats": ()})
+    return Stored(saved.states, kind, saved.path.parent, saved)
 
 
 def kept_tag(newest: SavedModel, folder: str | os.PathLike[str]) -> str | None:
     """Return the tag of the model in ``folder``, unless that is its ``newest`` checkpoint."""
-    if Path(folder).resolve() != newest.path.parent or not newest.states:
-        return None  # it names one checkpoint
-    return (
-        BEST_TAG if is_run(state := newest.states[0]) and upgrade(state["run"]).keeps_best else None
-    )
+    names_a_run = Path(folder).resolve() == newest.path.parent  # and not one checkpoint
+    record = names_a_run and newest.states and record_in(newest.states[0])
+    return BEST_TAG if record and record.keeps_best else None
 
 
 def open_kept(as_type: type[Saved], folder: str | os.PathLike[str]) -> Saved:
@@ -115,10 +106,8 @@ def open_kept(as_type: type[Saved], folder: str | os.PathLike[str]) -> Saved:
         return newest
     try:
         best = open_model(as_type, folder, tag)
-        if (
-            best.states[0]["run"]["epochs_done"]
-            < newest.states[0]["run"]["validation"]["best_epoch"]
-        ):
+        best_epoch = newest.states[0]["run"]["validation"]["best_epoch"]
+        if best.states[0]["run"]["epochs_done"] < best_epoch:
             raise CheckpointError(f"{best.path} is an earlier one")
     except CheckpointError as error:
         raise CheckpointError(

@@ -1,5 +1,7 @@
 """Names a worker that is much slower than the others."""
 
+from __future__ import annotations
+
 import logging
 from typing import Any
 
@@ -20,16 +22,16 @@ class Stragglers:
         self.rows = 0
         """That this worker has trained on."""
         self._ps, self._named = ps, set[int]()
-        self._at_start = [_own_work(rank) for rank in _workers(ps.usage())]
+        self._at_start = _own_work(ps.usage())
 
     def ranks(self) -> list[dict[str, Any]]:
         """Return ``ps.usage()`` with each worker's rows, and warn once of each straggler."""
         ranks, rows = self._ps.usage(), self._ps.comm.gather(self.rows)
         if not rows:
             return ranks
-        workers = _workers(ranks)
-        work = np.array(list(map(_own_work, workers))) - self._at_start
-        for rank, count, factor in zip(workers, rows, slowness(work, np.array(rows)), strict=True):
+        workers = (rank for rank in ranks if "worker" in rank["role"])
+        factors = slowness(_own_work(ranks) - self._at_start, np.array(rows))
+        for rank, count, factor in zip(workers, rows, factors, strict=True):
             rank.update(rows=count, straggler=bool(factor))
             if factor and rank["rank"] not in self._named:
                 self._named.add(rank["rank"])
@@ -55,9 +57,6 @@ def slowness(seconds: Any, rows: Any) -> Any:
     return stands_out * seconds / expected
 
 
-def _workers(ranks: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [rank for rank in ranks if "worker" in rank["role"]]
-
-
-def _own_work(rank: dict[str, Any]) -> float:
-    return rank["seconds"]["reading"] + rank["seconds"]["computing"]
+def _own_work(ranks: list[dict[str, Any]]) -> Any:
+    seconds = (rank["seconds"] for rank in ranks if "worker" in rank["role"])
+    return np.array([spent["reading"] + spent["computing"] for spent in seconds])

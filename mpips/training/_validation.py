@@ -1,23 +1,17 @@
 """Stopping early: which rows are held out, which epoch is the best, and when to give up."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from mpips.training._option import Settings
 
 BEST_TAG = "best"
-MOST_EPOCHS = 100
-"""Of a validated run with no --epochs."""
-RULE = ("patience", "min_gain", "min_epochs")
-"""The options of the stopping rule."""
-
+MOST_EPOCHS = 100  # of a validated run with no --epochs
+RULE = ("patience", "min_gain", "min_epochs")  # the options of the stopping rule
+LEAST_GAIN = 5e-4  # of the first score, since some losses fall for ever
 _FEWEST_ROWS = 100  # a share of fewer says nothing
-_ENOUGH_ROWS = 10_000
-_LEAST_SHARE, _MOST_SHARE = 0.01, 0.2
+_ENOUGH_ROWS, _LEAST_SHARE, _MOST_SHARE = 10_000, 0.01, 0.2
 _SPARE_SHARE = 0.04  # of the rows: a model does not miss so few
-_LEAST_GAIN = 5e-4  # of the first score, since some losses fall for ever
 
 
 @dataclass
@@ -29,10 +23,8 @@ class Validation:
     """
 
     share: float = 0
-    data: str = ""
-    """The digest of --valid, if the held-out rows are not a ``share`` of the training rows."""
-    automatic: bool = False
-    """Whether mpips has chosen the rows, and not the user."""
+    data: str = ""  # the digest of --valid, if the held-out rows are not a share of the others
+    automatic: bool = False  # whether mpips has chosen the rows, and not the user
     refits: bool = False
     patience: int = 3
     min_gain: float = 0
@@ -40,54 +32,28 @@ class Validation:
     first_score: float = 0
     best_epoch: int = 0
     best_score: float = 0
-    best_report: dict[str, Any] | None = None
-    """What summary.json says of the best epoch's model."""
-    search_epochs: int = 0
-    """The epochs before the second start, once that is due."""
+    best_report: dict[str, Any] | None = None  # what summary.json says of that epoch's model
+    search_epochs: int = 0  # those before the second start, once that is due
     restarted: bool = False
     refit_was_worse: bool = False
 
     @classmethod
-    def asked_by(cls, settings: Settings) -> Validation | None:
-        if not (settings.valid or settings.valid_share):
-            return None
-        digest = settings.valid.digest() if settings.valid else ""
-        return cls(settings.valid_share or 0, digest, refits=bool(settings.refit))
-
-    @classmethod
-    def chosen_for(cls, rows: int, may_refit: bool) -> Validation | None:
+    def chosen_for(cls, rows: int, may_refit: bool, refit: bool | None) -> Self | None:
         """Return what suits a run of so many ``rows`` that names no validation rows."""
         if rows < _FEWEST_ROWS:
             return None
         share = min(max(round(_ENOUGH_ROWS / rows, 3), _LEAST_SHARE), _MOST_SHARE)
-        return cls(share, automatic=True, refits=may_refit and share > _SPARE_SHARE)
+        refits = may_refit and share > _SPARE_SHARE if refit is None else refit
+        return cls(share, automatic=True, refits=refits)
 
     def __str__(self) -> str:
         return f"--valid-share {self.share:g}" if self.share else "--valid"
-
-    @property
-    def refit_end(self) -> int:
-        return self.search_epochs + self.best_epoch
-
-    @property
-    def default_min_gain(self) -> float:
-        return _LEAST_GAIN * abs(self.first_score)
 
     def follow(self, settings: Settings) -> None:
         """Take over those parts of the rule that have been given or chosen."""
         for name in RULE:
             if (value := getattr(settings, name)) is not None:
                 setattr(self, name, value)
-
-    def gain(self, score: float, maximizes: bool) -> float:
-        return score - self.best_score if maximizes else self.best_score - score
-
-    def observe(self, epoch: int, score: float | None, maximizes: bool) -> bool:
-        """Note the held-out ``score`` after ``epoch`` epochs; return whether it is the best."""
-        if score is None or (self.best_epoch and self.gain(score, maximizes) <= self.min_gain):
-            return False
-        self.best_epoch, self.best_score = epoch, score
-        return True
 
     def has_stalled(self, epochs_done: int) -> bool:
         return epochs_done >= max(self.best_epoch + self.patience, self.min_epochs)

@@ -92,22 +92,15 @@ def choice(*choices: str) -> Value:
 
 
 def _switch(text: str) -> bool:
-    if text.lower() in ("true", "t", "yes", "y", "on", "1"):
-        return True
-    if text.lower() in ("false", "f", "no", "n", "off", "0"):
-        return False
-    raise ValueError(f"{text!r} is neither true nor false")
+    is_true = text.lower() in ("true", "t", "yes", "y", "on", "1")
+    if not is_true and text.lower() not in ("false", "f", "no", "n", "off", "0"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return is_true
 
 
-def _file(given: Any) -> str:
-    if not os.path.exists(path := str(given)) or os.path.isdir(path):
-        raise ValueError(f"{path} is not a file (the current folder is {os.getcwd()})")
-    return path
-
-
-def _folder(given: Any) -> Path:
-    if not (path := Path(str(given))).is_dir():
-        raise ValueError(f"{path} is not a folder (the current folder is {os.getcwd()})")
+def _existing(kind: str, given: Any) -> str:
+    if not os.path.exists(path := str(given)) or os.path.isdir(path) != (kind == "folder"):
+        raise ValueError(f"{path} is not a {kind} (the current folder is {os.getcwd()})")
     return path
 
 
@@ -153,10 +146,7 @@ def _consistency_text(model: Any) -> str:
 def _filters(text: str) -> tuple[Any, ...]:
     from mpips.filters import _BY_NAME
 
-    names = [name.strip() for name in text.lower().split(",")]
-    if unknown := [name for name in names if name not in _BY_NAME]:
-        raise ValueError(f"{unknown[0]!r} is not one of {', '.join(_BY_NAME)}")
-    return tuple(_BY_NAME[name]() for name in names)
+    return tuple(_BY_NAME[name]() for name in map(choice(*_BY_NAME).parse, text.split(",")))
 
 
 SWITCH = from_text("", _switch)
@@ -170,8 +160,8 @@ CONSISTENCY = from_text("MODEL", _consistency)._replace(record=_consistency_text
 FILTERS = from_text("NAME", _filters)
 COLUMN = from_text("COLUMN", str)
 CROSS = Value("A:B", _cross)
-FILE = Value("FILE", _file)
-FOLDER = Value("DIR", _folder)
+FILE = Value("FILE", lambda given: _existing("file", given))
+FOLDER = Value("DIR", lambda given: Path(_existing("folder", given)))
 NEW_FOLDER = Value("DIR", _new_folder)
 DATA = Value("DATA", lambda given: given)
 """Paths, or from Python a table in memory."""

@@ -18,7 +18,7 @@ from mpips._cli import cli
 from mpips._models.kinds import KINDS, kind_of
 from mpips.errors import InputError
 from mpips.training._inputs import feature_format
-from mpips.training._plan import make_plan
+from mpips.training._plan import Plan
 
 ANIMALS = {"purrs": "cat", "barks": "dog, large", "moos": "=cow"}
 IDS = ["007", "=1+1", "-5", 'two\n"lines"', "@home", ""]
@@ -110,7 +110,7 @@ def test_input_that_linear_would_misread_is_refused(folder, printed, clicks):
         "train.csv": r"--label COLUMN \(it has note, animal, pet\)",
         "prose.txt": "--label COLUMN",
     }.items():
-        plan = make_plan(kind_of("linear"), {"data": folder / name, "out": "unused"})
+        plan = Plan(kind_of("linear"), {"data": folder / name, "out": "unused"})
         with pytest.raises(InputError, match=message) as refusal:
             feature_format(plan)
         assert "lines" not in str(refusal.value)
@@ -126,7 +126,7 @@ def test_help_lists_only_formats_that_the_command_takes(kind, folder):
     for name in listed:
         column = {"text" if kind == "lda" else "label": "note"} if name == "table" else {}
         given = {"data": folder / "train.csv", "out": "unused", "format": name, **column}
-        assert make_plan(kind_of(kind), given).settings.data.format == name
+        assert Plan(kind_of(kind), given).settings.data.format == name
     assert ("uci" in listed, "libsvm" in listed) == (
         kind == "lda",
         kind in ("linear", "fm", "deep"),

@@ -13,7 +13,7 @@ from mpips._cli.sizing import describe_job
 from mpips._models.kinds import kind_of
 from mpips._units import parse_bytes
 from mpips.errors import InputError
-from mpips.training._plan import make_plan
+from mpips.training._plan import Plan
 from mpips.training._stragglers import slowness
 
 
@@ -26,7 +26,7 @@ def clicks(tmp_path_factory):
 
 
 def planned(kind, size, **options):
-    lines = describe_job(make_plan(kind_of(kind), options, needs_out=False), size)
+    lines = describe_job(Plan(kind_of(kind), options, needs_out=False), size)
     return dict(line.split(": ", 1) for line in lines)
 
 

@@ -219,7 +219,7 @@ def test_neighbours_are_of_the_same_group(folder):
 
 
 def test_lists_of_neighbours_are_those_of_plain_cosines(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("mpips._answers.similar._BLOCK_LINES", 20)
+    monkeypatch.setattr("mpips._answers.vectors._BLOCK_LINES", 20)
     model = mpips.load(folder / "complex")
     rows = model.vectors(ENTITIES).astype(float)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)

@@ -7,7 +7,7 @@ from mpips._models.fm.command import FM
 from mpips._models.fm.training import centred
 from mpips._models.linear.defaults import Job, Statistics, choose
 from mpips.training import Settings
-from mpips.training._shared_options import options_of
+from mpips.training._option import options_of
 
 TEXT = Statistics(
     rows=15_000,

@@ -14,7 +14,7 @@ from planted_pairs import draw_pairs
 import mpips
 from mpips._models.kinds import kind_of
 from mpips.errors import InputError
-from mpips.training._plan import make_plan
+from mpips.training._plan import Plan
 
 
 def summary(folder):
@@ -126,15 +126,15 @@ def test_old_ids_stay_unless_they_expire(days):
 def test_what_cannot_change_is_refused(days, kind, old, given, message):
     common = {"data": days[0] / "test.svm", "out": days[0] / "new", "continue_from": days[0] / old}
     with pytest.raises(InputError, match=message):
-        make_plan(kind_of(kind), common | given)
+        Plan(kind_of(kind), common | given)
 
 
 def test_a_third_day_takes_a_data_frame_and_may_stop_by_itself(days):
     frame = pd.read_csv(days[0] / "people-1.csv")
     given = {"data": frame, "out": days[0] / "new", "continue_from": days[0] / "table-1"}
-    assert make_plan(kind_of("linear"), given).epochs == summary(days[0] / "table-0")["best_epoch"]
-    plan = make_plan(kind_of("linear"), given | {"valid": frame, "format": "table"})
-    assert not plan.epochs and not plan.inherited.overrides
+    assert Plan(kind_of("linear"), given).epochs == summary(days[0] / "table-0")["best_epoch"]
+    plan = Plan(kind_of("linear"), given | {"valid": frame, "format": "table"})
+    assert not plan.epochs and not plan.overrides
 
 
 def test_a_finished_day_is_not_taken_for_one_that_continues_another_run(days):
