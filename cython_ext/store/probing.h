@@ -44,12 +44,19 @@ static void locate(const shard_view *shared, const uint64_t *mixed, int n, char 
     }
 }
 
+/* Whether a segment of these keys, which are sorted by segment, is among the shard's later resizes. */
+static inline int has_moved(const shard_t *shard, const uint64_t *mixed, int n, uint64_t resizes) {
+    for (uint64_t s = mixed[0] % SEGMENTS; s <= mixed[n - 1] % SEGMENTS; s++)
+        if (PEEK(&shard->resized_at[s]) > resizes) return 1;
+    return 0;
+}
+
 /* As `locate`, for keys on a trail. Only those that are no longer in their slots are searched for. */
 static void locate_on_trail(const shard_view *view, const batch_t *batch, const uint64_t *mixed, int n,
                             char **slots) {
     const trail_t *trail = batch->trail;
     char **earlier = trail->slots + (mixed - trail->mixed), *found[RUN];
-    if (batch->op == OP_PULL || trail->resizes != PEEK(&view->shard->resizes)) {
+    if (batch->op == OP_PULL || has_moved(view->shard, mixed, n, trail->resizes)) {
         locate(view, mixed, n, slots);
         if (batch->op == OP_PULL) memcpy(earlier, slots, n * sizeof *slots);
         return;

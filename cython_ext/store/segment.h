@@ -61,7 +61,8 @@ typedef struct {
     row_pool_t pool;
     /* Random, or the rows of one shard would reach another in slot order and pile up there. */
     uint64_t salt;
-    uint64_t resizes; /* of any segment; while it stays the same, so do the slots' addresses */
+    /* Of all segments, and that count after each one's last. Only a resize moves a segment's pages. */
+    uint64_t resizes, resized_at[SEGMENTS];
     uint64_t sketch, sketch_lines, sketch_dates;
     stamps_t stamps;
     /* Whoever changes a segment is among its writers. Its readers so need no segment's lock. */
@@ -201,7 +202,9 @@ static int resize(const shard_view *view, segment_t *segment, uint64_t keys) {
             return 0;
         }
     }
-    __atomic_fetch_add(&view->shard->resizes, 1, __ATOMIC_RELAXED);
+    shard_t *shard = view->shard;
+    uint64_t resizes = __atomic_add_fetch(&shard->resizes, 1, __ATOMIC_RELAXED);
+    PUBLISH(&shard->resized_at[segment - shard->segments], resizes);
     if (segment->pages) free_pages(view, segment, segment->pages);
     segment->page_order = sized.page_order;
     segment->pages = sized.pages;
