@@ -30,8 +30,8 @@ from mpips._launch.roles import assign_roles  # noqa: E402
 from mpips._scheduler.scheduler import start_scheduler  # noqa: E402
 from mpips._scheduler.settings import Settings  # noqa: E402
 from mpips._stopping.schedule import Times  # noqa: E402
-from mpips._store.spec import TableSpec  # noqa: E402
 from mpips._store.stored_table import Place  # noqa: E402
+from mpips._store.table_spec import TableSpec  # noqa: E402
 from mpips._transport import messages  # noqa: E402
 from mpips._transport.board import slots_of  # noqa: E402
 from mpips._transport.calls import Calls  # noqa: E402

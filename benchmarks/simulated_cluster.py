@@ -23,9 +23,9 @@ from mpips._models.linear import defaults
 from mpips._models.linear.command import Linear
 from mpips._models.linear.optimizers import optimizer
 from mpips._models.linear.parameters import BIAS_KEY
-from mpips._store.spec import TableSpec
 from mpips._store.steps import FOREVER, Stamp
 from mpips._store.stored_table import StoredTable, create_table
+from mpips._store.table_spec import TableSpec
 from mpips.data import Batch
 from mpips.initializers import Normal
 from mpips.optim import Adagrad

@@ -131,7 +131,8 @@ cdef class Coded:
         self, Coder coder not None, list columns not None, str thousands,
         uint64_t[:, ::1] codes not None, double[:, ::1] numbers=None,
     ):
-        cdef Py_ssize_t count = coder.columns, column, first, place, i, n, key_count = 0
+        cdef Py_ssize_t count = coder.columns, column, first, place, i, n, line, key_count = 0
+        cdef const uint64_t* later
         if len(columns) != count or codes.shape[1] < coder.width:
             raise ValueError("the columns or the codes are not those of the coder")
         if numbers is not None and (numbers.shape[0], numbers.shape[1]) != (codes.shape[0], count):
@@ -167,7 +168,11 @@ cdef class Coded:
             for i in range((self.rows + FEW_ROWS - 1) // FEW_ROWS):
                 first, place = i * FEW_ROWS, 0
                 n = min(FEW_ROWS, self.rows - first)
+                later = &codes[first, 0] + FEW_ROWS * codes.shape[1]
                 for column in range(count):
+                    # A column's stores each go to another line, so the next rows' are fetched now.
+                    for line in range(FEW_ROWS // 8 * codes_of(plans + column)):
+                        prefetch(later + FEW_ROWS * place + 8 * line)
                     if sources[column].distinct:
                         copy_codes(
                             sources + column, codes_of(plans + column), first, n,

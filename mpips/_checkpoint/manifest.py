@@ -17,7 +17,8 @@ from mpips._checkpoint.names import NamesRecord
 from mpips._checkpoint.shards import ShardRecord, array_path, table_path
 from mpips._files import writing
 from mpips._files.ownership import MANIFEST_FILE, MANIFEST_MARK
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.table_spec import TableSpec
 from mpips.errors import CheckpointError
 
 FORMAT_VERSION = 2

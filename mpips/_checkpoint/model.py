@@ -26,7 +26,8 @@ from mpips._checkpoint.states import States
 from mpips._checks import share, whole
 from mpips._kernels.store.row_index import RowIndex
 from mpips._store.arguments import checked_out, default_row, delivered, require_inside
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.table_spec import TableSpec
 from mpips.data.columns.refitting import follow_checkpoint
 from mpips.keys import Keys, as_keys
 

@@ -1,9 +1,8 @@
 """Writes one server's part of a checkpoint."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -12,7 +11,8 @@ from zlib_ng import zlib_ng
 from mpips._checkpoint.files import FileRecord, FileWriter, create_file, group_name
 from mpips._files import writing
 from mpips._kernels.store.aggregate import all_finite
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.table_spec import TableSpec
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange
 
@@ -21,8 +21,7 @@ Rows = tuple[NDArray[Any], ...]
 _ARRAY_CHUNK = 1 << 20
 
 
-@dataclass(frozen=True)
-class TablePart:
+class TablePart(NamedTuple):
     """A server's rows of a table: ``rows`` in all, in chunks.
 
     With ``gone`` they are only those written since the last save, and ``stored`` counts all.
@@ -38,8 +37,7 @@ class TablePart:
     stored: int = 0
 
 
-@dataclass(frozen=True)
-class ArrayPart:
+class ArrayPart(NamedTuple):
     """A server's elements ``[begin, end)`` of a flattened array; ``state`` is ``[planes, n]``."""
 
     spec: ArraySpec

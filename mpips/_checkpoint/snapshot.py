@@ -16,7 +16,7 @@ from mpips._checkpoint.manifest import Manifest, read_manifest
 from mpips._checkpoint.names import NamesFile
 from mpips._checkpoint.shards import Rows, ShardRecord, array_path, row_fields, table_path
 from mpips._store.arguments import stray_key
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange, Keys
 

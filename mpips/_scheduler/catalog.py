@@ -11,9 +11,11 @@ import cloudpickle
 from mpips._checkpoint import Snapshot
 from mpips._datasets.work_pool import WorkPool
 from mpips._store.array_memory import ArrayPlace, ArrayPlanner
-from mpips._store.spec import ArraySpec, Spec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.spec import Spec
 from mpips._store.steps import FOREVER
 from mpips._store.stored_array import needs_no_owner, slice_bytes
+from mpips._store.table_spec import TableSpec
 from mpips._transport.calls import outcomes
 from mpips._transport.job import Job
 from mpips._transport.messages import (

@@ -18,7 +18,8 @@ from mpips._scheduler.chain import Chain, holds_changes
 from mpips._scheduler.settings import Settings
 from mpips._slurm import slurm_seconds_left
 from mpips._stopping.schedule import SaveSchedule
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.table_spec import TableSpec
 from mpips._transport.calls import outcomes
 from mpips._transport.job import Job
 from mpips._transport.messages import (

@@ -15,8 +15,8 @@ from mpips._kernels.transport.outbox import Call
 from mpips._kernels.transport.parcels import Section
 from mpips._kernels.transport.slicing import Router
 from mpips._store.arguments import add_by_number, require_finite
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Stamp
+from mpips._store.table_spec import TableSpec
 from mpips._transport.operations import (
     DELETE,
     EXCHANGE_PULL,

@@ -13,8 +13,8 @@ from mpips._kernels.transport.outbox import Call, Outbox, Traffic
 from mpips._kernels.transport.parcels import SHARED_COUNTS, Parcel, Receiver, Section, create_queue
 from mpips._server.combined_table import CombinedTable
 from mpips._server.rounds import RoundTimer
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Stamp
+from mpips._store.table_spec import TableSpec
 from mpips._transport.job import Job
 from mpips._transport.mailbox import Topic
 from mpips._transport.operations import EXCHANGE_PUSH, PUSH

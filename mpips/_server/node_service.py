@@ -5,10 +5,12 @@ from functools import partial
 from mpips._kernels.store.ledger import Ledger
 from mpips._kernels.transport.links import ShardEnds
 from mpips._kernels.transport.service import Service, Target
-from mpips._store.spec import ArraySpec, Spec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.spec import Spec
 from mpips._store.steps import Stamp
 from mpips._store.stored_array import StoredArray
 from mpips._store.stored_table import StoredTable
+from mpips._store.table_spec import TableSpec
 from mpips._transport.dense import serve_slice
 from mpips._transport.filtered import FilteredTarget
 from mpips._transport.job import Job

@@ -10,10 +10,11 @@ from mpips._kernels.store import ledger
 from mpips._server.combiner import Combiner
 from mpips._server.node_service import NodeService
 from mpips._server.saved_rows import part_to_save, restore
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
 from mpips._store.steps import FOREVER, Stamp
 from mpips._store.stored_array import StoredArray, slice_bytes
 from mpips._store.stored_table import Place, StoredTable, create_table
+from mpips._store.table_spec import TableSpec
 from mpips._transport import messages
 from mpips._transport.job import Job
 from mpips._transport.roles import SCHEDULER

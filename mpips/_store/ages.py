@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpips._kernels.store.shard import Shard
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Kind, Stamp, Write
+from mpips._store.table_spec import TableSpec
 from mpips.consistency import BSP
 
 

@@ -5,8 +5,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from mpips._kernels.store.aggregate import add_rows, all_finite, gather, sum_by_key
 from mpips._kernels.transport.slicing import first_outside
-from mpips._store.spec import FLOAT16_MAX, ArraySpec, Spec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.spec import Spec
 from mpips._store.steps import Rows, Sources
+from mpips._store.table_spec import FLOAT16_MAX, TableSpec
 from mpips.errors import InputError
 from mpips.keys import Keys
 

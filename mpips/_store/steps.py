@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from mpips._kernels.store import unordered_sum
 from mpips._kernels.store.aggregate import gather
 from mpips._kernels.store.ledger import Journal, Ledger, split
-from mpips._store.spec import ArraySpec, Spec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.spec import Spec
 from mpips.consistency import BSP, SoftSync
 from mpips.keys import Keys
 

@@ -10,7 +10,7 @@ from mpips._kernels.store import arena, unordered_sum
 from mpips._kernels.store.aggregate import all_finite
 from mpips._kernels.store.ledger import Ledger
 from mpips._store.array_memory import ArrayMemory, ArrayPlace
-from mpips._store.spec import ArraySpec
+from mpips._store.array_spec import ArraySpec
 from mpips._store.steps import NO_KEYS, Kind, Rows, Stamp, Steps, Write
 from mpips._units import format_bytes
 from mpips.errors import ServerMemoryError

@@ -14,9 +14,9 @@ from mpips._kernels.store.aggregate import gather
 from mpips._kernels.store.arena import Arena
 from mpips._store.ages import Ages
 from mpips._store.arguments import require_finite, summed
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Kind, Rows, Sources, Stamp, Steps, Write
 from mpips._store.summed_steps import SummedSteps
+from mpips._store.table_spec import TableSpec
 from mpips.keys import KeyRange, Keys
 from mpips.optim import Rule
 

@@ -15,9 +15,9 @@ from mpips._kernels.transport.dispatch import Dispatcher, Legs
 from mpips._kernels.transport.key_sample import KeySample
 from mpips._kernels.transport.outbox import Call
 from mpips._kernels.transport.slicing import Router
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
 from mpips._store.stored_table import WHOLE_SCAN
+from mpips._store.table_spec import TableSpec
 from mpips._tables.clocks import Pending
 from mpips._tables.gate import Gate
 from mpips._tables.shared import Owner

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from mpips._kernels.transport.outbox import Call
 from mpips._store.arguments import checked_out, checked_values, delivered
-from mpips._store.spec import ArraySpec
+from mpips._store.array_spec import ArraySpec
 from mpips._store.steps import Rows, Stamp
 from mpips._tables.gate import Gate
 from mpips._tables.shared import Handle, Owner, Parameters, PartsHandle, require_running

@@ -20,8 +20,8 @@ from mpips._kernels.store.aggregate import gather
 from mpips._kernels.store.row_cache import RowCache, WriteLog
 from mpips._kernels.transport.dispatch import Legs
 from mpips._store.arguments import overflowed, require_finite
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
+from mpips._store.table_spec import TableSpec
 from mpips._tables.access import Mask, ShardAccess, push_by_key
 from mpips._tables.clocks import Pending, ThreadClock
 from mpips.keys import Keys

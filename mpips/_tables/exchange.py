@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from mpips._kernels.store.aggregate import all_finite, gather
 from mpips._kernels.transport.dispatch import Legs
 from mpips._store.arguments import add_by_number, require_finite, require_storable, rows_for
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources
+from mpips._store.table_spec import TableSpec
 from mpips._tables.access import Access, Mask
 from mpips._tables.shared import Handle, Owner, PartsHandle, require_running
 

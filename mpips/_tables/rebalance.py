@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from mpips._kernels.store.aggregate import gather
 from mpips._kernels.transport.slicing import Router
-from mpips._store.spec import TableSpec
 from mpips._store.stored_table import WHOLE_SCAN, batches
+from mpips._store.table_spec import TableSpec
 from mpips._tables.access import ShardAccess
 from mpips.keys import KeyRange, Keys
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.transport.quantize import quantize, restore
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips.filters import Compress, KeyCache, Quantize
 from mpips.keys import Keys
 

@@ -5,8 +5,8 @@ import numpy as np
 from mpips._kernels.store.aggregate import gather, scatter
 from mpips._kernels.transport.outbox import Call, RemoteShard
 from mpips._kernels.transport.service import Target
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Sources, Stamp
+from mpips._store.table_spec import TableSpec
 from mpips._transport.codec import Codec
 from mpips._transport.mailbox import Bytes
 from mpips._transport.operations import PULL, PUSH

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from mpips._kernels.transport.exchange import Message
 from mpips._kernels.transport.outbox import Gateway, Outbox, Traffic
-from mpips._store.spec import TableSpec
 from mpips._store.steps import Rows, Stamp
 from mpips._store.stored_table import StoredTable
+from mpips._store.table_spec import TableSpec
 from mpips._transport.mailbox import Bytes, Mailbox, Topic, as_bytes
 from mpips.keys import Keys
 

@@ -1,6 +1,7 @@
 """Every message that the roles exchange, other than keys and values. Importing starts no MPI.
 
-A ``Request[T]`` is answered with a ``T``. Any other message has no answer.
+A ``Request[T]`` is answered with a ``T``. Any other message has no answer. Messages have no
+made ``==`` or ``repr``, since every job would spend milliseconds on compiling them.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ class Request(Generic[Result]):
 # From the scheduler to every rank.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Start:
     seed: int
     clock: int
@@ -49,12 +50,12 @@ class Start:
         return self.scratch is not None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RefuseStart:
     error: InputError
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class OpenWindow(Request[bool]):
     """Take part in making a window for arrays, of ``size`` bytes on each server, if MPI can."""
 
@@ -63,14 +64,14 @@ class OpenWindow(Request[bool]):
     one_sided: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FindSlowest:
     """Look at this node's board, and send ``SlowestFound``."""
 
     stall: Stalled
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class End:
     stop: Preempted | None
 
@@ -78,12 +79,12 @@ class End:
 # From any rank to the scheduler.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Signalled:
     name: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Failed:
     """Print ``text`` and abort the job."""
 
@@ -122,14 +123,14 @@ class Members(NamedTuple):
     dtypes: frozenset[str] = frozenset()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Barrier(Collective[None]):
     call = "barrier"
     unsaved: bool = False
     """Whether the program has said that it cannot be saved here."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class DeclareTable(Collective[tuple[ShardMap, int]]):
     """The result also names the first worker that has not returned."""
 
@@ -146,12 +147,12 @@ class DeclareArray(DeclareTable):
     call = "array"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ArrayFilled(Collective[None]):
     call = "array"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class DeclareDataset(Collective[None]):
     call = "dataset"
     settings: dict[str, Any]
@@ -161,7 +162,7 @@ class DeclareDataset(Collective[None]):
         return self.settings
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Allreduce(Collective[Members]):
     call = "allreduce"
     op: str
@@ -172,27 +173,27 @@ class Allreduce(Collective[Members]):
         return {"op": self.op, "shape": self.shape}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SetLearningRate(Collective[None]):
     call = "set_lr"
     name: str
     lr: float
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Checkpoint(Collective[None]):
     call = "checkpoint"
     tag: str | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class BeginRebalance(Collective[Members]):
     call = "rebalance"
     name: str
     ranges: list[KeyRange] | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class EndRebalance(Collective[None]):
     call = "rebalance"
     name: str
@@ -213,7 +214,7 @@ class Release(NamedTuple):
     """How many workers have not returned."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Arrived(Request[Release]):
     """A worker has entered a collective."""
 
@@ -225,7 +226,7 @@ class Arrived(Request[Release]):
     """How many collectives the worker has begun on ``ps.comm``."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Returned(Request[None]):
     """A worker's function has returned. It is answered when the job ends."""
 
@@ -235,7 +236,7 @@ class Returned(Request[None]):
     comm_calls: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Paused(Request[None]):
     """A thread waits in ``clock()`` for a checkpoint. It is answered when it may go on."""
 
@@ -251,7 +252,7 @@ class Paused(Request[None]):
     can_continue: bool = True
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ThreadsChanged:
     """A worker has more running threads, or fewer. None that ended got further than ``clock``."""
 
@@ -260,7 +261,7 @@ class ThreadsChanged:
     clock: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Stalled:
     """A read has waited ``seconds`` for all workers to reach clock ``needed``."""
 
@@ -269,7 +270,7 @@ class Stalled:
     seconds: float
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SlowestFound:
     """The worker that a stalled read is waiting for, and its clock."""
 
@@ -278,7 +279,7 @@ class SlowestFound:
     clock: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TakePiece(Request["Piece | None"]):
     """Ask for the next piece of an epoch, of ``least`` points or more if possible."""
 
@@ -291,7 +292,7 @@ class TakePiece(Request["Piece | None"]):
     """A stream, a chunk of it, and the share of the stream that ends with that chunk."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LeaveEpoch(Request[None]):
     """A worker has broken out of an epoch, and goes on to another."""
 
@@ -301,7 +302,7 @@ class LeaveEpoch(Request[None]):
     ordered: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CloseEpoch(Request[bool]):
     """After an epoch's ``barriers``-th closing barrier, ask whether rows are left to read."""
 
@@ -314,7 +315,7 @@ class CloseEpoch(Request[bool]):
 # From the scheduler to a worker.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class AskToPause:
     """From now on pause at every ``clock()``, or no longer."""
 
@@ -328,7 +329,7 @@ class SavedState(NamedTuple):
     """Scratch files with the names that the worker has given since it was last asked."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SaveState(Request[SavedState]):
     staging: Path
     names_expire: bool = False
@@ -349,7 +350,7 @@ class Beginning(NamedTuple):
     incremental: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CreateShard(Request["Place"]):
     """Make a shard and fill it from ``saved``, or give one that exists a new declaration."""
 
@@ -362,7 +363,7 @@ class CreateShard(Request["Place"]):
     beginning: Beginning
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class UseRanges(Request[None]):
     """The table has been rebalanced, which changes the shares of ``max_rows``, and the routes."""
 
@@ -371,45 +372,45 @@ class UseRanges(Request[None]):
     earlier_steps: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ServeNode(Request[None]):
     """From now on serve the requests about every shard of ``shards`` that is on this node."""
 
     shards: ShardMap
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ApplyStaged(Request[None]):
     """Apply every staged write, keeping what reads from clock ``floor`` on still need."""
 
     floor: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ChangeLearningRate(Request[None]):
     index: int
     lr: float
     clock: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ProbeFolder(Request[None]):
     """Refuse unless this node can write in ``folder``, which the scheduler has just made."""
 
     folder: Path
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ReportUsage(Request[dict[str, Any]]):
     """Asks a rank that is no worker for its entry in ``Worker.usage``."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class VerifyShards(Request[None]):
     saved: Snapshot
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SaveShard(Request["ShardRecord"]):
     staging: Path
     held: dict[int, KeyRange]
@@ -420,7 +421,7 @@ class SaveShard(Request["ShardRecord"]):
     """Whether a table may leave out the rows that the last save has."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SaveNames(Request[list["NamesRecord"]]):
     """Merge this server's share of ``sources`` into a checkpoint whose shards are written."""
 
@@ -433,7 +434,7 @@ class SaveNames(Request[list["NamesRecord"]]):
 # From a server to the scheduler.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Grown:
     """A server's tables and arrays have grown by ``size`` bytes since it last said so."""
 

@@ -2,7 +2,7 @@
 
 from mpips._kernels.transport.links import Link
 from mpips._kernels.transport.outbox import Gateway, Outbox, RemoteShard, Traffic
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips._transport.codec import Codec
 from mpips._transport.filtered import FilteredShard
 from mpips._transport.job import Job

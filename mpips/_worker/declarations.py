@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 from mpips._datasets.dataset import Dataset
 from mpips._datasets.declaration import Declaration
 from mpips._store.arguments import checked_values
-from mpips._store.spec import LATER_SETTINGS, ArraySpec, Spec, TableSpec, check_name
+from mpips._store.array_spec import ArraySpec
+from mpips._store.spec import Spec, check_name
 from mpips._store.steps import Rows
+from mpips._store.table_spec import LATER_SETTINGS, TableSpec
 from mpips._tables.access import Access, ShardAccess
 from mpips._tables.array import Array
 from mpips._tables.cache import CachedAccess

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
     from numpy.typing import ArrayLike, NDArray
 
-    from mpips._store.spec import TableSpec
+    from mpips._store.table_spec import TableSpec
     from mpips._tables.array import Array
     from mpips._tables.shared import Handle
     from mpips._tables.table import Table

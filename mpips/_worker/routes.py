@@ -4,9 +4,10 @@ from mpips._kernels.store.ledger import Ledger
 from mpips._kernels.transport.outbox import Gateway, RemoteShard
 from mpips._kernels.transport.parcels import Sender
 from mpips._kernels.transport.service import LocalShard, Target
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
 from mpips._store.stored_array import StoredArray
 from mpips._store.stored_table import StoredTable
+from mpips._store.table_spec import TableSpec
 from mpips._tables.access import ShardAccess
 from mpips._transport.dense import LocalSlice, OneSidedSlice, RemoteSlice, SlicePath
 from mpips._transport.maintenance import LocalMaintenance, Maintenance, RemoteMaintenance

@@ -12,8 +12,9 @@ from mpips._checkpoint import check_tag
 from mpips._checks import whole
 from mpips._datasets.dataset import Dataset
 from mpips._datasets.declaration import Declaration
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
 from mpips._store.steps import MAX_THREADS
+from mpips._store.table_spec import TableSpec
 from mpips._tables.array import Array
 from mpips._tables.table import Table
 from mpips._transport.calls import outcomes

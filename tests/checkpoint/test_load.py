@@ -8,7 +8,7 @@ from saved_models import DENSE, KEYS, TABLE, flip_values, rows_of, save, save_on
 
 from mpips._checkpoint import Folder, Snapshot, load
 from mpips._kernels.store.row_index import RowIndex
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips.errors import CheckpointError
 from mpips.keys import KeyRange
 

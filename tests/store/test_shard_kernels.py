@@ -7,7 +7,7 @@ from stores import Store
 from mpips import initializers, optim
 from mpips._kernels.store import aggregate, shard
 from mpips._kernels.transport import slicing
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips.errors import ServerMemoryError
 from mpips.keys import ALL_KEYS, KeyRange
 

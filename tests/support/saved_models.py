@@ -14,7 +14,8 @@ from mpips._checkpoint import (
     write_state,
 )
 from mpips._checkpoint.name_merging import write_names
-from mpips._store.spec import ArraySpec, TableSpec
+from mpips._store.array_spec import ArraySpec
+from mpips._store.table_spec import TableSpec
 from mpips._worker.naming import Naming
 
 TABLE = TableSpec(

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpips._kernels.store import shard
 from mpips._kernels.store.arena import Arena
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 
 
 class _OwningArena(Arena):

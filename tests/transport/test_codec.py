@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from launcher import run_pytest
 
-from mpips._store.spec import TableSpec
+from mpips._store.table_spec import TableSpec
 from mpips._transport.codec import Codec
 from mpips.filters import Compress, KeyCache, Quantize
 
