@@ -60,7 +60,8 @@ cdef inline void deal(
     int32_t* column, const int32_t* cell, Py_ssize_t rows, Py_ssize_t stride
 ) noexcept nogil:
     cdef Py_ssize_t i
-    prefetch(column + 2 * ROWS_AT_ONCE)
+    for i in range(0, ROWS_AT_ONCE, 16):
+        prefetch(column + ROWS_AT_ONCE + i)
     for i in range(rows):
         column[i] = cell[i * stride]
 
