@@ -53,11 +53,11 @@ class Array(Parameters):
         """Overwrite the array. The optimizer continues from the new values."""
         self._start_write(PUT, values, 1).wait()
 
-    def _start_pull(self, out: Rows | None) -> Handle[Rows]:
+    def _start_pull(self, out: Rows | None, ahead: int = 0) -> Handle[Rows]:
         start, spec = perf_counter(), self._spec
         require_running(self._owner, spec)
         values = checked_out(spec, out, spec.shape)
-        call = self._start(PULL, values.reshape(-1), 1, self._gate.read())
+        call = self._start(PULL, values.reshape(-1), 1, self._gate.read(ahead))
         self._stats.call_seconds += perf_counter() - start
         return PartsHandle(self._owner, spec, [call], lambda: delivered(values, out))
 

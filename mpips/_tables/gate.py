@@ -25,14 +25,15 @@ class Gate:
         self._staged: deque[tuple[int, int]] = deque()
         self._staged_bytes = 0
 
-    def read(self) -> Stamp:
-        """Wait until the calling thread may read."""
+    def read(self, ahead: int = 0) -> Stamp:
+        """Wait until the calling thread may read, as it would so many clocks ``ahead``."""
         if self.fixed_stamp:
             return self.fixed_stamp
         thread = self.clocks.current()
+        clock = thread.now + ahead
         if self.slack is not None:
-            self._note_lag(thread.now, self.clocks.wait_for(thread.now - self.slack))
-        return self.clocks.stamp(thread, thread.now)
+            self._note_lag(clock, self.clocks.wait_for(clock - self.slack))
+        return self.clocks.stamp(thread, clock)
 
     def read_at_once(self) -> Stamp:
         """Return the latest stamp at which the calling thread may read without waiting."""

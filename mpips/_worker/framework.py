@@ -113,9 +113,9 @@ def group_of(table: Table) -> AbstractContextManager[None]:
     return table._owner.clocks.outbox
 
 
-def start_pull(array: Array, out: NDArray[Any] | None) -> Handle[NDArray[Any]]:
-    """Start ``array.pull(out)``."""
-    return array._start_pull(out)
+def start_pull(array: Array, out: NDArray[Any] | None, ahead: int = 0) -> Handle[NDArray[Any]]:
+    """Start ``array.pull(out)`` of so many clocks ``ahead``, which its slack must cover."""
+    return array._start_pull(out, ahead)
 
 
 def assign(array: Array, values: ArrayLike) -> None:

@@ -162,8 +162,8 @@ class DataParallel:
         self._prepare_gradients(None)
         with self._ps.grouped():
             push_together(self._tables, synchronizer.apply_alone(rows))
-            if synchronizer.ignores_clocks:  # so its pulls can share these messages
-                synchronizer.pull()
+            if synchronizer.pulls_early:
+                synchronizer.pull(ahead=1)
         self._conclude()
 
     def _step_together(self, answers: Answers) -> None:
@@ -208,7 +208,7 @@ class DataParallel:
         with self._ps.grouped():
             for table in self._tables:
                 table.clock_advanced()
-            if self._servers and not self._servers.ignores_clocks:
+            if self._servers and not self._servers.pulls_early:
                 self._servers.pull()
         if self._servers:
             self._replica.guard.note_step_on_servers()

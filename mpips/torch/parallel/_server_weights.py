@@ -82,7 +82,7 @@ class ServerSynchronizer(Synchronizer):
         super().__init__(replica)
         self._ps = ps
         self.keeps_replicas_equal = self.follows_mean = consistency == BSP()
-        self.ignores_clocks = slack_of(consistency) is None
+        self.pulls_early = slack_of(consistency) != 0  # the next clock's weights, with its pushes
         self._twins = [_twin(replica.optimizer, group) for group in replica.groups]
         self._wanted, self._settings = self._twins, list[dict[str, Any]]()
         self.array_names = {k: f"{name}.{first}" for k, first in names_on_servers(replica).items()}
@@ -160,12 +160,12 @@ class ServerSynchronizer(Synchronizer):
         self._push(share := rows / (rows + (self._ps.size - 1) * usual))
         return share
 
-    def pull(self, everything: bool = False) -> None:
+    def pull(self, everything: bool = False, ahead: int = 0) -> None:
         """Give the model the servers' weights; frozen ones only with ``everything``."""
         used = self.replica.used | everything
         weights = [it for it in self._weights if it.parameter.requires_grad or used[it.index]]
         with self._ps.grouped():
-            handles = [start_pull(weight.array, weight.pulled.numpy()) for weight in weights]
+            handles = [start_pull(it.array, it.pulled.numpy(), ahead) for it in weights]
         for weight, handle in zip(weights, handles, strict=True):
             handle.wait()
             weight.parameter.data.copy_(weight.pulled)
