@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,9 +16,6 @@ from torch import nn
 import mpips
 from mpips.errors import CheckpointError, InputError
 from mpips.torch.embedding._weight import dense_parameters
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 _FORMAT_KEY, _FORMAT = "mpips.torch", 1
 _ADVICE = "resume with what was saved, or use another checkpoint folder"
@@ -56,7 +54,7 @@ class Capture:
         return {_FORMAT_KEY: _FORMAT, "random": torch.get_rng_state(), **self.capture()}
 
 
-def free_name(ps: Worker, name: str | None) -> str:
+def free_name(ps: mpips.Worker, name: str | None) -> str:
     """Return the key in ``ps.state`` for a new model; unnamed ones are numbered as they come."""
     if name is None:
         defaults = ("torch" if number == 1 else f"torch-{number}" for number in count(1))
@@ -66,18 +64,17 @@ def free_name(ps: Worker, name: str | None) -> str:
     return name
 
 
-def old_states(ps: Worker) -> Sequence[dict[str, Any]]:
+def old_states(ps: mpips.Worker) -> Sequence[dict[str, Any]]:
     """Return the workers' states in the checkpoint that the job resumes or continues."""
     return ps.restored or ps.continued
 
 
-def restored(ps: Worker, name: str, worker: int) -> Entry:
+def restored(ps: mpips.Worker, name: str, worker: int) -> Entry:
     """Return what an old worker saved; it is empty on a fresh start."""
-    states = old_states(ps)
-    return _entry(states[worker % len(states)], name) if states else {}
+    return _entry(states[worker % len(states)], name) if (states := old_states(ps)) else {}
 
 
-def entries(ps: Worker, name: str) -> Iterator[Entry]:
+def entries(ps: mpips.Worker, name: str) -> Iterator[Entry]:
     return (_entry(state, name) for state in old_states(ps))
 
 
@@ -122,10 +119,7 @@ def merge(entries: Iterable[Entry]) -> dict[str, Any]:
 
 def unsent_edits(entries: Iterable[Entry]) -> dict[str, Any]:
     """Return the weights that workers had written but not yet put on the servers."""
-    edits: dict[str, Any] = {}
-    for entry in entries:
-        edits = entry.get("edited", {}) | edits
-    return edits
+    return dict(ChainMap(*(entry.get("edited", {}) for entry in entries)))
 
 
 def restore_weights(model: nn.Module, weights: dict[str, Any], without: Collection[str]) -> None:
@@ -173,14 +167,14 @@ def restore_optimizer(
     return _as_tensors(states)
 
 
-def restore_random_state(ps: Worker, own: Entry) -> None:
+def restore_random_state(ps: mpips.Worker, own: Entry) -> None:
     """Continue PyTorch's random numbers, as for dropout, if each worker has a predecessor."""
     if len(old_states(ps)) == ps.size:
         torch.set_rng_state(_as_tensors(own["random"]))
 
 
 def resume_stage(
-    ps: Worker, name: str, model: nn.Module, optimizer: torch.optim.Optimizer | None
+    ps: mpips.Worker, name: str, model: nn.Module, optimizer: torch.optim.Optimizer | None
 ) -> None:
     """Fill a pipeline's stage from whichever old stages held its weights, reading one at a time."""
     if not (own := restored(ps, name, ps.rank)):

@@ -6,23 +6,26 @@ the gradient goes out as soon as the program could miss it: at a clock, a collec
 the table, and at the next lookup if the rows feed no dense layer that would need an optimizer.
 """
 
+import gc
 import threading
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.autograd.graph import register_multi_grad_hook
 from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 
 from mpips._worker.framework import Framework, is_running
 from mpips.errors import InputError
 from mpips.torch._watching import Hooks, uncompiled
 from mpips.torch.embedding._access import NOT_IN_OPTIMIZER, TableAccess, push_together
-from mpips.torch.embedding._weight import dense_parameters, table_groups
+from mpips.torch.embedding._weight import dense_parameters, groups_of, table_groups
 
 _MOST_PASSES = 256  # backward passes of one table that are never pushed
+_FIRST_LOOKUPS = 4  # at which optimizers are searched for; some may only probe the model
 _SOURCES = "mpips.sources"  # in a node's metadata: the tables whose rows it is computed from
 
 
@@ -33,13 +36,14 @@ class _Table:
     optimised: dict[int, torch.Tensor] = field(default_factory=dict)
     #: The dense parameters that its rows are known to feed.
     fed: set[torch.Tensor] = field(default_factory=set)
-    #: Those that were stepped while it had a gradient, by optimizers that lack its weight.
-    strangers: set[torch.Tensor] = field(default_factory=set)
+    #: The optimizers that lack its weight, and have stepped while it had a gradient.
+    strangers: set[Optimizer] = field(default_factory=set)
     had_gradient: bool = False
     #: Whether an optimizer has stepped those parameters, and left this gradient behind.
     left_behind: bool = False
     pushed_early: bool = False
     passes: int = 0
+    lookups: int = 0
 
     def is_unclaimed(self) -> bool:
         """Return whether it has a gradient that no trainer or optimizer is known to step."""
@@ -53,6 +57,8 @@ class Embeddings:
     def __init__(self, framework: Framework) -> None:
         self._tables: dict[str, _Table] = {}
         self._lock = threading.RLock()
+        # The tables of one forward call share a search.
+        self._optimizers = lru_cache(1)(lambda tables, lookups: _existing_optimizers())
         self._layer_hook, self._pass_hooks = hooks = Hooks(), Hooks()
         framework.before_delivery.append(self._push_unclaimed)
         framework.on_return.append(self._finish)
@@ -77,8 +83,12 @@ class Embeddings:
         table = self._tables[access.table.name]
         if access.held or output.grad_fn is None:
             return
-        if not table.optimised and (tried := [it for it in table.strangers if it.requires_grad]):
-            self._pass_hooks.append(_note_shared_pass(table, output, tried))
+        table.lookups, strangers = table.lookups + 1, table.strangers
+        if not table.had_gradient and table.lookups <= _FIRST_LOOKUPS:
+            found = self._optimizers(len(self._tables), table.lookups)
+            strangers = set() if any(access.gradient in table_groups(it) for it in found) else found
+        if strangers and not table.optimised:
+            self._pass_hooks += _note_shared_pass(table, output, strangers)
         if not table.had_gradient:
             output.grad_fn.metadata[_SOURCES] = {table}  # type: ignore[index]
             if not self._layer_hook:
@@ -113,7 +123,7 @@ class Embeddings:
             if table.passes > 1 and not table.access.pushes:
                 raise InputError(_never_pushed(table))
 
-    def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+    def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
         if not callable(closure := args[1] if args[1:] else kwargs.get("closure")):
             return self._step(optimizer)
 
@@ -125,7 +135,7 @@ class Embeddings:
         return args[:1], kwargs | {"closure": with_rows}
 
     @uncompiled
-    def _step(self, optimizer: torch.optim.Optimizer) -> None:
+    def _step(self, optimizer: Optimizer) -> None:
         tables = [each for each in self._tables.values() if not each.access.held]
         if not (tables and is_running(tables[0].access.table)):
             return
@@ -135,8 +145,8 @@ class Embeddings:
             access, gradient = table.access, table.access.gradient
             if gradient not in groups:
                 if table.is_unclaimed():
-                    table.strangers.update(*(group["params"] for group in optimizer.param_groups))
-                    table.left_behind |= not table.fed.isdisjoint(table.strangers)
+                    table.strangers.add(optimizer)
+                    table.left_behind |= not table.fed.isdisjoint(groups_of(optimizer))
                 continue
             if table.pushed_early and gradient.asked_for:
                 raise InputError(
@@ -154,6 +164,14 @@ class Embeddings:
             push_together(stepped, 0.0 if skipped else 1.0 if scale is None else 1 / float(scale))
 
 
+def _existing_optimizers() -> set[Optimizer]:
+    """No hook tells of an optimizer before its first step, but each object refers to its class."""
+    kinds: list[type] = [Optimizer]
+    for kind in kinds:  # it grows
+        kinds += kind.__subclasses__()
+    return {it for it in gc.get_referrers(*kinds) if type(it) in kinds and "state" in vars(it)}
+
+
 def _never_pushed(table: _Table) -> str:
     return (
         f"none of the last {table.passes} gradients of the table {table.access.table.name!r} was "
@@ -162,12 +180,15 @@ def _never_pushed(table: _Table) -> str:
     )
 
 
-def _note_shared_pass(table: _Table, output: torch.Tensor, tried: list[torch.Tensor]) -> Any:
-    def note(gradients: Any) -> None:
-        if gradients[-1] is not None:
-            table.fed.update(it for at, it in enumerate(tried) if gradients[at] is not None)
+def _note_shared_pass(table: _Table, output: torch.Tensor, strangers: set[Optimizer]) -> Hooks:
+    def note(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
+        reached.add(tensor)
+        table.fed.update(reached - {output} if output in reached else ())
 
-    return register_multi_grad_hook([*tried, output], note)
+    reached: set[torch.Tensor] = set()  # by the latest backward pass
+    tried = {it for each in strangers for it in groups_of(each) if it.numel() and it.requires_grad}
+    starting = register_multi_grad_hook([output, *tried], lambda _: reached.clear(), mode="any")
+    return Hooks([starting, *(it.register_hook(partial(note, it)) for it in [output, *tried])])
 
 
 @uncompiled

@@ -79,6 +79,12 @@ def dense_parameters(module: nn.Module, prefix: str = "") -> dict[str, nn.Parame
     return {name: each for name, each in named if not isinstance(each, TableWeight)}
 
 
+def groups_of(optimizer: torch.optim.Optimizer | None) -> dict[torch.Tensor, int]:
+    """Return the number of the group of each of the optimizer's parameters."""
+    groups = optimizer.param_groups if optimizer else []
+    return {each: at for at, group in enumerate(groups) for each in group["params"]}
+
+
 def table_groups(optimizer: torch.optim.Optimizer) -> dict[RowGradient | None, dict[str, Any]]:
     """Return the group of parameters in which ``optimizer`` has each table's weight."""
     pairs = ((each, group) for group in optimizer.param_groups for each in group["params"])

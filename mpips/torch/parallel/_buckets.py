@@ -162,12 +162,10 @@ class AllReduceSynchronizer(Synchronizer):
         self._sent += 1
 
     def _advance(self, wait: bool) -> None:
-        from mpi4py import MPI
-
         while self._transfers:
             if wait:
                 wait_for(self._requests)
-            elif not MPI.Request.Testall(self._requests):
+            elif not all(request.Test() for request in self._requests):
                 return
             self._requests = next(self._transfers[0], [])
             if not self._requests:

@@ -6,12 +6,13 @@ import pickle
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
+import mpips
 from mpips._checks import real
 from mpips._transport.group_calls import broadcast, require_same
 from mpips._worker.framework import framework_of
@@ -27,9 +28,6 @@ from mpips.torch.parallel._replica import Replica
 from mpips.torch.parallel._server_weights import ServerSynchronizer, names_on_servers
 from mpips.torch.parallel._strategies import AllReduce, Averaging, ParameterServer, Strategy
 from mpips.torch.parallel._synchronizer import AveragingSynchronizer, Synchronizer
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 _Batch = TypeVar("_Batch")
 
@@ -47,7 +45,7 @@ class DataParallel:
 
     def __init__(
         self,
-        ps: Worker,
+        ps: mpips.Worker,
         model: nn.Module,
         optimizer: torch.optim.Optimizer | None,
         strategy: Strategy = AllReduce(),  # noqa: B008

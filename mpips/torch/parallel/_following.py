@@ -158,11 +158,9 @@ class Follower:
             replica = synchronizer.replica
             apart.update(compress(replica.parameters.values(), replica.drifted))
             # With max_norm, PyTorch's embeddings write to the rows of each worker's batch.
-            for module in replica.model.modules():
-                if isinstance(synchronizer, AveragingSynchronizer) and getattr(
-                    module, "max_norm", None
-                ):
-                    apart.update(module.parameters())
+            if isinstance(synchronizer, AveragingSynchronizer):
+                normed = (it for it in replica.model.modules() if getattr(it, "max_norm", None))
+                apart.update(*(module.parameters() for module in normed))
         return np.array([each in apart for each in self._replica.parameters.values()], bool)
 
     def _reconcile(self, stepping: NDArray[np.bool_]) -> None:

@@ -14,7 +14,7 @@ from mpips.collectives import allreduce, average
 from mpips.errors import InputError
 from mpips.torch._messages import broadcast_tensor
 from mpips.torch._watching import Layout
-from mpips.torch.embedding._weight import dense_parameters
+from mpips.torch.embedding._weight import dense_parameters, groups_of
 from mpips.torch.parallel._optimizer_guard import OptimizerGuard
 
 
@@ -71,7 +71,7 @@ class Replica:
         agreed = self._agreed_buffers
         self._agreed_buffers = {slot: agreed.get(slot, torch.empty(0)) for slot in slots}
         for name, parameter in self.parameters.items():
-            if name in unclaimed and self.optimizer and parameter in self.optimised():
+            if name in unclaimed and self.optimizer and parameter in groups_of(self.optimizer):
                 self.optimizer.state[parameter] = unclaimed.pop(name)
 
     def describe(self) -> str:
@@ -93,10 +93,6 @@ class Replica:
     def settings(self) -> list[dict[str, Any]]:
         """The learning rate and other settings of each group of parameters."""
         return [{key: group[key] for key in group if key != "params"} for group in self.groups]
-
-    def optimised(self) -> dict[torch.Tensor, int]:
-        """Return the number of the group of each of the optimizer's parameters."""
-        return {each: at for at, group in enumerate(self.groups) for each in group["params"]}
 
     def anywhere(self, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Return which flags are set on any worker. Collective."""
@@ -145,7 +141,7 @@ class Replica:
                     f"{name} is not in the CPU's memory; move the model there, and call a model "
                     "with lazy layers once before wrapping it"
                 )
-        if not self._ever_held.issuperset(self.optimised()):
+        if not self._ever_held.issuperset(groups_of(self.optimizer)):
             raise InputError(
                 "the optimizer has parameters that the model has not; wrap a module that holds "
                 "them all"

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import torch
 
+import mpips
 from mpips import optim
 from mpips._worker.framework import assign, start_pull, start_push
 from mpips.consistency import BSP, Consistency, slack_of
 from mpips.errors import InputError
+from mpips.torch.embedding._weight import groups_of
 from mpips.torch.parallel._lock_step import Answers
 from mpips.torch.parallel._replica import Replica, wide_gradient, wire_type
 from mpips.torch.parallel._synchronizer import Synchronizer
-
-if TYPE_CHECKING:
-    from mpips import Array, Worker
 
 _Twin = optim.SGD | optim.Adagrad | optim.Adam
 _TWINS: dict[type, type[_Twin]] = {
@@ -43,15 +41,14 @@ def _twin(optimizer: torch.optim.Optimizer | None, group: dict[str, Any]) -> _Tw
             f"the servers cannot run {type(optimizer).__name__}{''.join(unsupported[:1])}; use "
             "plain SGD, Adagrad or Adam, or the AllReduce strategy, which takes any optimizer"
         )
-    settings = {field.name: group[field.name] for field in dataclasses.fields(kind)}
-    settings["lr"] = float(settings["lr"])
-    return kind(**settings)
+    settings = {field.name: group[field.name] for field in fields(kind)}
+    return kind(**dict[str, Any](settings, lr=float(group["lr"])))
 
 
 def names_on_servers(replica: Replica) -> dict[str, str]:
     """Map each name of an optimised parameter to its first, which differs if it is tied."""
     first = {parameter: name for name, parameter in replica.parameters.items()}
-    optimised = first.keys() & replica.optimised()
+    optimised = first.keys() & groups_of(replica.optimizer)
     named = replica.model.named_parameters(remove_duplicate=False)
     return {name: first[parameter] for name, parameter in named if parameter in optimised}
 
@@ -61,7 +58,7 @@ class _Weight:
     parameter: torch.Tensor
     index: int
     group: int
-    array: Array
+    array: mpips.Array
     #: What the servers last had. The parameter differs from it only if the program wrote to it.
     pulled: torch.Tensor
 
@@ -78,16 +75,18 @@ class _Weight:
 
 
 class ServerSynchronizer(Synchronizer):
-    def __init__(self, ps: Worker, replica: Replica, consistency: Consistency, name: str) -> None:
+    def __init__(
+        self, ps: mpips.Worker, replica: Replica, consistency: Consistency, name: str
+    ) -> None:
         super().__init__(replica)
         self._ps = ps
         self.keeps_replicas_equal = self.follows_mean = consistency == BSP()
         self.pulls_early = slack_of(consistency) != 0  # the next clock's weights, with its pushes
         self._twins = [_twin(replica.optimizer, group) for group in replica.groups]
-        self._wanted, self._settings = self._twins, list[dict[str, Any]]()
+        self._rates, self._settings = [twin.lr for twin in self._twins], list[dict[str, Any]]()
         self.array_names = {k: f"{name}.{first}" for k, first in names_on_servers(replica).items()}
         self.progress = {"steps": 0, "rows": 0.0}
-        group_of = replica.optimised()
+        group_of = groups_of(replica.optimizer)
         self._weights = []
         for index, (key, parameter) in enumerate(replica.parameters.items()):
             if (group := group_of.get(parameter)) is not None:
@@ -125,7 +124,7 @@ class ServerSynchronizer(Synchronizer):
         return [weight for weight in self._weights if weight.differs_from(weight.parameter)]
 
     def apply(self, rows: float, answers: Answers) -> None:
-        self._set_rates([twin.lr for twin in self._wanted_twins()])
+        self._set_rates(self._wanted_rates())
         if rows:
             self._push(rows / answers["rows"].sum())
         self.replica.agree()
@@ -147,7 +146,7 @@ class ServerSynchronizer(Synchronizer):
 
         Return this worker's share of the rows.
         """
-        if self._wanted_twins() != self._twins:
+        if self._wanted_rates() != self._rates:
             raise InputError(
                 "workers that run freely take a new learning rate only when batches() begins; "
                 "change it between two loops over batches(), or use BSP()"
@@ -172,7 +171,7 @@ class ServerSynchronizer(Synchronizer):
 
     def agree_on_rates(self) -> None:
         """Adopt the lowest learning rates that the workers' schedulers have reached. Collective."""
-        if rates := [twin.lr for twin in self._wanted_twins()]:
+        if rates := self._wanted_rates():
             rates = self._ps.allreduce(np.array(rates), op="min").tolist()
             self._set_rates(rates)
             for group, rate in zip(self.replica.groups, rates, strict=True):
@@ -184,26 +183,20 @@ class ServerSynchronizer(Synchronizer):
             if self.replica.used[weight.index]:
                 weight.start_push(share, self.replica.groups[weight.group]["weight_decay"])
 
-    def _wanted_twins(self) -> list[_Twin]:
+    def _wanted_rates(self) -> list[float]:
         # A rate may be a tensor that is changed in place.
         settings = [group | {"lr": float(group["lr"])} for group in self.replica.settings]
         if settings != self._settings:
             wanted = [_twin(self.replica.optimizer, group) for group in settings]
-            if _with_rates(self._twins, [twin.lr for twin in wanted]) != wanted:
+            if [replace(it, lr=1) for it in wanted] != [replace(it, lr=1) for it in self._twins]:
                 raise InputError(
                     f"the servers run {self._twins}, and only lr may change; now it is {wanted}"
                 )
-            self._wanted, self._settings = wanted, settings
-        return self._wanted
+            self._settings = settings
+        return [group["lr"] for group in settings]
 
     def _set_rates(self, rates: list[float]) -> None:
-        if rates == [twin.lr for twin in self._twins]:
-            return
         for weight in self._weights:
-            if rates[weight.group] != self._twins[weight.group].lr:
+            if rates[weight.group] != self._rates[weight.group]:
                 weight.array.set_lr(rates[weight.group])
-        self._twins = _with_rates(self._twins, rates)
-
-
-def _with_rates(twins: list[_Twin], rates: list[float]) -> list[_Twin]:
-    return [dataclasses.replace(twin, lr=rate) for twin, rate in zip(twins, rates, strict=False)]
+        self._rates = rates

@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
 
+import mpips
 from mpips._transport.group_calls import require_same
 from mpips._worker.framework import framework_of
 from mpips.errors import InputError
@@ -24,9 +25,6 @@ from mpips.torch.embedding._weight import dense_parameters
 from mpips.torch.pipeline._plan import Plan, Stage
 from mpips.torch.pipeline._residence import keep_only
 from mpips.torch.pipeline._tracing import Outputs, evaluating
-
-if TYPE_CHECKING:
-    from mpips import Worker
 
 
 class _MicroBatch(NamedTuple):
@@ -53,7 +51,7 @@ class Pipeline:
 
     def __init__(
         self,
-        ps: Worker,
+        ps: mpips.Worker,
         model: nn.Module,
         example: Any,
         *,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import fx, nn
@@ -100,8 +100,7 @@ class Plan:
             else:
                 copy_of(node)
         sends = {to: [copies[n] for n in nodes] for (at, to), nodes in edges.items() if at == stage}
-        returned: Any = sends, result
-        graph.output(returned)
+        graph.output(cast(Any, (sends, result)))
         return Stage(fx.GraphModule(self._model, graph), list(incoming))
 
     def _describe(self, stages: dict[fx.Node, int], costs: dict[fx.Node, float], stage: int) -> str:

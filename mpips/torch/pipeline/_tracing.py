@@ -61,8 +61,7 @@ class _Tracer(fx.Tracer):
 
     def __init__(self, inputs: int, whole: set[str]) -> None:
         super().__init__()
-        self._inputs = inputs
-        self._whole = whole
+        self._inputs, self._whole = inputs, whole
 
     def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
         # Arguments that the example leaves out keep their defaults.

@@ -151,20 +151,37 @@ def test_with_no_optimizer_the_push_comes_before_anything_could_miss_it():
     on(1, work)
 
 
-@pytest.mark.parametrize("scaled_loss", [False, True])
-def test_an_optimizer_that_lacks_the_weight_is_refused_with_no_layer_to_show_it(scaled_loss):
+@pytest.mark.parametrize(("scaled_loss", "probes", "steps"), [(0, 0, 1), (1, 1, 1), (1, 9, 2)])
+def test_an_optimizer_that_lacks_the_weight_is_refused_with_no_layer_to_show_it(
+    scaled_loss, probes, steps
+):
     def work(ps):
         embedding, matrix = Embedding(declare(ps)), torch.ones(2, 1, requires_grad=True)
+        for _ in range(probes):
+            embedding(IDS)
         optimizer = torch.optim.SGD([matrix], 0.1)
-        scaler = torch.amp.GradScaler("cpu", enabled=scaled_loss)
+        scaler = torch.amp.GradScaler("cpu", enabled=bool(scaled_loss))
         with pytest.raises(InputError, match="was not given its weight"):
-            for _ in range(2):
+            for _ in range(steps):
                 optimizer.zero_grad()
                 scaler.scale((embedding(IDS) @ (2 * matrix)).mean()).backward()
                 scaler.step(optimizer)
                 scaler.update()
                 ps.clock()
         embedding.zero_grad()
+
+    on(1, work)
+
+
+def test_an_optimizer_of_other_work_leaves_a_first_step_alone():
+    def work(ps):
+        embedding, matrix = Embedding(declare(ps)), torch.ones(2, 1, requires_grad=True)
+        optimizer, output = torch.optim.SGD([matrix], 0.1), embedding(IDS)
+        (matrix.grad,) = torch.autograd.grad(matrix.square().sum(), matrix)
+        output.sum().backward()
+        optimizer.step()
+        ps.clock()
+        assert rows_of(embedding.table)[:, 0].tolist() == [-1, 0, -2]
 
     on(1, work)
 
