@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from mpips._datasets.layout import InputStream, SequentialStream, StripedStream, TableStream
 from mpips._kernels.readers.shuffle import PackedRows, permutation
 from mpips._kernels.readers.text import deal
-from mpips.data._sources import ByteSource, Lane, RowSource, TypedBlock
+from mpips.data._sources import ByteSource, RowSource, TypedBlock
 from mpips.data.columns.batch import Batch, Rows
-from mpips.data.files.blocks import Block
+from mpips.data.files.blocks import Block, Lane
 from mpips.data.files.counts import RowCounts, Tally
 
 if TYPE_CHECKING:
@@ -169,7 +169,7 @@ class ByteChunkLoader(ChunkLoader):
         chunk, source = Chunk(PackedRows(2 * min(stream.weight, stream.chunk_bytes))), self._source
         if isinstance(stream, StripedStream):
             for stripe, file, begin, end in stream.ranges(index):
-                lane = None if file.seekable else self._lanes[_lane(stream, stripe)]
+                lane = self._lanes[-1 if file.seekable else _lane(stream, stripe)]
                 for block in source.blocks(self._files[file.path], begin, end, lane):
                     chunk.append(source.parse(block))
             return chunk

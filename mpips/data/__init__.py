@@ -13,13 +13,13 @@ from mpips.data.columns.words import split_words
 from mpips.data.files.counts import RowCounts
 from mpips.data.files.finding import Files
 from mpips.data.formats.detection import detect_format
-from mpips.data.formats.id_rows import KnownIds
-from mpips.data.formats.pairs import Pairs
 
 if TYPE_CHECKING:
     from mpips.data.formats.documents import Documents
     from mpips.data.formats.edges import Edges
+    from mpips.data.formats.id_rows import KnownIds
     from mpips.data.formats.names import read_names
+    from mpips.data.formats.pairs import Pairs
 
 __all__ = [
     "Batch",
@@ -42,7 +42,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Formats are imported only when they are needed."""
-    modules = {"Documents": "documents", "Edges": "edges", "read_names": "names"}
-    if name not in modules:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return resolve_name(f"{__name__}.formats.{modules[name]}:{name}")
+    module = {"KnownIds": "id_rows", "read_names": "names"}.get(name, name.lower())
+    return resolve_name(f"{__name__}.formats.{module}:{name}")

@@ -4,9 +4,8 @@ from typing import Any
 
 from mpips.data.files.blocks import read_blocks
 from mpips.data.files.file import File, refuse_pipes
-from mpips.data.files.streams import TextStream
-from mpips.data.formats.detection import detect_format
-from mpips.data.formats.registry import as_format, settled
+from mpips.data.files.streams import text_size
+from mpips.data.formats.detection import as_format, detect_format, settled
 from mpips.data.tables.delimited import DelimitedPart
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.inputs import MemoryTable, as_input
@@ -25,16 +24,14 @@ def estimate_rows(data: Any, format: Any = None) -> int:
     if isinstance(data := as_input(data), MemoryTable):
         return len(data)
     refuse_pipes(data.find())
-    hints = getattr(
-        as_format(settled(data, format or detect_format(data) or "libsvm")), "hints", None
-    )
+    format = as_format(settled(data, format or detect_format(data) or "libsvm"))
     files = [file for file in data.find() if file.size]
     sampled = files[:: -(-len(files) // _SAMPLED_FILES) or 1]
     rows, room, is_exact = 0.0, _SAMPLED_BYTES, sampled == files
     for done, file in enumerate(sampled):
         limit = max(room // (len(sampled) - done), 1)
-        size, counted = _count_start(file, hints, limit)
-        whole = _text_size(file, limit) if size >= limit else size
+        size, counted = _count_start(file, getattr(format, "hints", None), limit)
+        whole = text_size(file, limit) if size >= limit else size
         rows += counted * (whole / size if size else 1)
         room, is_exact = room - size, is_exact and whole <= size
     if is_exact:
@@ -52,15 +49,3 @@ def _count_start(file: File, hints: Hints | None, limit: int) -> tuple[int, int]
         return (marks[-1][0], marks[-1][1]) if marks else (0, 0)
     blocks = [(it.end, int(it.filled().sum())) for it in read_blocks(file, 0, limit)]
     return blocks[-1][0] if blocks else 0, sum(rows for _, rows in blocks)
-
-
-def _text_size(file: File, limit: int) -> float:
-    """Return a file's size as text; if it stores more than ``limit`` bytes, judged from those."""
-    if file.seekable:
-        return file.size
-    stream = TextStream(file)
-    while not stream.at_end():
-        if limit <= stream.stored_position < file.size:
-            return stream.position * file.size / stream.stored_position
-        stream.skip_to(stream.position + (64 << 10))
-    return stream.position

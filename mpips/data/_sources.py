@@ -1,6 +1,6 @@
 """Input in a format, as ranges that workers can share out: of its bytes, or of a table's rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,15 +10,16 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.text import line_starts
 from mpips.data._subsets import Subset, in_subset
 from mpips.data.columns.hashing import NameKeys
-from mpips.data.files.blocks import END, Block, Bookmark, first_block, read_blocks, text_size
+from mpips.data.files.blocks import END, Block, Lane, first_block, read_blocks
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File, refuse_pipes
+from mpips.data.files.streams import text_size
 from mpips.data.files.together import share_out
-from mpips.data.formats.libsvm import Libsvm
-from mpips.data.formats.registry import as_format, settled
+from mpips.data.formats.detection import as_format, settled
+from mpips.data.formats.lines import Libsvm
 from mpips.data.tables.delimited import DelimitedPart
 from mpips.data.tables.dialect import Dialect, find_dialect
-from mpips.data.tables.format import Format, LineFormat, Parser, TableFormat
+from mpips.data.tables.format import Parser, TableFormat
 from mpips.data.tables.inputs import ROW_BYTES, Input, MemoryTable
 from mpips.data.tables.records import ROW, Records, Stretch, last_mark
 from mpips.data.tables.table import Cursor, RowChoice, Table
@@ -39,57 +40,53 @@ def open_source(
     exact: bool = False,
 ) -> tuple[Any, "ByteSource | RowSource"]:
     """Return the format as given or detected, and the source. Collective, unless ``ps`` is None."""
-    if format is None and data.find()[0].kind != "memory":
-        (format,) = share_out(ps, lambda it: settled(it, None), [data])
-    else:
-        format = settled(data, format)
+    needs_a_look = format is None and not isinstance(data, MemoryTable)
+    (format,) = share_out(ps if needs_a_look else None, lambda it: settled(data, it), [format])
     prepared = as_format(format or "libsvm").prepare(data, ps, skip_bad_lines)
     if exact and isinstance(data, MemoryTable):
         data = data.exactly()
     elif exact and isinstance(prepared, Libsvm):
-        prepared = Libsvm(exact)
+        prepared.exact = True
     options = data, prepared, skip_bad_lines, subset, name_keys
-    if isinstance(prepared, TableFormat):
-        table = Table(data, prepared.hints)
-        first = table.first_part
-        spans_lines = isinstance(first, DelimitedPart) and first.dialect.spans_lines
-        kind = ByteSource if prepared.cut_at_lines and not spans_lines else RowSource
-        return format, kind(*options, table)
-    return format, ByteSource(*options)
+    if not isinstance(prepared, TableFormat):
+        return format, ByteSource(*options)
+    table = Table(data, prepared.hints)
+    spans_lines = getattr(table.first_part, "dialect", Dialect()).spans_lines
+    kind = ByteSource if prepared.cut_at_lines and not spans_lines else RowSource
+    return format, kind(*options, table)
 
 
 class Source:
     def __init__(
         self,
         data: Input,
-        format: Format,
+        format: Any,
         skip_bad_lines: bool,
         subset: Subset | None,
         name_keys: NameKeys | None,
         table: Any = None,
     ) -> None:
-        self.data, self.files, self.format = data, data.find(), format
-        self.table: Table = table
+        self.data, self.files, self.format, self.table = data, data.find(), format, table
         self.tally, self._name_keys = Tally(skip_bad_lines), name_keys
         self._subset_by_number = None if format.by_identity else subset
         self._subset_by_identity = subset if format.by_identity else None
-        if isinstance(format, TableFormat):
-            self.encoder = format.encoder(self.table, name_keys)
+        self.encoder = table and format.encoder(table, name_keys)
 
     @property
     def dialect(self) -> str | None:
         """How the first file is read, if it is delimited text."""
         file, dialect = self.files[0], Dialect()
         if self.table:
-            part = self.table.first_part
-            file, dialect = part.file, getattr(part, "dialect", dialect)
-        elif (hints := getattr(self.format, "hints", None)) and (head := first_block(file)):
-            dialect = find_dialect(head, hints)
-        encoding = file.options.encoding or "UTF-8"
-        return f"{encoding} text, {dialect}" if dialect.names else None
+            file, dialect = (part := self.table.first_part).file, getattr(part, "dialect", dialect)
+        elif hasattr(self.format, "hints") and (head := first_block(file)):
+            dialect = find_dialect(head, self.format.hints)
+        return f"{file.options.encoding or 'UTF-8'} text, {dialect}" if dialect.names else None
+
+    def encode(self, records: Records) -> Any:
+        return self._chosen(self.encoder.encode(records))
 
     def _chosen(self, rows: Any) -> Any:
-        if not self._subset_by_identity:
+        if not (self._subset_by_identity and len(rows)):
             return rows
         chosen = in_subset(self._subset_by_identity, self.format.identities(rows))
         return rows.take(np.flatnonzero(chosen))
@@ -107,23 +104,18 @@ class RowSource(Source):
             return also
         return lambda rows: in_subset(subset, rows) & (also(rows) if also else True)
 
-    def encode(self, records: Records) -> Any:
-        return self._chosen(self.encoder.encode(records))
-
     def in_order(self, index: int, count: int) -> Iterator[Any]:
         """Yield the rows of share ``index`` of ``count``, some at a time."""
-        if count == 1:
-            share = self.cursor().read_all(self.keeps())
-        else:
-            rows = self.table.count()
-            start, stop = rows * index // count, rows * (index + 1) // count
+        share = self.cursor().read_all(self.keeps())
+        if count > 1:
+            start, stop = (self.table.count() * edge // count for edge in (index, index + 1))
             share = self.cursor().read(start, stop, self.keeps())
         return map(self.encode, filter(len, share))
 
 
 @dataclass
 class TypedBlock:
-    """Some rows of a stretch, where text would be a ``Block``."""
+    """The ``chosen`` rows of a stretch, where text would be a ``Block``."""
 
     stretch: Stretch
     chosen: NDArray[np.int64]
@@ -138,26 +130,17 @@ class TypedBlock:
         return replace(self, chosen=self.chosen[rows])
 
 
-@dataclass
-class Lane(Bookmark):
-    """Where one of several readers of a compressed file has come to."""
-
-    rows: int = 0  # above that place
-
-
 class ByteSource(Source):
     """Files that are cut at any line, with no need to count their rows first."""
 
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
         self._places = {file: place for place, file in enumerate(self.files)}
-        self._is_small = sum(file.size for file in self.files) < SMALL_INPUT_BYTES
-        # For each text file: its parser, the lines above its rows, and where its first block ends.
-        self._parsers: dict[File, tuple[Parser, int, int]] = {}
-        for file in self.files:
-            if not file.is_text and self.table is None:
-                kind = "a Parquet table" if file.kind == "parquet" else "a table"
-                raise InputError(f"{file.path} is {kind}, not {self.format.name} text")
+        self._size = sum(file.size for file in self.files)
+        self._parsers: dict[File, tuple[Parser, int]] = {}  # each with the end of the first block
+        for file in () if self.table else (it for it in self.files if not it.is_text):
+            kind = "a Parquet table" if file.kind == "parquet" else "a table"
+            raise InputError(f"{file.path} is {kind}, not {self.format.name} text")
 
     def blocks(
         self, file: File, begin: int = 0, end: int = END, lane: Lane | None = None
@@ -168,32 +151,27 @@ class ByteSource(Source):
             return self._typed_blocks(file, begin, end)
         if self._subset_by_number:
             return self._subset_blocks(self._subset_by_number, file, begin, end, lane or Lane())
-        return self._text_blocks(file, begin, end, lane)
+        return self._text_blocks(file, begin, end, lane or Lane())
 
     def parse(self, block: Block | TypedBlock) -> Any:
         if isinstance(block, TypedBlock):
-            rows = self.encoder.encode(block.stretch.load(block.chosen, self.tally))
-        elif (block := block.checked(self.tally)).text:
-            rows = self._parsers[block.file][0](block)
-        else:
-            return ()
-        return self._chosen(rows) if len(rows) else ()
+            return self.encode(block.stretch.load(block.chosen, self.tally))
+        (parse, _), _ = self._parsers[block.file]
+        block = block.checked(self.tally)
+        return self._chosen(parse(block)) if block.text else ()
 
     def in_order(self, index: int, count: int) -> Iterator[Any]:
         """Yield the rows of one of ``count`` equal shares of the stored bytes, some at a time."""
-        if count > 1:
-            refuse_pipes(self.files)
-        ranges = self._ranges(index, count)
+        refuse_pipes(self.files if count > 1 else ())
+        ranges = self._ranges(self._size * index // count, self._size * (index + 1) // count)
         return (self.parse(block) for span in ranges for block in self.blocks(*span))
 
-    def _ranges(self, index: int, count: int) -> Iterator[tuple[File, int, int]]:
-        total = sum(file.size for file in self.files)
-        begin, end = total * index // count, total * (index + 1) // count
-        for file in self.files:
+    def _ranges(self, begin: int, end: int) -> Iterator[tuple[File, int, int]]:
+        for place, file in enumerate(self.files):
             if begin <= 0 and end >= file.size:
                 yield file, 0, END
             elif begin < file.size and end > 0:
-                size = text_size(file) if file.is_text else self._typed_part(file).rows * ROW_BYTES
+                size = text_size(file) if file.is_text else self.table.part(place).rows * ROW_BYTES
                 low, high = max(begin, 0), min(end, file.size)
                 yield file, low * size // file.size, high * size // file.size
             begin, end = begin - file.size, end - file.size
@@ -205,7 +183,7 @@ class ByteSource(Source):
 
         Such input is read from the middle, where the count is not known.
         """
-        by_offset = file.seekable and not self._is_small
+        by_offset = file.seekable and self._size >= SMALL_INPUT_BYTES
         start, rows = (lane.end, lane.rows) if lane.leads_to(file, begin) else (0, 0)
         above = () if by_offset or start == begin else self._text_blocks(file, start, begin, lane)
         rows += sum(int(block.filled().sum()) for block in above)
@@ -214,32 +192,26 @@ class ByteSource(Source):
                 numbers = block.begin + line_starts(block.raw)[-block.count() - 1 : -1]
             else:
                 is_row = block.filled()
-                numbers = rows + np.cumsum(is_row) - is_row
-                rows += int(is_row.sum())
+                numbers, rows = rows + np.cumsum(is_row) - is_row, rows + int(is_row.sum())
             if len(chosen := np.flatnonzero(in_subset(subset, numbers, self._places[file]))):
                 yield block.take(chosen)
         lane.rows = rows
 
-    def _text_blocks(self, file: File, begin: int, end: int, lane: Lane | None) -> Iterator[Block]:
-        blocks: Any = read_blocks(file, begin, end, bookmark=lane)
+    def _text_blocks(self, file: File, begin: int, end: int, lane: Lane) -> Iterator[Block]:
+        blocks: Iterable[Block] = read_blocks(file, begin, end, lane=lane)
         if file not in self._parsers:
             if not (head := first_block(file)):
                 return
-            self._parsers[file] = *self._parser(head), head.end
+            self._parsers[file] = self._parser(head), head.end
             if head.is_last and begin == 0 and end >= head.end:
-                blocks = [head]
-                (lane or Lane()).stream = None
-        _, lines_above, head_end = self._parsers[file]
-        for block in blocks:
-            if lines_above and block.begin < head_end:
-                block = block.below(lines_above)
-            if block.text:
-                yield block
+                blocks, lane.stream = [head], None
+        (_, above), head_end = self._parsers[file]
+        below = (it.below(above) if above and it.begin < head_end else it for it in blocks)
+        yield from (block for block in below if block.text)
 
-    def _parser(self, head: Block) -> tuple[Parser, int]:
-        if isinstance(self.format, LineFormat):
+    def _parser(self, head: Block) -> Parser:
+        if not self.table:
             return self.format.parser(head, self._name_keys)
-        assert isinstance(self.format, TableFormat)
         part, encoder = DelimitedPart(head.file, self.format.hints, head), self.encoder
         if not part.names:
             return lambda block: (), 0
@@ -258,7 +230,7 @@ class ByteSource(Source):
         return parse, part.dialect.lines_above
 
     def _typed_blocks(self, file: File, begin: int, end: int) -> Iterator[TypedBlock]:
-        part = self._typed_part(file)
+        part = self.table.part(place := self._places[file])
         start, stop = -(-begin // ROW_BYTES), min(-(-end // ROW_BYTES), part.rows)
         if start >= stop:
             return
@@ -267,12 +239,9 @@ class ByteSource(Source):
             low, high = max(start, first), min(stop, first + stretch.rows)
             rows = np.arange(low, high)
             if self._subset_by_number:
-                rows = rows[in_subset(self._subset_by_number, rows, self._places[file])]
+                rows = rows[in_subset(self._subset_by_number, rows, place)]
             if len(rows):
                 span = low * ROW_BYTES, high * ROW_BYTES, file.size * high // part.rows
                 yield TypedBlock(stretch, rows - first, *span)
             if (first := high) == stop:
                 return
-
-    def _typed_part(self, file: File) -> Any:
-        return self.table.part(self._places[file])

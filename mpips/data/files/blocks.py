@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -11,24 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.text import (
-    count_newlines,
-    is_plain,
-    line_starts,
-    take_lines,
-    with_line_feeds,
-)
+from mpips._kernels.readers import text as kernel
 from mpips._units import format_bytes
-from mpips.data.files.compression import compression_of
 from mpips.data.files.counts import Tally
-from mpips.data.files.file import File
-from mpips.data.files.streams import TextStream
+from mpips.data.files.file import File, kind_of
+from mpips.data.files.streams import END, TextStream
 from mpips.errors import InputError
 
 MAX_LINE_BYTES = 64 << 20
 # Small enough to be parsed inside the processor's cache. Checkpoints depend on it.
 BLOCK_BYTES = 256 << 10
-END = sys.maxsize
 NOT_UTF8 = "the text is not UTF-8; name its encoding, as in --encoding cp1252"
 
 _FOREIGN_STARTS = {
@@ -42,7 +33,7 @@ _FOREIGN_STARTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Block:
     """Whole lines, each ended by a line feed alone."""
 
@@ -59,58 +50,57 @@ class Block:
     tally: Tally = field(default_factory=Tally)
 
     def count(self) -> int:
-        return count_newlines(self.text)
+        return kernel.count_newlines(self.text)
+
+    def lines(self) -> list[str]:
+        return self.text.decode().split("\n")[:-1]
 
     def filled(self) -> NDArray[np.bool_]:
         """Say which lines are not empty."""
-        return np.diff(line_starts(self.text)) > 1
+        return np.diff(kernel.line_starts(self.text)) > 1
 
     def take(self, lines: NDArray[np.int64]) -> "Block":
         """Return the lines with these rising indices."""
         kept = lines if self.kept is None else self.kept[lines]
-        return replace(self, text=take_lines(self.text, lines), kept=kept)
+        return replace(self, text=kernel.take_lines(self.text, lines), kept=kept)
 
     def below(self, lines: int) -> "Block":
         """Return a whole block without any of the file's first ``lines``."""
-        before = self.lines_above()
-        dropped = max(0, lines - before)
-        return replace(
-            self, text=self.text.split(b"\n", dropped)[-1], lines_before=before + dropped
-        )
+        before = self._lines_above()
+        text = self.text.split(b"\n", max(lines - before, 0))[-1]
+        return replace(self, text=text, lines_before=max(lines, before))
 
     def checked(self, tally: Tally) -> "Block":
         """Return the lines that are UTF-8, having rejected the others. Then ``tally`` counts."""
-        block = replace(self, tally=tally)
+        self.tally = tally
         if self.is_ascii or not len(garbled := garbled_bytes(self.text)):
-            return block
-        line_ends = np.flatnonzero(np.frombuffer(self.text, np.uint8) == ord("\n"))
-        bad = np.unique(line_ends.searchsorted(garbled))
-        block.reject(bad, NOT_UTF8)
-        return block.take(np.delete(np.arange(len(line_ends)), bad))
+            return self
+        bad = np.unique(kernel.line_starts(self.text).searchsorted(garbled, "right") - 1)
+        self.reject(bad, NOT_UTF8)
+        return self.take(np.delete(np.arange(self.count()), bad))
 
     def reject(self, lines: Sequence[int] | NDArray[Any], problem: str) -> None:
         """Count these bad lines, or raise the ``problem`` of the first."""
         self.tally.reject(len(lines), lambda: self.error(int(lines[0]), problem))
 
-    def lines_above(self) -> int:
-        if self.lines_before is not None:
-            return self.lines_before
-        return sum(block.count() for block in read_blocks(self.file, 0, self.begin))
-
     def line_number(self, line: int) -> int:
         """Return the number in the file of the line of ``text`` with index ``line``."""
-        return self.lines_above() + 1 + (line if self.kept is None else int(self.kept[line]))
+        return self._lines_above() + 1 + (line if self.kept is None else int(self.kept[line]))
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.file.path}, line {self.line_number(line)}: {problem}")
 
+    def _lines_above(self) -> int:
+        if self.lines_before is not None:
+            return self.lines_before
+        return sum(block.count() for block in read_blocks(self.file, 0, self.begin))
 
-@dataclass
-class Bookmark:
+
+class Lane:
     """Keeps a file open where a range ended, so that a later one need not decompress it again."""
 
     stream: TextStream | None = None
-    end: int = 0
+    end = rows = 0  # and how many rows are above that, if they were counted
 
     def leads_to(self, file: File, begin: int) -> bool:
         return self.stream is not None and self.stream.file == file and self.end <= begin
@@ -142,8 +132,14 @@ def first_block(file: File) -> Block | None:
     return head
 
 
+def head_of(file: File) -> Block | None:
+    """Return a file's first block, unless the file is blank."""
+    head = first_block(file)
+    return None if head and head.is_last and head.text.isspace() else head
+
+
 def read_blocks(
-    file: File, begin: int = 0, end: int = END, size: int = 0, bookmark: Bookmark | None = None
+    file: File, begin: int = 0, end: int = END, size: int = 0, lane: Lane | None = None
 ) -> Iterator[Block]:
     """Yield the lines whose first byte lies from ``begin`` up to ``end``, counted uncompressed.
 
@@ -156,9 +152,9 @@ def read_blocks(
         return
     if begin >= end:
         return
-    bookmark = bookmark or Bookmark()
-    stream = (bookmark.leads_to(file, begin) and bookmark.stream) or TextStream(file)
-    bookmark.stream = None
+    lane = lane or Lane()
+    stream = (lane.leads_to(file, begin) and lane.stream) or TextStream(file)
+    lane.stream = None
     if stream.position < begin:
         stream.skip_to(begin - 1)
         stream.read_lines(1, MAX_LINE_BYTES)
@@ -168,7 +164,7 @@ def read_blocks(
             return
         if start == 0:
             _refuse_foreign(file, raw)
-        plain = raw.endswith(b"\n") and is_plain(raw)
+        plain = raw.endswith(b"\n") and kernel.is_plain(raw)
         if not (text := raw if plain else _tidied(raw)):
             continue
         is_last = start == 0 and file.kind != "pipe" and stream.at_end()
@@ -182,20 +178,11 @@ def read_blocks(
             )
         yield block
         lines = lines + block.count() if lines is not None and file.kind == "pipe" else None
-    bookmark.stream, bookmark.end = stream, end
-
-
-def text_size(file: File) -> int:
-    """Return the uncompressed size, which takes a pass over a file that is not seekable."""
-    if file.seekable:
-        return file.size
-    stream = TextStream(file)
-    stream.skip_to(END)
-    return stream.position
+    lane.stream, lane.end = stream, end
 
 
 def _refuse_foreign(file: File, start: bytes) -> None:
-    if compression_of(start):
+    if kind_of(start) not in ("plain", "parquet"):
         raise InputError(f"{file.path} is compressed twice, or through a pipe; decompress it")
     for pattern, problem in _FOREIGN_STARTS.items():
         if re.match(pattern, start, re.DOTALL):
@@ -205,7 +192,7 @@ def _refuse_foreign(file: File, start: bytes) -> None:
 def _tidied(text: bytes) -> bytes:
     """Return lines that end with a line feed alone, and start with no byte-order mark."""
     if b"\r" in text:
-        text = with_line_feeds(text)
+        text = kernel.with_line_feeds(text)
     if codecs.BOM_UTF8[0] in text:  # files that were joined have one each
         text = text.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
     return text + b"\n" if text and not text.endswith(b"\n") else text

@@ -10,10 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from mpips.data.files.compression import COMPRESSIONS, compression_of
 from mpips.errors import InputError
 
-_PARQUET_MAGIC = b"PAR1\x15"
+# How the files of each kind begin. pzstd starts with a frame to skip.
+_STARTS = {
+    "gz": rb"\x1f\x8b",
+    "bz2": rb"BZh[1-9]",
+    "xz": rb"\xfd7zXZ\0",
+    "zst": rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18",
+    "parquet": rb"PAR1\x15",
+}
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -36,9 +42,8 @@ class TextOptions(NamedTuple):
             try:
                 "".encode(encoding := codecs.lookup(encoding).name)
             except (LookupError, TypeError, ValueError):
-                raise InputError(
-                    f"the encoding {encoding!r} is unknown; give one such as cp1252 or utf-16"
-                ) from None
+                advice = "give one such as cp1252 or utf-16"
+                raise InputError(f"the encoding {encoding!r} is unknown; {advice}") from None
         return cls(separator, header, None if encoding in ("utf-8", "utf-8-sig") else encoding)
 
 
@@ -67,6 +72,10 @@ class File:
         found = re.findall(r"(?:^|/)([^/=]+)=([^/]*)(?=/)", self.path)
         return {name: unquote(it).replace("__HIVE_DEFAULT_PARTITION__", "") for name, it in found}
 
+    @property
+    def suffixes(self) -> set[str]:
+        return set(os.path.basename(self.path).lower().split(".")[1:])
+
     def check_unchanged(self) -> None:
         if self.kind not in ("pipe", "memory") and (size := version_of(self.path)[2]) != self.size:
             raise InputError(
@@ -83,20 +92,21 @@ def examine(path: str, options: TextOptions) -> File:
             return File(path, 0, "pipe", options, version)
         with open(path, "rb", buffering=0) as file:
             start = file.read(256)
-    kind = compression_of(start) or ("parquet" if start.startswith(_PARQUET_MAGIC) else "plain")
-    suffix = path.rpartition(".")[2].lower()
+    kind, suffix = kind_of(start), path.rpartition(".")[2].lower()
     is_broken = 0 < len(start) < 6 or re.search(rb"[\0-\x08]", start)
-    if kind == "plain" and suffix in (*COMPRESSIONS, "parquet") and is_broken:
+    if kind == "plain" and suffix in _STARTS and is_broken:
         kind = suffix  # cut or damaged inside its first bytes
     return File(path, version[2], kind, options, version)
 
 
+def kind_of(start: bytes) -> str:
+    return next((kind for kind, magic in _STARTS.items() if re.match(magic, start)), "plain")
+
+
 def refuse_pipes(files: Iterable[File]) -> None:
-    for file in files:
-        if file.kind == "pipe":
-            raise InputError(
-                f"{file.path} is a pipe or a device, which cannot be shared out; save it as a file"
-            )
+    for path in (file.path for file in files if file.kind == "pipe"):
+        problem = "is a pipe or a device, which cannot be shared out; save it as a file"
+        raise InputError(f"{path} {problem}")
 
 
 def version_of(path: str) -> tuple[int, ...]:
@@ -112,4 +122,8 @@ def blaming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
+
+
+def unreadable(path: str, error: OSError) -> InputError:
+    return InputError(f"cannot read {path}: {error.strerror or error}")

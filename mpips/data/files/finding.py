@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from mpips._files import is_run_file
 from mpips.data.files.file import File, TextOptions, blaming, examine
-from mpips.data.files.table_logs import TableLogs
+from mpips.data.files.table_logs import without_removed
 from mpips.data.files.together import all_have, share_out
 from mpips.errors import InputError
 
@@ -62,22 +62,18 @@ class Files:
     def without(self, other: "Files") -> "Files":
         """Return these files but for those of ``other``, under any name. None may be left."""
         inodes = {file.version[:2] for file in other.find()}
-        return self._holding(file for file in self.find() if file.version[:2] not in inodes)
+        return self._with(_found=[it for it in self.find() if it.version[:2] not in inodes])
 
     def _absolute(self) -> "Files":
-        changed = self._holding(replace(it, path=os.path.abspath(it.path)) for it in self.find())
-        changed.paths = tuple(map(os.path.abspath, self.paths))
-        return changed
+        found = [replace(file, path=os.path.abspath(file.path)) for file in self.find()]
+        return self._with(_found=found, paths=tuple(map(os.path.abspath, self.paths)))
 
     def _with_options(self, options: TextOptions) -> "Files":
-        changed = copy(self)
-        changed.options = options
-        changed._found = self._found and [replace(it, options=options) for it in self._found]
-        return changed
+        found = self._found and [replace(file, options=options) for file in self._found]
+        return self._with(_found=found, options=options)
 
-    def _holding(self, files: Iterable[File]) -> "Files":
-        changed = copy(self)
-        changed._found = list(files)
+    def _with(self, **changes: Any) -> "Files":
+        vars(changed := copy(self)).update(changes)
         return changed
 
 
@@ -87,8 +83,7 @@ def _search(names: tuple[str, ...]) -> list[str]:
         return [names[0]]
     # Several names may be all that a shell's * matched.
     wanted = [name for name in names if len(names) == 1 or not _is_by_product(name)]
-    found = list(filter(TableLogs().keeps, (path for name in wanted for path in _expand(name))))
-    if not found:
+    if not (found := without_removed([path for name in wanted for path in _expand(name)])):
         raise InputError(f"{names[0]} holds no data files")
     return found
 
@@ -122,13 +117,10 @@ def _glob(pattern: str) -> Iterator[str]:
 
 def _walk(path: str) -> Iterator[str]:
     if not os.path.isdir(path):
-        yield path
-        return
+        return iter([path])
     with blaming(path):
-        names = sorted(os.listdir(path))
-    for name in names:
-        if _is_data(path, name):
-            yield from _walk(os.path.join(path, name))
+        names = sorted(name for name in os.listdir(path) if _is_data(path, name))
+    return (found for name in names for found in _walk(os.path.join(path, name)))
 
 
 def _is_data(folder: str, name: str) -> bool:

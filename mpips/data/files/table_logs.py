@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+from functools import cache
 from urllib.parse import unquote
 
 from mpips.data.files.file import blaming
@@ -12,28 +13,24 @@ _OTHER_LOGS = {".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 _ADVICE = "whose folder may hold deleted rows; export it as plain Parquet"
 
 
-class TableLogs:
-    def __init__(self) -> None:
-        self._live: dict[str, set[str] | None] = {}
+def without_removed(paths: list[str]) -> list[str]:
+    """Return the paths but for the Parquet files that the log of their table does not list."""
 
-    def keeps(self, path: str) -> bool:
-        path = os.path.abspath(path)
-        live = self._live_files(os.path.dirname(path)) if path.endswith(".parquet") else None
+    @cache
+    def listed(folder: str) -> set[str] | None:
+        for pattern, kind in _OTHER_LOGS.items():
+            if glob.glob(pattern, root_dir=folder):
+                raise InputError(f"{folder} is {kind} table, {_ADVICE}")
+        if os.path.isdir(os.path.join(folder, "_delta_log")):
+            return _replay_delta_log(folder)
+        parent, name = os.path.split(folder)
+        return listed(parent) if "=" in name or name == "data" else None
+
+    def is_kept(path: str) -> bool:
+        live = listed(os.path.dirname(path)) if path.endswith(".parquet") else None
         return live is None or path in live
 
-    def _live_files(self, folder: str) -> set[str] | None:
-        """Return the files of the table that ``folder`` is part of, if it has a log."""
-        if folder not in self._live:
-            for pattern, kind in _OTHER_LOGS.items():
-                if glob.glob(pattern, root_dir=folder):
-                    raise InputError(f"{folder} is {kind} table, {_ADVICE}")
-            parent, name = os.path.split(folder)
-            if os.path.isdir(os.path.join(folder, "_delta_log")):
-                self._live[folder] = _replay_delta_log(folder)
-            else:
-                is_inside = "=" in name or name == "data"
-                self._live[folder] = self._live_files(parent) if is_inside else None
-        return self._live[folder]
+    return [path for path in paths if is_kept(os.path.abspath(path))]
 
 
 def _replay_delta_log(folder: str) -> set[str]:
@@ -46,19 +43,16 @@ def _replay_delta_log(folder: str) -> set[str]:
             with blaming(folder), open(os.path.join(folder, commit), "rb") as lines:
                 actions = [json.loads(line) for line in lines if line.strip()]
             added = [it["add"] for it in actions if "add" in it]
-            settings = [
-                it["metaData"].get("configuration", {}) for it in actions if "metaData" in it
-            ]
             if any(it.get("deletionVector") for it in added):
                 raise ValueError("it has deletion vectors")
-            if any(it.get("delta.columnMapping.mode", "none") != "none" for it in settings):
-                raise ValueError("its columns are mapped")
+            for settings in (it.get("metaData", {}).get("configuration", {}) for it in actions):
+                if settings.get("delta.columnMapping.mode", "none") != "none":
+                    raise ValueError("its columns are mapped")
             live -= {unquote(it["remove"]["path"]) for it in actions if "remove" in it}
             live |= {unquote(it["path"]) for it in added}
         if not all(os.path.exists(os.path.join(folder, path)) for path in live):
             raise ValueError("some of its files are elsewhere")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{folder} is a Delta Lake table that cannot be read ({error}), and {_ADVICE}"
-        ) from None
+        problem = f"is a Delta Lake table that cannot be read ({error})"
+        raise InputError(f"{folder} {problem}, and {_ADVICE}") from None
     return {os.path.normpath(os.path.join(folder, path)) for path in live}

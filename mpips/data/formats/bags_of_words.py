@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from mpips._kernels.readers.whole_numbers import parse_whole_numbers
 from mpips.data.columns.batch import Batch
 from mpips.data.files.blocks import Block, first_block, quote
-from mpips.data.files.file import File
 from mpips.data.files.together import share_out
 from mpips.data.tables.format import LineFormat, Parser
 from mpips.data.tables.inputs import Input
 
-MAX_NUMBER = 2**31 - 1  # of documents in a file, of word ids, and of a word in a document
+_MAX_NUMBER = 2**31 - 1  # of documents in a file, of word ids, and of a word in a document
 _MOST_TITLES = 50
 
 
@@ -26,7 +25,7 @@ class Ldac(LineFormat):
 
     name, labelled = "ldac", False
 
-    def parser(self, head: Block, name_keys: Any) -> tuple[Parser, int]:
+    def parser(self, head: Block, name_keys: Any) -> Parser:
         return _parse_ldac, _count_titles(head)
 
 
@@ -47,29 +46,18 @@ class Uci(LineFormat):
         if self.firsts is not None:
             return self
 
-        def sizes_of(file: File) -> list[int]:
-            return _header(head)[0] if (head := head_of(file)) else [0, 0, 0]
-
         files = data.find(ps)
-        documents, words, entries = np.array(share_out(ps, sizes_of, files)).T
+        found = share_out(ps, lambda file: _header(first_block(file))[0], files)
+        documents, words, entries = np.array(found).T
         paths, firsts = (os.path.abspath(f.path) for f in files), np.cumsum(documents) - documents
         sizes = int(documents.sum()), int(words.max()), int(entries.sum())
         return Uci(*sizes, dict(zip(paths, firsts.tolist(), strict=True)))
 
-    def parser(self, head: Block, name_keys: Any) -> tuple[Parser, int]:
+    def parser(self, head: Block, name_keys: Any) -> Parser:
         assert self.firsts is not None
-        (documents, words, _), above = ([0, 0, 0], 0) if _is_blank(head) else _header(head)
+        (documents, words, _), above = _header(head)
         first = self.firsts[os.path.abspath(head.file.path)]
         return partial(_parse_uci, documents, words, first), above
-
-
-def head_of(file: File) -> Block | None:
-    """Return a file's first block, unless the file is blank."""
-    return None if (head := first_block(file)) is None or _is_blank(head) else head
-
-
-def _is_blank(head: Block) -> bool:
-    return head.is_last and head.text.isspace()
 
 
 def documents_of(lengths: NDArray[Any], words: NDArray[Any], counts: NDArray[Any]) -> Batch:
@@ -87,7 +75,7 @@ def _parse_ldac(block: Block) -> Batch:
     sizes = widths.clip(0)
     firsts = np.cumsum(sizes) - sizes
     good = (widths == 2 * pairs + 1) & (np.append(numbers, 0)[firsts] == pairs)
-    good[np.searchsorted(firsts, np.flatnonzero(numbers > MAX_NUMBER), "right") - 1] = False
+    good[np.searchsorted(firsts, np.flatnonzero(numbers > _MAX_NUMBER), "right") - 1] = False
     _reject(block, ~good & (widths != 0), "N followed by N pairs WORD:COUNT")
     in_pair = np.repeat(good, sizes)
     in_pair[firsts[good]] = False
@@ -99,7 +87,7 @@ def _parse_uci(documents: int, words: int, first: int, block: Block) -> Batch:
     good = (widths == 3) & (pairs == 0)
     document, word, count = numbers[np.repeat(good, widths.clip(0))].reshape(-1, 3).T
     inside = (document >= 1) & (document <= documents) & (word >= 1) & (word <= words)
-    inside &= count <= MAX_NUMBER
+    inside &= count <= _MAX_NUMBER
     good[good] = inside
     _reject(
         block,
@@ -123,8 +111,10 @@ def _count_titles(head: Block) -> int:
     return next((i for i, it in enumerate(lines) if re.match(rb"[\s,;|\"]*[-+]?\d", it)), 0)
 
 
-def _header(head: Block) -> tuple[list[int], int]:
+def _header(head: Block | None) -> tuple[list[int], int]:
     """Return the counts of documents, words and entries, and the lines above the first entry."""
+    if not head or (head.is_last and head.text.isspace()):
+        return [0, 0, 0], 0
     titles = _count_titles(head)
     numbers, widths, _ = parse_whole_numbers(b"\n" * titles + head.text.split(b"\n", titles)[-1])
     filled = np.flatnonzero(widths)[:4]
@@ -137,8 +127,8 @@ def _header(head: Block) -> tuple[list[int], int]:
             "a UCI bag of words opens with three lines: the counts of documents, of words and of "
             "entries; add them, or name another format with --format",
         )
-    if numbers[:2].max() > MAX_NUMBER:
-        raise head.error(int(header[0]), f"the limit is {MAX_NUMBER} documents and as many words")
+    if numbers[:2].max() > _MAX_NUMBER:
+        raise head.error(int(header[0]), f"the limit is {_MAX_NUMBER} documents and as many words")
     above = int(header[-1]) + 1
     if len(filled) > len(header) and widths[names := int(filled[len(header)])] < 0:
         # Column names, as long as they come in the format's own order.

@@ -1,6 +1,5 @@
 """Documents as bags of words: a row's keys are its words, and its values their counts."""
 
-import os
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ from mpips.data.columns.batch import Batch
 from mpips.data.columns.hashing import NameKeys, hash_strings
 from mpips.data.columns.values import cells_of
 from mpips.data.columns.words import word_cells
-from mpips.data.files.blocks import Block, quote
+from mpips.data.files.blocks import Block, head_of, quote
 from mpips.data.files.file import File
 from mpips.data.files.together import share_out
-from mpips.data.formats.bags_of_words import Ldac, Uci, documents_of, head_of
+from mpips.data.formats.bags_of_words import Ldac, Uci, documents_of
 from mpips.data.tables.arrow import cells_from
 from mpips.data.tables.dialect import Hints, looks_like_table
 from mpips.data.tables.format import Encoder, Format, LineFormat, Parser, TableFormat
@@ -37,8 +36,8 @@ class Prose(LineFormat):
 
     name, labelled = "prose", False
 
-    def parser(self, head: Block, name_keys: NameKeys | None) -> tuple[Parser, int]:
-        return lambda block: _bags(*self.split(block.text.decode().split("\n")[:-1]), name_keys), 0
+    def parser(self, head: Block, name_keys: NameKeys | None) -> Parser:
+        return lambda block: _bags(*self.split(block.lines()), name_keys), 0
 
     def split(self, lines: list[str]) -> tuple[Any, Any]:
         return word_cells(cells_from(lines))
@@ -159,18 +158,16 @@ class Documents(Format):
 
 
 def _is_table(head: Block, columns: tuple[str, ...]) -> bool:
-    suffixes = os.path.basename(head.file.path).lower().split(".")[1:]
     first_line = head.text.lstrip().partition(b"\n")[0].decode(errors="replace")
-    is_header = folded(first_line.strip(' "')) in map(folded, columns)
-    is_said = head.file.options.separator or head.file.options.header
-    return bool(is_header or is_said or {"csv", "tsv"} & set(suffixes)) or looks_like_table(head)
+    is_header, options = folded(first_line.strip(' "')) in map(folded, columns), head.file.options
+    is_said = options.separator or options.header or {"csv", "tsv"} & head.file.suffixes
+    return bool(is_header or is_said) or looks_like_table(head)
 
 
 def _kind_of_numbers(head: Block) -> str | None:
-    name = os.path.basename(head.file.path).lower().split(".")
-    if {"ldac", "lda-c"} & set(name[1:]):
+    if {"ldac", "lda-c"} & head.file.suffixes:
         return "ldac"
-    if name[0] == "docword" or "uci" in name[1:]:
+    if "uci" in head.file.suffixes or re.search(r"(?i)(^|/)docword(\.[^/]*)?$", head.file.path):
         return "uci"
     lines = [line for line in head.text.split(b"\n", 500)[:500] if line.strip(b" \t,;")]
     lines = lines[:_SAMPLED_LINES]

@@ -47,7 +47,7 @@ def read_names(data: Any, role: str, is_known: Callable[[Any], Any]) -> Any:
 
 def _lines(table: Table) -> Any:
     blocks = (block.checked(Tally()) for file in table.files for block in read_blocks(file))
-    texts = [read_ids(block.text.decode().split("\n")).names() for block in blocks]
+    texts = [read_ids(block.lines()).names() for block in blocks]
     lines = compute.replace_substring_regex(_joined(texts), '^"([^"]*)"$', r"\1")
     return lines.filter(compute.binary_length(lines).cast("bool"))
 

@@ -49,12 +49,12 @@ class VectorLines(LineFormat):
 
     name, labelled = "vectors", False
 
-    def parser(self, head: Block, name_keys: Any) -> tuple[Parser, int]:
+    def parser(self, head: Block, name_keys: Any) -> Parser:
         header = _HEADER.match(head.text)
         return self._parse, header[0].count(b"\n") if header else 0
 
     def _parse(self, block: Block) -> Batch:
-        text = strings_of(cells_of(block.text.decode().split("\n")[:-1]))
+        text = strings_of(cells_of(block.lines()))
         lines = compute.ascii_trim_whitespace(text)
         used = np.flatnonzero(values_of(compute.binary_length(lines)))
         fields = compute.ascii_split_whitespace(lines.take(array_of(used)))

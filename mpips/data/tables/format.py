@@ -1,7 +1,7 @@
 """What a format must give in order to be read by ``mpips.data.read`` and ``ps.dataset``."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,20 +13,20 @@ from mpips.data.tables.names import is_row_index
 from mpips.data.tables.records import Part, Places, Records
 from mpips.data.tables.table import Table
 
-# Takes a block of valid UTF-8, and gives its rows. It tells the block of any that are bad.
-Parser: TypeAlias = Callable[[Block], Any]
+# What turns a file's blocks of valid UTF-8 into rows, and how many lines stand above the first.
+Parser: TypeAlias = tuple[Callable[[Block], Any], int]
 
 
 class Format:
-    @property
-    def name(self) -> str:
-        """What checkpoints call it."""
-        raise NotImplementedError
-
     labelled = True
     """Whether its labels are read from the input, which may then be sorted by them."""
     by_identity = False
     """Whether a subset is drawn by the rows' ``identities``, and not by their numbers."""
+
+    @property
+    def name(self) -> str:
+        """What checkpoints call it."""
+        raise NotImplementedError
 
     def prepare(self, data: Input, ps: Any, skip_bad_lines: bool) -> "Format":
         """Return the format to read ``data`` with. Collective, unless ``ps`` is None."""
@@ -40,21 +40,9 @@ class Format:
 class LineFormat(Format):
     """Text with a row on each line."""
 
-    def parser(self, head: Block, name_keys: Any) -> tuple[Parser, int]:
-        """Return the parser of the file that starts with ``head``, and the lines above its rows."""
+    def parser(self, head: Block, name_keys: Any) -> Parser:
+        """Return that of the file that starts with ``head``. It tells a block of its bad lines."""
         raise NotImplementedError
-
-
-class Store(Protocol):
-    """Encoded rows that can be taken in any order."""
-
-    @property
-    def nbytes(self) -> int: ...
-    def __len__(self) -> int: ...
-    def add(self, records: Records) -> None: ...
-    def take(self, order: NDArray[np.uint32]) -> Any: ...
-    def trim(self) -> None: ...
-    def move(self, to: Any) -> None: ...
 
 
 class Encoder:
@@ -68,13 +56,11 @@ class Encoder:
         """Return a ``Batch``, or anything with a length whose slices are batches."""
         raise NotImplementedError
 
-    def encode_text(self, text: bytes, part: Part, places: Places) -> Any:
+    def encode_text(self, text: bytes, part: Any, places: Places) -> Any:
         """Return the batch of lines that are plain enough for one pass, or else None."""
-        return None
 
-    def store(self, capacity: int) -> Store | None:
-        """Return room for rows, if it has a more compact form for them than batches."""
-        return None
+    def store(self, capacity: int) -> Any:
+        """Return room to ``add`` records to and ``take`` batches from, if that is more compact."""
 
 
 class TableFormat(Format):

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Set, Sized
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -23,24 +24,22 @@ _LISTS = list | tuple | Set | np.ndarray
 _LARGEST_EXACT = 2**24  # float32 holds every whole number up to this
 
 
+@dataclass(eq=False, repr=False)
 class MemoryTable:
     """An Arrow ``table``. One made of a matrix has its rows in one column, and is that wide."""
 
-    def __init__(
-        self, table: Any, name: str, matrix_width: int | None = None, label: str | None = None
-    ) -> None:
-        self.table, self._name, self.matrix_width = table, name, matrix_width
-        self.label = label  # the column that holds the y of (X, y)
-        self.weight: str | None = None  # and that of its rows' weights
-        self.file = File(name, len(self) * ROW_BYTES, "memory")
-        self.exact_rows: Any = None  # of a matrix, if float32 has rounded large values
+    table: Any
+    name: str
+    matrix_width: int | None = None
+    label: str | None = None  # the column that holds the y of (X, y)
+    weight: str | None = None  # and that of its rows' weights
+    exact_rows: Any = None  # of a matrix, if float32 has rounded large values
 
     def exactly(self) -> "MemoryTable":
         """Return it with each such value followed by an entry with the remainder."""
         if self.exact_rows is None:
             return self
-        table = self.table.set_column(0, MATRIX_FEATURES, self.exact_rows)
-        return MemoryTable(table, self._name, self.matrix_width, self.label)
+        return replace(self, table=self.table.set_column(0, MATRIX_FEATURES, self.exact_rows))
 
     def __len__(self) -> int:
         return self.table.num_rows
@@ -49,19 +48,19 @@ class MemoryTable:
         return True
 
     def __str__(self) -> str:
-        return self._name
+        return self.name
 
     def find(self, ps: Any = None) -> list[File]:
         """Return what stands for it among files."""
         return [self.file]
 
     @property
-    def is_matrix(self) -> bool:
-        return self.matrix_width is not None
+    def file(self) -> File:
+        return File(self.name, len(self) * ROW_BYTES, "memory")
 
     @property
-    def nbytes(self) -> int:
-        return self.table.nbytes
+    def is_matrix(self) -> bool:
+        return self.matrix_width is not None
 
     @cached_property
     def digest(self) -> str:
@@ -87,10 +86,10 @@ def as_input(
         return data._with_options(data.options._replace(**given)) if given else data
     if isinstance(data, MemoryTable):
         return data
-    if isinstance(data, tuple | list) and len(data) == 2 and _is_matrix_or_frame(data[0]):
-        return _labelled(*data)
-    if _is_matrix_or_frame(data):
-        return _from_frame(data) if _is_frame(data) else _from_matrix(data)
+    if isinstance(data, tuple | list) and len(data) == 2 and (found := _in_memory(data[0])):
+        return _labelled(found, np.asarray(data[1]))
+    if found := _in_memory(data):
+        return found
     paths = tuple(data) if isinstance(data, Iterable) and not isinstance(data, str) else (data,)
     for path in paths:
         if not isinstance(path, str | os.PathLike):
@@ -101,25 +100,19 @@ def as_input(
     return Files(paths, **options._asdict())
 
 
-def _is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or (hasattr(data, "shape") and hasattr(data, "columns"))
+def _in_memory(data: Any) -> MemoryTable | None:
+    if isinstance(data, Mapping) or (hasattr(data, "shape") and hasattr(data, "columns")):
+        return _from_frame(data)
+    return _from_matrix(data) if getattr(data, "ndim", None) == 2 else None
 
 
-def _is_matrix_or_frame(data: Any) -> bool:
-    return _is_frame(data) or getattr(data, "ndim", None) == 2
-
-
-def _labelled(features: Any, labels: Any) -> MemoryTable:
-    found = _from_frame(features) if _is_frame(features) else _from_matrix(features)
-    labels = np.asarray(labels)
+def _labelled(found: MemoryTable, labels: Any) -> MemoryTable:
     if labels.shape not in ((len(found),), (len(found), 1)):
         raise InputError(f"X has {len(found)} rows and y has the shape {labels.shape}")
     if MATRIX_LABEL in found.table.column_names:
         raise InputError("X has a column named y; give one table, and name its label with label=")
     table = found.table.append_column(MATRIX_LABEL, _arrow_column(labels.ravel()))
-    labelled = MemoryTable(table, "(X, y)", found.matrix_width, MATRIX_LABEL)
-    labelled.exact_rows = found.exact_rows
-    return labelled
+    return replace(found, table=table, name="(X, y)", label=MATRIX_LABEL)
 
 
 def _from_frame(frame: Any) -> MemoryTable:

@@ -1,6 +1,5 @@
 """Finding a column by its name."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -47,6 +46,8 @@ def find_column(name: str, names: Sequence[str], where: object, taken: Collectio
         raise InputError(f"{where} has {len(places)} columns named {name!r}; rename all but one")
     if places:
         return places[0]
+    import difflib
+
     spellings = {folded(other): other for other in names if other not in taken}
     if nearest := difflib.get_close_matches(folded(name), spellings, 1, 0.6):
         raise InputError(f"{where} has no column {name!r}; did you mean {spellings[nearest[0]]!r}?")
