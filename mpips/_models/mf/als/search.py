@@ -18,56 +18,42 @@ from mpips._models.mf.matrix import LocalTable, PairMatrix, collect
 from mpips.training import Run, draws, mix
 
 _SAMPLE_PAIRS = 200_000
-_MOST_WORK = 1e9  # rows times the square of the rank; beyond, trials cost more than training
+_MOST_WORK = 1e9  # rows times the square of the rank; a larger model is too unlike the trials
 _HELD_OUT_SHARE = 0.2
 _FEWEST_JUDGES, _MOST_JUDGES = 50, 4000  # users with held-out pairs
-_SWEEPS = 4
+_SWEEPS, _MOST_RANK = 4, 64
 _DEPTH = 50  # NDCG is less noisy further down the list
 _LEAST_GAIN = 0.003  # as a share of the score
 _MOST_STEPS = 6
 _USER_SALT, _HELD_OUT_SALT, _JUDGE_SALT = 2, 3, 4
+_FACTORS = {"l2": [2**-0.5, 2**0.5], "alpha": [0.5, 2], "count_power": [5]}
 
 
 def choose_objective(run: Run, by_user: PairMatrix, census: Census, rank: int) -> Objective:
     """Move the settings that are not given, while held-out pairs rank better for it. Collective."""
-    ps, settings = run.ps, default_weights(census, run.given.alpha)
+    settings = default_weights(census, run.given.alpha)
     given = {name: it for name in settings if (it := getattr(run.given, name)) is not None}
-    best, tried = Objective(census, **settings | given), ["l2", "alpha", "count_power"]
-    free = [name for name in tried[: 2 + census.has_counts] if name not in given]
-    rows = min(census.users + census.items, _SAMPLE_PAIRS)
-    if not free or rows * rank**2 > _MOST_WORK:
+    best, tried = Objective(census, **settings | given), list(_FACTORS)[: 2 + census.has_counts]
+    moves = {name: _FACTORS[name] for name in tried if name not in given}
+    if not moves or min(census.users + census.items, _SAMPLE_PAIRS) * rank**2 > _MOST_WORK:
         return best
-    trials = _Trials(run, by_user, census.pairs, rank)
-    scores: dict[Objective, NDArray[np.float64]] = {}
+    trials = _Trials(run, by_user, census.pairs, min(rank, _MOST_RANK))
     for _ in range(_MOST_STEPS if len(trials.truth.keys) >= _FEWEST_JUDGES else 0):
         start = best
-        for name in free:
-            rivals = _neighbours(best, name, "l2" in free)
-            new = [objective for objective in (best, *rivals) if objective not in scores]
-            found = np.zeros((len(new), len(trials.truth.keys)))
-            with threadpool_limits(1):  # on matrices this small, threads only wait for each other
-                for place in range(ps.rank, len(new), ps.size):
-                    found[place] = trials.scores(new[place])
-            scores.update(zip(new, ps.allreduce(found), strict=True))
-            rival = max(rivals, key=lambda objective: scores[objective].mean())
-            gains = scores[rival] - scores[best]
-            chance = gains.std() / math.sqrt(len(gains))
-            best = rival if gains.mean() > max(chance, _LEAST_GAIN * scores[best].mean()) else best
+        for name, factors in moves.items():
+            # The penalty keeps its proportion to the weights.
+            names = {name, "l2"} - given.keys() if name == "alpha" else {name}
+            moved = ({n: float(f"{getattr(best, n) * it:.3g}") for n in names} for it in factors)
+            rivals = [best._replace(**changes) for changes in moved]
+            own, *theirs = trials.scores([best, *rivals])
+            leader = int(np.mean(theirs, axis=1).argmax())
+            gains, moves[name] = theirs[leader] - own, [factors[leader]]  # it never turns back
+            if gains.mean() > max(gains.std() / math.sqrt(len(gains)), _LEAST_GAIN * own.mean()):
+                best = rivals[leader]
+        moves.pop("count_power", None)  # which has only two values
         if best == start:
             break
     return best
-
-
-def _neighbours(of: Objective, name: str, moves_penalty: bool) -> list[Objective]:
-    if name == "count_power":
-        return [of._replace(count_power=0.2 if of.count_power == 1 else 1.0)]
-    # A step back must give the same numbers, to find its score again.
-    if name == "l2":
-        return [of._replace(l2=float(f"{of.l2 * 2**half:.3g}")) for half in (-0.5, 0.5)]
-    return [
-        of._replace(alpha=of.alpha * factor, l2=of.l2 * (factor if moves_penalty else 1))
-        for factor in (0.5, 2)
-    ]
 
 
 class _Trials:
@@ -85,13 +71,23 @@ class _Trials:
         truth = collect([(users[held], items[held], counts[held])])
         judges = np.intersect1d(truth.keys, self._sides[0].keys)
         self.truth = truth.rows(judges[draws(judges, _JUDGE_SALT) * len(judges) < _MOST_JUDGES])
-        self._census = Census.of(None, self._sides)
+        self._ps, self._census = run.ps, Census.of(None, self._sides)
         random, spread = np.random.default_rng(run.ps.seed), INITIAL_LENGTH / math.sqrt(rank)
         shapes = ((len(side.keys), rank) for side in self._sides)
         self._starts = [spread * random.standard_normal(shape, "float32") for shape in shapes]
+        self._scores: dict[Objective, NDArray[np.float64]] = {}
 
-    def scores(self, objective: Objective) -> NDArray[np.float64]:
-        """Return the NDCG of each user who has held-out pairs."""
+    def scores(self, objectives: list[Objective]) -> list[NDArray[np.float64]]:
+        """Return, for each, the NDCG of each user who has held-out pairs. Collective."""
+        ps, new = self._ps, [objective for objective in objectives if objective not in self._scores]
+        found = np.zeros((len(new), len(self.truth.keys)))
+        with threadpool_limits(1):  # on matrices this small, threads only wait for each other
+            for place in range(ps.rank, len(new), ps.size):
+                found[place] = self._try(new[place])
+        self._scores.update(zip(new, ps.allreduce(found), strict=True))
+        return [self._scores[objective] for objective in objectives]
+
+    def _try(self, objective: Objective) -> NDArray[np.float64]:
         starts = zip(self._sides, self._starts, strict=True)
         users, items = (LocalTable(side.keys, rows.copy()) for side, rows in starts)
         l2 = objective.l2 * self._census.noise / objective.census.noise
@@ -99,5 +95,4 @@ class _Trials:
         sweeps = Sweeps(None, [users, items], self._sides, objective)
         for number in range(_SWEEPS):
             list(sweeps.sweep(is_first=number == 0))
-        queries = users.pull(self.truth.keys)
-        return judge(queries, items, self._sides[0], self.truth, _DEPTH)[1]
+        return judge(users.pull(self.truth.keys), items, self._sides[0], self.truth, _DEPTH)[1]
