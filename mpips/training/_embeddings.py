@@ -81,7 +81,7 @@ class Embeddings(Model):
             return
         from mpips.data.formats.vectors import NamedVectors
 
-        ps, log, skips = self.run.ps, self.run.log, self.settings.skip_bad_lines
+        ps, skips = self.run.ps, self.settings.skip_bad_lines
         refuse_pipes((file := Files([path])).find(ps))
         format = NamedVectors().prepare(file, ps, skips)
 
@@ -110,9 +110,9 @@ class Embeddings(Model):
             )
         ps.barrier()
         stored = 0 if ps.rank else sum(len(self.tables[name]) for name in tables)
-        log.info("%d of %d rows start from the %d vectors in %s", used, stored, found, path)
+        self.log.info("%d of %d rows start from the %d vectors in %s", used, stored, found, path)
         if skipped:
-            log.warning("skipped %d bad lines of %s", skipped, path)
+            self.log.warning("skipped %d bad lines of %s", skipped, path)
 
     def _overwrite(self, name: str, batch: Any, format: Any) -> int:
         """Write vectors over whole rows, or from ``first_factor`` on; return how many rows."""

@@ -63,19 +63,18 @@ class Vectors:
 
     def find(self, names: Any) -> Keys:
         """Return the keys of ``names``, which must all have a row."""
-        keys = self.keys_of(names)
-        if len(unknown := np.flatnonzero(~self.is_stored(keys))):
-            raise self.unknown(names.take(self.as_arrow(unknown)))
+        if not (stored := self.is_stored(keys := self.keys_of(names))).all():
+            raise self.unknown(names, ~stored, "check the spelling, and --table")
         return keys
 
-    def unknown(self, names: Any, advice: str = "check the spelling, and --table") -> InputError:
-        """Return the error for ``names`` that have no row."""
+    def unknown(self, names: Any, marked: NDArray[np.bool_], advice: str) -> InputError:
+        """Return the error for the ``marked`` ones of ``names``, which have no row."""
+        names = names.filter(self.as_arrow(marked))
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN].to_pylist()))
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         where = f"table {self.table.name!r} of {self._saved.path.parent}"
-        return InputError(
-            f"unknown name{'s' * (len(names) > 1)} in {where}: {shown}{more}; {advice}"
-        )
+        what = "names" if len(names) > 1 else "name"
+        return InputError(f"unknown {what} in {where}: {shown}{more}; {advice}")
 
     def of(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Return the vectors in some of the table's ``rows``."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mpips._kernels.models.alternation import Problems
-from mpips._models.mf.least_squares import Basis
+from mpips._models.mf.als.least_squares import Basis
 from mpips._models.mf.matrix import collect
 from mpips.training import Numbering
 

@@ -1,10 +1,12 @@
 """The options of ``mpips train graph``."""
 
+from functools import partial
 from typing import Any
 
 from mpips._models.graph.defaults import LARGEST_STEP
 from mpips.training import INIT_VECTORS, Model, Option, OptionError, Role, Settings, values
 
+_tunes, _steers = partial(Option, role=Role.TUNES), partial(Option, role=Role.STEERS)
 _MOST_SCORES = 1 << 27  # of a step, in one direction
 
 
@@ -32,41 +34,34 @@ class Graph(Model):
             "How an edge is scored.  [default: complex for three columns, dot for two]",
         ),
         Option("dim", values.whole(1, 4096), "Numbers in a row; even, for complex.", 256),
-        Option(
+        _tunes(
             "negatives",
             values.whole(1, 1 << 16),
             "Entities that the edges of a batch are all scored against.",
             512,
-            Role.TUNES,
         ),
-        Option(
-            "lr", values.POSITIVE, "Adagrad's learning rate in the first epoch.", 0.25, Role.TUNES
-        ),
-        Option(
+        _tunes("lr", values.POSITIVE, "Adagrad's learning rate in the first epoch.", 0.25),
+        _tunes(
             "penalty",
             values.NON_NEGATIVE,
             "The N3 penalty, on the cubes of the numbers in an edge's rows.  "
             "[default: 0.05, less for a small graph]",
-            role=Role.TUNES,
         ),
-        Option(
+        _steers(
             "batch_size",
             values.whole(1, 1 << 16),
             "Edges between a worker's pull and its push.  [default: from the data's size]",
-            role=Role.STEERS,
         ),
-        Option(
+        _steers(
             "prefetch",
             values.SWITCH,
             "Fetch rows from other nodes a step ahead.  [default: from a million edges]",
-            role=Role.STEERS,
         ),
-        Option(
+        _tunes(
             "split_by",
             values.choice("edge", "pair"),
             "What is set aside together: an edge in both directions, or all edges between two "
             "entities.  [default: pair, if relations have inverses]",
-            role=Role.TUNES,
         ),
         INIT_VECTORS,
     )

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import mpips
 from mpips._models.graph.edges import NO_EDGES, Triples, read_files, read_triples
-from mpips._models.graph.model import Floats, GraphModel, log
+from mpips._models.graph.model import Floats, GraphModel
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Candidates, Metrics, Numbering, Source, exact_scores, mix, send_to_owners
@@ -37,12 +37,12 @@ class HeldOut:
         if not (rows := ps.allreduce(rows) if ps else rows):
             raise InputError(f"there are no edges to score in {source}")
         self._edges = _sample(np.concatenate(ps.comm.allgather(own)) if ps else own, most)
-        self._is_sampled, tell = rows > most, model.run.log if ps else log
+        self._is_sampled = rows > most
         if self._is_sampled:
-            tell.info("ranking a sample of %d of the %d edges of %s", most, rows, source)
+            model.log.info("ranking a sample of %d of the %d edges of %s", most, rows, source)
         if unknown := np.count_nonzero(~model.known(self._edges).all(axis=1)):
             text = "%d of %d edges of %s count as misses: they have a name that was not trained on"
-            tell.warning(text, unknown, len(self._edges), source)
+            model.log.warning(text, unknown, len(self._edges), source)
 
         # The test edges never steer, so validation does not filter them out.
         roles = [role for role in model.true_edges if is_test or not role.endswith("test")]

@@ -1,6 +1,5 @@
 """Scores of edges, from live or saved tables. Training has the same formulas in its kernel."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +12,6 @@ from mpips._models.graph.edges import EdgeFile, Triples, files_in, triples_of
 from mpips.data import Batch, Edges
 from mpips.keys import Keys
 from mpips.training import Embeddings, Predicted, Source, Stored
-
-log = logging.getLogger("mpips")
 
 Floats = NDArray[np.float32]
 _TABLES = ("entities", "relations", "inverse_relations")
@@ -98,4 +95,4 @@ class GraphModel(Embeddings):
             yield Predicted(np.where(is_whole, scores, np.nan))
         if unknown:
             text = "%d edges score nan, since they have a name that was not trained on, such as %r"
-            log.warning(text, unknown, example)
+            self.log.warning(text, unknown, example)

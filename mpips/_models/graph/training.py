@@ -37,7 +37,7 @@ class GraphTraining(GraphModel):
         ps, settings, data = run.ps, self.settings, run.data
         first = self.first_rows(data.read_as(replace(data.format, keeps_names=True)), 1)
         ids = first.kept.to_pylist()[0]
-        run.log.info("the first edge: %s", ", ".join(f"{role} {ids[role][:60]!r}" for role in ids))
+        self.log.info("the first edge: %s", ", ".join(f"{role} {ids[role][:60]!r}" for role in ids))
         self._unused = data.format.unused_columns(data.paths)
         run.choose(model="complex" if len(ids) == 3 else "dot")
         if settings.model == "complex" and settings.dim % 2:
@@ -92,9 +92,9 @@ class GraphTraining(GraphModel):
         if self.format.width == 3 and self.format.by_identity and run.valid_rows:
             own = edges.read_files(self.folder, self.true_edges["train"], ps)
             with_inverse = census.share_with_inverse(ps, own, counts["edges"])
-        run.log.info("the graph has %s", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
+        self.log.info("the graph has %s", ", ".join(f"{n:,} {name}" for name, n in counts.items()))
         if counts.get("relations", 0) > max(entities / 2, 100):
-            run.log.warning(
+            self.log.warning(
                 "there are hardly fewer relations than entities; if the second column is not "
                 "the relation, add a header that names the head, the tail and any relation"
             )

@@ -1,11 +1,13 @@
 """The options of ``mpips train lda``."""
 
+from functools import partial
 from typing import Any
 
 import mpips
 from mpips.filters import Quantize
 from mpips.training import Model, Option, OptionError, Role, Settings, values
 
+_steers = partial(Option, role=Role.STEERS)
 # Beyond these the sampler's floats would overflow or vanish.
 _PRIOR = values.number(lambda prior: 1e-9 <= prior <= 1e6, "from 1e-9 to 1e6")
 
@@ -59,27 +61,24 @@ class Lda(Model):
             "Leave out words that are in a larger share of the documents.  "
             "[default: from the data for prose and tables]",
         ),
-        Option(
+        _steers(
             "vocab",
             values.FILE,
             "One word a line: names the ids of uci and ldac input, or limits the words of text.",
-            role=Role.STEERS,
         ),
         Option("topics", values.whole(1, 32768, "K"), "Topics.", 20),
         Option("alpha", _PRIOR, "Prior of a document's topic.", 0.1),
         Option("beta", _PRIOR, "Prior of a topic's word.", 0.01),
-        Option(
+        _steers(
             "likelihood_every",
             values.whole(1),
             "Sweeps between reports of the likelihood, each of which reads all counts once.",
             1,
-            Role.STEERS,
         ),
-        Option(
+        _steers(
             "clocks",
             values.whole(1, 10**6),
             "Clocks in a sweep.  [default: from the workers and their staleness]",
-            role=Role.STEERS,
         ),
     )
 

@@ -1,6 +1,5 @@
 """Topic mixtures of new documents, from live or saved tables."""
 
-import logging
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,8 +15,6 @@ from mpips.data import Documents
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Metrics, Model, Predicted, Ranking, Source, Stored, labels_of, rankings
-
-log = logging.getLogger("mpips")
 
 WORD_TOPIC, TOTALS = "word_topic", "topic_totals"
 
@@ -40,35 +37,35 @@ class LdaModel(Model):
         self.words = stored.state
 
     def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
-        known = tokens = 0
-        for phi, offsets, rows, counts in self._read(source, part):
-            known, tokens = known + counts[phi[rows, 0] > 0].sum(), tokens + counts.sum()
-            yield Predicted(gibbs.infer_mixtures(phi, offsets, rows, counts, self.settings.alpha))
-        self._warn_of_drift(source, known, tokens)
+        return (Predicted(theta) for theta, _ in self._mixtures(source, part, warns=True))
 
     def evaluate(self, source: Source, ps: "mpips.Worker | None" = None) -> Metrics:
         """Score each document's known words under the mixture fitted to it."""
-        sums = np.zeros(4)
-        for phi, offsets, rows, counts in self._read(source, (ps.rank, ps.size) if ps else None):
-            theta = gibbs.infer_mixtures(phi, offsets, rows, counts, self.settings.alpha)
+        sums, part = np.zeros(3), (ps.rank, ps.size) if ps else None
+        for theta, (phi, offsets, rows, counts) in self._mixtures(source, part, warns=not ps):
             chances = np.einsum("ek,ek->e", theta.repeat(np.diff(offsets), axis=0), phi[rows])
-            is_known = chances > 0
-            likelihood = counts[is_known] @ np.log(chances[is_known], dtype=np.float64)
-            sums += likelihood, counts[is_known].sum(), counts.sum(), len(theta)
-        total, known, tokens, documents = ps.allreduce(sums) if ps else sums
+            counts, chances = counts[chances > 0], chances[chances > 0]
+            sums += counts @ np.log(chances, dtype=np.float64), counts.sum(), len(theta)
+        total, known, documents = ps.allreduce(sums) if ps else sums
         if not known:
             raise InputError(f"the model knows none of the words in {source}")
-        if ps is None:
-            self._warn_of_drift(source, known, tokens)
         perplexity = math.exp(-total / known)
         return {"rows": int(documents), "tokens": int(known), "perplexity": perplexity}
 
-    def _warn_of_drift(self, source: Source, known: float, tokens: float) -> None:
-        if known < tokens * self.words["kept_share"] / 2:
-            log.warning(
-                "the model knows only %.0f%% of the words in %s, and ignores the others",
-                *(100 * known / tokens, source),
-            )
+    def _mixtures(
+        self, source: Source, part: tuple[int, int] | None, warns: bool
+    ) -> Iterator[tuple[NDArray[np.float32], _Problem]]:
+        asked = Documents(source.format, tuple(self.settings.text), self.words["format"])
+        source = source.read_as(asked.prepare(source.paths, None, source.skip_bad_lines))
+        known = tokens = 0
+        for bags, begin, end in whole_documents(source, part or (0, 1)):
+            for problem in self._problems(bags, begin, end, source.format.name):
+                phi, _, rows, counts = problem
+                known, tokens = known + counts[phi[rows, 0] > 0].sum(), tokens + counts.sum()
+                yield gibbs.infer_mixtures(*problem, self.settings.alpha), problem
+        if warns and known < tokens * self.words["kept_share"] / 2:
+            text = "the model knows only %.0f%% of the words in %s, and ignores the others"
+            self.log.warning(text, 100 * known / tokens, source)
 
     def strongest(self, count: int) -> Iterator[Ranking]:
         titles = [f"topic {topic}" for topic in range(self.settings.topics)]
@@ -89,12 +86,6 @@ class LdaModel(Model):
             for problem in self._problems(bags, 0, end, format)
         ]
         return np.concatenate([np.empty(0, np.uint16), *drawn])
-
-    def _read(self, source: Source, part: tuple[int, int] | None) -> Iterator[_Problem]:
-        asked = Documents(source.format, tuple(self.settings.text), self.words["format"])
-        source = source.read_as(asked.prepare(source.paths, None, source.skip_bad_lines))
-        for bags, begin, end in whole_documents(source, part or (0, 1)):
-            yield from self._problems(bags, begin, end, source.format.name)
 
     def _problems(self, bags: Bags, begin: int, end: int, format: str) -> Iterator[_Problem]:
         """Yield the documents from ``begin`` up to ``end``, empty ones included."""

@@ -1,9 +1,12 @@
 """The options of ``mpips train mf``."""
 
+from functools import partial
 from typing import Any
 
 import mpips
 from mpips.training import INIT_VECTORS, Model, Option, OptionError, Role, Settings, values
+
+_tunes = partial(Option, role=Role.TUNES)
 
 
 class MF(Model):
@@ -33,41 +36,36 @@ class MF(Model):
             "Factors for each user and item; 0 fits biases alone.  "
             "[default: 32; with --implicit, from the data and the servers' memory]",
         ),
-        Option(
+        _tunes(
             "lr",
             values.POSITIVE,
             "A constant learning rate.  "
             "[default: for each row, falling with its count of ratings and each epoch]",
-            role=Role.TUNES,
         ),
-        Option(
+        _tunes(
             "l2",
             values.NON_NEGATIVE,
             "Penalty on a user's and an item's row, for each of their ratings.  "
             "[default: from the training error, and higher for rows with few ratings]  "
             "With --implicit, on a row with the mean number of pairs.  [default: by trials]",
-            role=Role.TUNES,
         ),
-        Option(
+        _tunes(
             "alpha",
             values.number(lambda alpha: 1e-3 <= alpha <= 1e6, "from 0.001 to 1e6"),
             "With --implicit, how much more a pair that happened counts than one that did not.  "
             "[default: by trials]",
-            role=Role.TUNES,
         ),
-        Option(
+        _tunes(
             "count_power",
             values.number(lambda power: 0 <= power <= 4, "from 0 to 4"),
             "With --implicit, a pair's weight grows as this power of the logarithm of its count.  "
             "[default: by trials]",
-            role=Role.TUNES,
         ),
-        Option(
+        _tunes(
             "balance",
             values.number(lambda balance: 0 <= balance <= 1, "from 0 to 1"),
             "With --implicit, how far the pairs of active users and popular items count less.  "
             "[default: from the data]",
-            role=Role.TUNES,
         ),
         INIT_VECTORS,
     )

@@ -1,7 +1,6 @@
 """What the models of ratings and of implicit feedback have in common."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -16,8 +15,6 @@ from mpips.data import Batch, KnownIds
 from mpips.keys import Keys
 from mpips.training import Candidates, Embeddings, Metrics, Predicted, Run, Source, Stored, Vectors
 
-log = logging.getLogger("mpips")
-
 SIDES = ("users", "items")
 BLOCK_ROWS = 16384
 _WATCHED_BLOCKS = 4
@@ -25,7 +22,7 @@ _SURPRISE = 0.25  # the share of the ids that should be known, and whose absence
 
 
 class Factors(Embeddings):
-    """An item's score for a user rises with the dot product of its row and the user's query."""
+    """An item's score for a user rises with the dot product of their factors."""
 
     id_tables, vector_tables = SIDES, SIDES[::-1]
     saved_fields = ("exact_ids", "by_identity")
@@ -60,7 +57,7 @@ class Factors(Embeddings):
         for source in filter(None, (run.test, run.valid)):
             next(source.read_as(run.data.format).read(), None)  # so a wrong file costs no epoch
         line, self._unused_columns = self.format.report(run.data.paths)
-        run.log.info("%s", line)
+        self.log.info("%s", line)
 
     def start_ids_from_vectors(self, source: Source) -> None:
         """Store the initial rows of the ids in ``source``, for --init-vectors. Collective."""
@@ -102,7 +99,7 @@ class Factors(Embeddings):
             share = 1 - self.tables[side].contains(keys).mean()
             expected = min(len(self.tables[side]) / max(self.trained_rows, 1), 1)
             if share >= expected + _SURPRISE * (1 - expected):
-                log.warning(
+                self.log.warning(
                     "the %s is unknown in %.0f%% of the first rows of %s; check that the ids are "
                     "written as in the training data, and the columns in the same order",
                     *(side[:-1], 100 * share, source),
@@ -127,13 +124,9 @@ class Factors(Embeddings):
         """The items, which stay in memory for the next request unless they are too many."""
         return Candidates(self.tables["items"])
 
-    def queries(self, users: Floats) -> Floats:
-        """Return the query of each of some users' rows."""
-        return users
-
-    def scores(self, users: Floats, products: Floats) -> Floats:
-        """Return what ``predict`` gives, from a row of dot products for each user."""
-        return products
+    def best_items(self, users: Floats, search: Callable[[Floats], Any]) -> tuple[Keys, Floats]:
+        """Return what ``search`` finds for some users' rows, with the scores of ``predict``."""
+        return search(users)
 
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
         """Return the rows that training would give these users. The model must know all items.

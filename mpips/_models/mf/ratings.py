@@ -1,7 +1,7 @@
 """The model of ratings. A worker pulls a batch's rows, runs SGD on them and pushes the change."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 import mpips
 from mpips._kernels.models.alternation import Problems
 from mpips._kernels.models.factorization import Side, descend
+from mpips._models.mf.als.least_squares import Basis
 from mpips._models.mf.defaults import INITIAL_SIZE, RatingScale, StepRule, defaults
 from mpips._models.mf.factors import BLOCK_ROWS, SIDES, Factors
-from mpips._models.mf.least_squares import Basis
 from mpips._models.mf.matrix import Floats, PairMatrix
 from mpips.data import Batch, Pairs
 from mpips.errors import InputError
@@ -135,7 +135,7 @@ class Ratings(Factors):
         self.own_scale, self.noise = RatingScale(), math.sqrt(2 * loss / rows)
         self.age += 1
         if not self.scale.variance and epoch == 0:
-            self.run.log.warning(
+            self.log.warning(
                 "all ratings in %s are equal, so every prediction is that number. For implicit "
                 "feedback, such as purchases, train with --implicit",
                 self.run.data,
@@ -178,12 +178,11 @@ class Ratings(Factors):
     def item_counts(self, items: Keys) -> NDArray[Any]:
         return self.tables["item_counts"].pull(items)[:, 0]
 
-    def queries(self, users: Floats) -> Floats:
-        return np.insert(users[:, 1:], 0, 1, axis=1)  # the 1 meets the item's bias
-
-    def scores(self, users: Floats, products: Floats) -> Floats:
+    def best_items(self, users: Floats, search: Callable[[Floats], Any]) -> tuple[Keys, Floats]:
+        keys, products = search(np.insert(users[:, 1:], 0, 1, axis=1))  # the 1 meets an item's bias
         scale = self.scale
-        return np.clip(products + users[:, :1] + scale.mean, scale.lowest, scale.highest)
+        scores = np.clip(products + users[:, :1] + scale.mean, scale.lowest, scale.highest)
+        return keys, np.where(np.isfinite(products), scores, products)
 
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
         items, rule = self.tables["items"].pull(history.column_keys), self.rule(self.scale.spread)

@@ -1,6 +1,5 @@
 """The best items for each user, from a saved model."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,13 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from mpips._models.mf.factors import Factors
-from mpips._models.mf.matrix import ROUND_PAIRS, Listed, LocalTable, collect, listed
+from mpips._models.mf.matrix import ROUND_PAIRS, LocalTable, collect, listed
 from mpips.data import read_names
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Best, Candidates, Numbering, Source, Vectors, as_names
-
-log = logging.getLogger("mpips")
 
 _BLOCK_USERS, _BLOCK_LINES = 1 << 14, 1 << 20
 _LOWEST_HASH = 1 << 40
@@ -88,8 +85,8 @@ class Recommender:
             history = self._history.rows(users[fresh]).compacted()
             rows[fresh] = model.fold_in(history, self._repeats.rows(users[fresh]).values)
             excluded = collect([excluded.listed(), history.listed()]).rows(users)
-        keys, products = self._candidates.top(model.queries(rows), self.top, excluded.key_lists())
-        scores = np.where(np.isfinite(products), model.scores(rows, products), products)
+        search = partial(self._candidates.top, top=self.top, excluded=excluded.key_lists())
+        keys, scores = model.best_items(rows, search)
         is_unknown = ~self._can_serve(users) if self.fallback else np.zeros(len(users), bool)
         if is_unknown.any():
             hidden = self._excluded.rows(users[is_unknown]).key_lists()
@@ -107,7 +104,7 @@ class Recommender:
         keys = ids.keys_of(names)
         if not (servable := self._can_serve(keys) | bool(self.fallback)).all():
             advice = "give known items of theirs in --history, or add --fallback popular"
-            error = ids.unknown(names.filter(ids.as_arrow(~servable)), advice)
+            error = ids.unknown(names, ~servable, advice)
             if self.users is not None or not servable.any():
                 raise error
             self._warn(f"{error}. They are left out")
@@ -116,23 +113,20 @@ class Recommender:
         return keys[firsts], names.take(ids.as_arrow(firsts))
 
     def _choose_items(self) -> None:
-        ids, model = self._item_ids, self.model
-        if self.items is None:
-            keys = ids.all_keys() if self.fallback else np.empty(0, np.uint64)
-            self._candidates = model.candidates
-        else:
+        ids, self._candidates = self._item_ids, self.model.candidates
+        keys = ids.all_keys() if self.fallback and self.items is None else np.empty(0, np.uint64)
+        if self.items is not None:
             names = _names(self.items, "item", lambda some: ids.is_stored(ids.keys_of(some)))
-            if not (is_known := ids.is_stored(keys := ids.keys_of(names))).all():
-                unknown = names.filter(ids.as_arrow(~is_known))
-                error = ids.unknown(unknown, "they cannot be recommended")
-                if not is_known.any():
+            if not (known := ids.is_stored(keys := ids.keys_of(names))).all():
+                error = ids.unknown(names, ~known, "they cannot be recommended")
+                if not known.any():
                     raise error
                 self._warn(str(error))
-            keys = np.unique(keys[is_known])
+            keys = np.unique(keys[known])
             self._candidates = Candidates(LocalTable(keys, ids.table.pull(keys)))
         self.top = max(1, min(self.top, len(ids.table if self.items is None else keys)))
         if self.fallback:
-            self._popular = Candidates(LocalTable(keys, model.item_counts(keys)[:, None]))
+            self._popular = Candidates(LocalTable(keys, self.model.item_counts(keys)[:, None]))
 
     def _can_serve(self, users: Keys) -> Any:
         return self._user_ids.is_stored(users) | (self._history.rows(users).sizes > 0)
@@ -155,28 +149,21 @@ class Recommender:
     def _read_excluded(self, users: Keys, starts: Any) -> Any:
         """Each rank reads a share, and sends the pairs to the ranks that serve their users."""
         source = self.exclude.read_as(replace(self.model.format, value=None))
-        batches, places = source.read(ROUND_PAIRS, (self._rank, self._size)), Numbering()
+        places = Numbering()
         places.add(users)
 
-        def rounds() -> Iterator[Listed]:
-            # All ranks take each turn, so that they meet if one finds a bad line.
-            while True:
-                batch = self.on_all(partial(next, batches, None))
-                if not (self.comm.allreduce(batch is not None) if self.comm else batch):
-                    return
-                first, second, values = listed(batch) if batch else _NO_PAIRS.listed()
-                wanted = places.find(first) >= 0
-                some = slice(None) if wanted.all() else wanted
-                yield first[some], second[some], values[some]
+        def own_share() -> list[Any]:
+            blocks = map(listed, source.read(ROUND_PAIRS, (self._rank, self._size)))
+            marked = ((block, places.find(block[0]) >= 0) for block in blocks)
+            return [[column[is_wanted] for column in block] for block, is_wanted in marked]
 
-        def owners(keys: Keys) -> Any:
-            return starts.searchsorted(places.find(keys), "right") - 1
-
-        return collect(rounds(), self.comm, owners)
+        blocks = self.on_all(own_share)  # so that the ranks meet if one finds a bad line
+        rounds = (blocks.pop() for _ in range(len(blocks)))  # which frees them on the way
+        return collect(rounds, self.comm, lambda keys: np.digitize(places.find(keys), starts[1:]))
 
     def _warn(self, text: str) -> None:
         if self._rank == 0:
-            log.warning("%s", text)
+            self.model.log.warning("%s", text)
 
 
 def _names(given: Any, role: str, is_known: Callable[[Any], Any]) -> Any:

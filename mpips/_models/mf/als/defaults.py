@@ -2,8 +2,8 @@
 
 import math
 
+from mpips._models.mf.als.least_squares import BLOCK_BYTES
 from mpips._models.mf.als.objective import Census
-from mpips._models.mf.als.sweeps import BLOCK_BYTES
 
 _RANKS_PER_GROUP, _SPARE_RANK, _RANK_STEP, _MOST_RANK = 0.8, 64, 32, 1024
 _MEMORY_SHARE = 0.5  # the rest is for growing tables, and for later days

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 import mpips
 from mpips._models.mf.als.defaults import default_rank
 from mpips._models.mf.als.held_out import TOP, HeldOut
+from mpips._models.mf.als.least_squares import INITIAL_LENGTH, Basis, Sweeps, gram_of
 from mpips._models.mf.als.objective import ITEMS, USERS, Census, Objective
 from mpips._models.mf.als.search import choose_objective
-from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
-from mpips._models.mf.factors import SIDES, Factors, log
-from mpips._models.mf.least_squares import Basis, gram_of
+from mpips._models.mf.factors import SIDES, Factors
 from mpips._models.mf.matrix import ROUND_PAIRS, Floats, Listed, PairMatrix, collect, listed
 from mpips.data import Pairs
 from mpips.errors import InputError
@@ -67,7 +66,7 @@ class Implicit(Factors):
         if not math.isfinite(census.typical_count):
             raise InputError(f"the counts of a pair in {run.data} add up to over 3e38; scale them")
         counts = f"typically {census.typical_count:g}" if census.has_counts else "all equal"
-        run.log.info("%d pairs of %d users and %d items; their counts are %s", *census[:3], counts)
+        self.log.info("%d pairs of %d users and %d items; their counts are %s", *census[:3], counts)
 
         if not run.earlier:
             rank = default_rank(census, ps.server_memory)
@@ -81,8 +80,8 @@ class Implicit(Factors):
         self._sweeps = Sweeps(ps, [self.tables[side] for side in SIDES], sides, self.objective)
 
     def _declare_tables(self, run: Run) -> None:
+        rank = self.settings.rank
         for side in SIDES:
-            rank = self.settings.rank
             run.table(side, rank, init=Normal(INITIAL_LENGTH / math.sqrt(rank)))
 
     def _training_pairs(self, run: Run) -> Iterable[Listed]:
@@ -146,7 +145,7 @@ class Implicit(Factors):
             unknown += int((~users.any(axis=1) | ~items.any(axis=1)).sum())
             yield Predicted(exact_scores(users, items))
         if unknown:
-            log.warning("%d pairs have an unknown user or item, and score 0", unknown)
+            self.log.warning("%d pairs have an unknown user or item, and score 0", unknown)
 
     def item_counts(self, items: Keys) -> NDArray[Any]:
         found = self._item_sizes.rows(items)

@@ -12,16 +12,17 @@ from threadpoolctl import threadpool_limits
 
 from mpips._models.mf.als.defaults import default_weights
 from mpips._models.mf.als.held_out import judge
+from mpips._models.mf.als.least_squares import INITIAL_LENGTH, Sweeps
 from mpips._models.mf.als.objective import Census, Objective
-from mpips._models.mf.als.sweeps import INITIAL_LENGTH, Sweeps
 from mpips._models.mf.matrix import LocalTable, PairMatrix, collect
 from mpips.training import Run, draws, mix
 
 _SAMPLE_PAIRS = 200_000
-_MOST_WORK = 1e9  # rows times the square of the rank; a larger model is too unlike the trials
+_MOST_WORK = 1e9  # rows times the square of the rank; beyond, trials cost more than training
 _HELD_OUT_SHARE = 0.2
 _FEWEST_JUDGES, _MOST_JUDGES = 50, 4000  # users with held-out pairs
-_SWEEPS, _MOST_RANK = 4, 64
+_SWEEPS = 4
+_LEAST_RANK = 64  # trials have half the rank; still smaller models favour too low a penalty
 _DEPTH = 50  # NDCG is less noisy further down the list
 _LEAST_GAIN = 0.003  # as a share of the score
 _MOST_STEPS = 6
@@ -37,7 +38,7 @@ def choose_objective(run: Run, by_user: PairMatrix, census: Census, rank: int) -
     moves = {name: _FACTORS[name] for name in tried if name not in given}
     if not moves or min(census.users + census.items, _SAMPLE_PAIRS) * rank**2 > _MOST_WORK:
         return best
-    trials = _Trials(run, by_user, census.pairs, min(rank, _MOST_RANK))
+    trials = _Trials(run, by_user, census.pairs, min(rank, max(rank // 2, _LEAST_RANK)))
     for _ in range(_MOST_STEPS if len(trials.truth.keys) >= _FEWEST_JUDGES else 0):
         start = best
         for name, factors in moves.items():
