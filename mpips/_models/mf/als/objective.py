@@ -70,6 +70,10 @@ class Objective(NamedTuple):
     """At 0 all pairs count alike, and penalties grow with the root of a row's size. At 1 the
     penalties are alike, and a pair's weight falls with the roots of its two rows' sizes."""
 
+    def multiplied(self, names: set[str], factor: float) -> Self:
+        changes: Any = {name: float(f"{getattr(self, name) * factor:.3g}") for name in names}
+        return self._replace(**changes)
+
     def scales(self, sizes: NDArray[Any], side: int) -> Floats:
         return self._by_size(sizes, side, self.balance * _SCALE_POWERS[side])
 

@@ -27,7 +27,7 @@ _DEPTH = 50  # NDCG is less noisy further down the list
 _LEAST_GAIN = 0.003  # as a share of the score
 _MOST_STEPS = 6
 _USER_SALT, _HELD_OUT_SALT, _JUDGE_SALT = 2, 3, 4
-_FACTORS = {"l2": [2**-0.5, 2**0.5], "alpha": [0.5, 2], "count_power": [5]}
+_FACTORS = {"l2": [2**-0.5, 2**0.5], "alpha": [0.5, 2.0], "count_power": [5.0]}
 
 
 def choose_objective(run: Run, by_user: PairMatrix, census: Census, rank: int) -> Objective:
@@ -44,8 +44,7 @@ def choose_objective(run: Run, by_user: PairMatrix, census: Census, rank: int) -
         for name, factors in moves.items():
             # The penalty keeps its proportion to the weights.
             names = {name, "l2"} - given.keys() if name == "alpha" else {name}
-            moved = ({n: float(f"{getattr(best, n) * it:.3g}") for n in names} for it in factors)
-            rivals = [best._replace(**changes) for changes in moved]
+            rivals = [best.multiplied(names, factor) for factor in factors]
             own, *theirs = trials.scores([best, *rivals])
             leader = int(np.mean(theirs, axis=1).argmax())
             gains, moves[name] = theirs[leader] - own, [factors[leader]]  # it never turns back
