@@ -62,6 +62,10 @@ class MemoryTable:
     def is_matrix(self) -> bool:
         return self.matrix_width is not None
 
+    @property
+    def nbytes(self) -> int:
+        return self.table.nbytes
+
     @cached_property
     def digest(self) -> str:
         """A checksum of the names and the cells, however they lie in memory."""
