@@ -1,85 +1,18 @@
-"""The sweep's cases for the calls of a user's own program, each beside NumPy's or Arrow's like."""
+"""The sweep's cases for functions and readers, each beside NumPy's or Arrow's like."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
-from pyarrow import compute
-from sweep_floors import cpu_seconds, gathering
+from pyarrow import compute, csv
+from sweep_floors import cpu_seconds
 from sweep_inputs import SHAPES, documents, long_tail, names, read_with_arrow
 from sweep_models import Case, Job
 
 import mpips
 from mpips import data, metrics, pooling, training
-
-_TABLE_CALLS: dict[str, Callable[..., object]] = {
-    "pull": lambda ps, table, keys, rows: table.pull(keys),
-    "push": lambda ps, table, keys, rows: table.push(keys, rows),
-    "put": lambda ps, table, keys, rows: table.put(keys, rows),
-    "exchange": lambda ps, table, keys, rows: table.exchange(keys).push(rows),
-    "contains": lambda ps, table, keys, rows: table.contains(keys),
-    "sample": lambda ps, table, keys, rows: table.sample(len(keys)),
-    "delete": lambda ps, table, keys, rows: table.delete(keys),
-    "array's pull": lambda ps, table, keys, rows: ps.state["array"].pull(),
-    "array's push": lambda ps, table, keys, rows: ps.state["array"].push(rows),
-    "allreduce": lambda ps, table, keys, rows: ps.allreduce(rows),
-}
-_WHOLE_TABLE_CALLS: dict[str, Callable[..., object]] = {
-    "scan": lambda ps, table: sum(len(keys) for keys, _ in table.scan()),
-    "checkpoint": lambda ps, table: ps.checkpoint(),
-    "rebalance": lambda ps, table: ps.rebalance(table),
-    "clear": lambda ps, table: ps.clear(table),
-}
-_STEPS = 100
-
-
-class TableJob:
-    """Steps with ``count`` keys each, of which the share ``hub`` is one key."""
-
-    def __init__(self, folder: Path, count: int, dim: int, hub: float) -> None:
-        self._folder, self._count, self._dim, self._hub = folder, count, dim, hub
-
-    @cached_property
-    def keys(self) -> Any:
-        random, shape = np.random.default_rng(0), (_STEPS, self._count)
-        keys = long_tail(random, 10**7, shape) * (random.random(shape) >= self._hub)
-        return keys.astype(np.uint64)
-
-    def seconds(self, name: str) -> float:
-        def work(ps: mpips.Worker) -> float:
-            rows, optimizer = np.ones((self._count, self._dim), np.float32), mpips.optim.Adagrad(1)
-            table = ps.table("table", self._dim, optimizer=optimizer)
-            for keys in self.keys:
-                table.push(keys, rows)
-            if name in _WHOLE_TABLE_CALLS:
-                return cpu_seconds(partial(_WHOLE_TABLE_CALLS[name], ps, table))
-            ps.state["array"] = ps.array("array", rows.shape, optimizer=optimizer)
-            call = partial(_TABLE_CALLS[name], ps, table)
-            return cpu_seconds(lambda: [call(keys, rows) is None for keys in self.keys])
-
-        folder = mkdtemp(dir=self._folder) if name == "checkpoint" else None
-        return mpips.run(work, checkpoint_dir=folder) or 0
-
-    def floor(self, name: str) -> float:
-        rows = len(np.unique(self.keys)) if name in _WHOLE_TABLE_CALLS else self.keys.size
-        # A step reads and writes the row and its optimizer's state.
-        steps = "push" in name or name in ("exchange", "checkpoint")
-        return gathering(rows * (4 if steps else 1), self._dim)
-
-
-def table_cases(folder: Path, size: str) -> Iterator[Case]:
-    count = {"small": 100, "large": 10_000}[size]
-    for shape, job in {
-        "long-tailed": TableJob(folder, count, 8, 0),
-        "hub": TableJob(folder, count, 8, 0.5),
-        "wide": TableJob(folder, count // 20, 512, 0),
-    }.items():
-        for name in _TABLE_CALLS | _WHOLE_TABLE_CALLS:
-            label = f"table, {size} {shape}: {name}"
-            yield Case(label, partial(job.seconds, name), partial(job.floor, name))
 
 
 def _beside(label: str, ours: Callable[..., object], like: Any, given: Callable[[], Any]) -> Case:
@@ -123,6 +56,7 @@ def function_cases(folder: Path, size: str) -> Iterator[Case]:
         ("read_ids", data.read_ids, compute.dictionary_encode, ids),
         ("split_words", data.split_words, compute.utf8_split_whitespace, texts),
         ("number_keys", training.number_keys, compute.dictionary_encode, keys),
+        ("distinct", pooling.distinct, compute.dictionary_encode, keys),
         ("auc", lambda both: metrics.auc(*both), lambda both: both[1].argsort(), scored),
         ("logloss", lambda both: metrics.logloss(*both), lambda both: np.log(both[1]), scored),
         ("rmse", lambda both: metrics.rmse(*both), lambda both: both[1].std(), scored),
@@ -131,10 +65,83 @@ def function_cases(folder: Path, size: str) -> Iterator[Case]:
     ]:
         yield _beside(f"function, {size}: {name}", *parts)
 
-    def read(path: Path) -> int:
-        return sum(map(len, data.read(path, format=data.Columns(label="y"))))
 
+def _read(path: Path, **options: Any) -> list[Any]:
+    return list(data.read(path, **options))
+
+
+def _two_epochs(path: Path) -> None:
+    def work(ps: mpips.Worker) -> None:
+        rows = ps.dataset("rows", path, format=data.Columns(label="y"))
+        for _ in (*rows.epoch(0), *rows.epoch(1)):
+            pass
+
+    mpips.run(work)
+
+
+def _regrouped(batches: list[Any]) -> None:
+    whole = data.Batch.concatenate(batches)
+    whole.take(np.arange(len(whole))[::-1]).column("c0").entries()
+
+
+def _copied(batches: list[Any]) -> None:
+    for name in "keys", "values", "fields":
+        np.concatenate([getattr(batch, name) for batch in batches])[::-1].copy()
+
+
+def reading_cases(folder: Path, size: str) -> Iterator[Case]:
+    columns = partial(data.Columns, label="y")
+    calls: dict[str, Callable[[Path], object]] = {
+        "read": lambda path: _read(path, format=columns()),
+        "estimate_rows": data.estimate_rows,
+        "detect_format": data.detect_format,
+        "Columns.fit and grow": lambda path: columns().fit(path).grow(path),
+        "two epochs of a dataset": _two_epochs,
+    }
     for shape in list(SHAPES)[:5]:
         path = partial(getattr, Job(folder, "reader", {}, shape, size), "data")
-        for name, call in ("read", read), ("estimate_rows", data.estimate_rows):
+        for name, call in calls.items():
             yield _beside(f"function, {size} {shape}: {name}", call, read_with_arrow, path)
+        if shape in ("wide", "long-tailed"):
+            batches = lambda path=path: calls["read"](path())  # noqa: E731
+            yield _beside(
+                f"function, {size} {shape}: Batch's methods", _regrouped, _copied, batches
+            )
+    for shape, format in [
+        ("long-tailed-pairs", data.Pairs("rating")),
+        ("hub-edges", data.Edges()),
+        ("long-tailed-texts", "lines"),
+    ]:
+        path = partial(getattr, Job(folder, "reader", {}, shape, size), "data")
+        read = partial(_read, format=format)
+        yield _beside(f"function, {size} {shape}: read", read, read_with_arrow, path)
+    yield from _line_cases(folder, size)
+
+
+def _line_cases(folder: Path, size: str) -> Iterator[Case]:
+    """Formats with no header. Arrow reads the same bytes as fields of text."""
+    rows = {"small": 1000, "large": 50_000}[size]
+    lines: dict[str, tuple[int, Callable[..., str]]] = {
+        "libsvm": (40, lambda ids: "1\t" + "\t".join(f"{it}:0.5" for it in ids)),
+        "criteo": (39, lambda ids: "1\t" + "\t".join(map(str, ids))),
+        "read_names": (1, lambda ids: f"user{ids[0]}"),
+    }
+
+    @cache
+    def written(name: str) -> Path:
+        width, line = lines[name]
+        ids = long_tail(np.random.default_rng(0), 10**6, (rows, width)).tolist()
+        (path := folder / f"{name}-{size}.txt").write_text("".join(f"{line(it)}\n" for it in ids))
+        return path
+
+    def by_arrow(path: Path) -> object:
+        options = csv.ReadOptions(use_threads=False, autogenerate_column_names=True)
+        return csv.read_csv(path, options, csv.ParseOptions(delimiter="\t"))
+
+    def read_names(path: Path) -> object:
+        return data.read_names(path, "user", lambda ids: np.ones(len(ids), bool))
+
+    for name in lines:
+        call = read_names if name == "read_names" else partial(_read, format=name)
+        label = f"function, {size} long-tailed: {name if call is read_names else f'read {name}'}"
+        yield _beside(label, call, by_arrow, partial(written, name))

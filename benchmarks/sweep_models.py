@@ -15,11 +15,13 @@ from sweep_inputs import SHAPES, read_with_arrow
 
 import mpips
 
+SHELL_SECONDS = 120
 _LABEL = {"label": "y"}
 _TRAINED = [
     ("linear", _LABEL, ["long-tailed", "wide", "many-classes", "many-files", "one-gzip"]),
+    ("linear", _LABEL | {"solver": "darlin"}, ["long-tailed"]),
     ("fm", _LABEL, ["long-tailed", "wide"]),
-    ("deep", _LABEL, ["many-files"]),
+    ("deep", _LABEL, ["many-files", "wide"]),
     ("mf", {}, ["long-tailed-pairs", "hub-pairs"]),
     ("mf", {"implicit": True}, ["long-tailed-pairs", "hub-pairs"]),
     ("graph", {}, ["long-tailed-edges", "hub-edges"]),
@@ -37,7 +39,8 @@ class Case(NamedTuple):
 
 def shell(*arguments: object) -> float:
     """Return the CPU seconds of a command."""
-    return cpu_seconds(lambda: run([sys.executable, "-m", "mpips", *arguments], timeout=300))
+    command = [sys.executable, "-m", "mpips", *arguments]
+    return cpu_seconds(partial(run, command, timeout=SHELL_SECONDS))
 
 
 class Job:
@@ -45,11 +48,13 @@ class Job:
 
     def __init__(self, folder: Path, kind: str, options: dict[str, Any], shape: str, size: str):
         self.kind, self.options, self.shape = kind, options, SHAPES[shape]
-        self.title = f"{kind}{' implicit' * ('implicit' in options)}, {size} {shape}"
+        variant = "implicit" if "implicit" in options else options.get("solver", "")
+        self.title = f"{kind} {variant}".strip() + f", {size} {shape}"
         self.folder = folder / self.title.replace(",", "").replace(" ", "-")
         self.rows, self.out = getattr(self.shape, size), self.folder / "run"
         flags = ([f"--{name}", value][: 1 + (value is not True)] for name, value in options.items())
         self.flags = [word for flag in flags for word in flag]
+        self._tried = False
 
     @cached_property
     def table(self) -> Any:
@@ -66,6 +71,9 @@ class Job:
 
     @cached_property
     def training(self) -> float:
+        if self._tried:
+            raise RuntimeError("its training has failed")
+        self._tried = True
         return shell("train", self.kind, self.data, *self.flags, "--out", self.out)
 
     @cached_property
@@ -80,22 +88,19 @@ class Job:
         return max(tables, key=lambda table: len(table) * table.dim)
 
     def scoring(self) -> float:
-        """The floor of one pass: a row of the model for each cell or word."""
+        """The floor of one pass: a row of the model for each cell or word, and deep's layers."""
         cells = self.model.summary.get("tokens") or self.rows * (self.table.num_columns - 1)
-        return gathering(cells, self.largest.dim)
+        layers = 128 * (64 + self.largest.dim * self.table.shape[1]) * (self.kind == "deep")
+        return gathering(cells, self.largest.dim) + multiplying(self.rows * layers)
 
     def ranking(self, queries: float, table: Any) -> float:
         return multiplying(queries * len(table) * table.dim)
 
     def learning(self) -> float:
         """The floor of the epochs that the run chose: each row is read, and then written."""
-        epoch = 2 * self.scoring()
+        epoch = (3 if self.kind == "deep" else 2) * self.scoring()  # three products a layer
         if self.kind == "graph":  # three products with 512 negatives, from both ends
             epoch += multiplying(self.rows * 6 * min(512, len(self.largest)) * self.largest.dim)
-        if self.kind == "deep":  # three products for each of its two layers
-            epoch += multiplying(
-                self.rows * 3 * 128 * (64 + self.largest.dim * self.table.shape[1])
-            )
         if "implicit" in self.options:  # three steps of conjugate gradients for each row
             epoch += multiplying(4 * len(self.largest) * self.largest.dim**2) + 3 * self.scoring()
         epochs = json.loads((self.out / "metrics.jsonl").read_text().splitlines()[-1])["epoch"]
@@ -144,16 +149,17 @@ class Job:
             yield self.call("top", lambda model: model.predict(self.table, top=3), self.scoring)
         if thorough:
             train = partial(mpips.train, self.kind, quiet=True, **self.options)
-            # These two spend their time in the BLAS, whoever calls them.
-            multiplies = "implicit" in self.options or self.kind == "graph"
+            # These spend their time in the BLAS, whoever calls them.
+            multiplies = "implicit" in self.options or self.kind in ("graph", "deep")
             if self.rows == self.shape.small or not multiplies:
                 yield self.call("train", lambda _: train(self.table), self.learning)
             yield self.command("evaluate RUN DATA", evaluating, reads=True)
             yield self.command("inspect RUN --verify", self._scanning)
             yield self.command("export RUN NEW.npz", self._scanning)
+            yield self.call("export", lambda it: it.export(self.folder / "own.npz"), self._scanning)
             yield from self._cases_of_vectors() if self.kind in ("mf", "graph") else ()
             yield from self._serving_cases() if self.options is _LABEL else ()
-            yield from self._rare_cases(training_floor) if self.kind == "linear" else ()
+            yield from self._rare_cases(training_floor) if self.title.startswith("linear,") else ()
 
     def _cases_of_vectors(self) -> Iterator[Case]:
         name, column = ("items", "item") if self.kind == "mf" else ("entities", "head")
@@ -173,6 +179,7 @@ class Job:
         yield self.call("vectors", lambda model: model.vectors(self.table[column]), gathered)
         if self.kind == "mf":
             yield self.command("recommend RUN --exclude DATA", self._recommending, reads=True)
+            yield self.command("recommend RUN --history DATA", self._recommending, reads=True)
             yield self.call("recommend", lambda model: model.recommend(), self._recommending)
 
     def _serving_cases(self) -> Iterator[Case]:
@@ -197,6 +204,7 @@ class Job:
         yield self.command(again, self.scoring)._replace(floor=training_floor)
         yield self.command("train linear DATA --out NEW.plan --plan 4x8", self.scoring, reads=True)
         yield self.command("predict RUN DATA --keep c0", lambda: printing(2 * self.rows), True)
+        yield self.command("evaluate RUN DATA --group c0", self.scoring, reads=True)
         yield self.command("inspect RUN --top 20", self._scanning)
         for suffix in "h5", "parquet", "csv":
             yield self.command(f"export RUN NEW.{suffix} --names", writing)
@@ -220,6 +228,7 @@ def other_commands() -> Iterator[Case]:
     with_mpi = (*_LIBRARIES, "mpi4py.MPI")
     for words, modules in [
         ("--help", ("click",)),
+        ("--version", ("click",)),
         ("train linear --help", ("click",)),
         ("guard true", ("click",)),
         ("doctor", with_mpi),
