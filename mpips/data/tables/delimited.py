@@ -16,7 +16,7 @@ from mpips.data.files.blocks import END, NOT_UTF8, Block, first_block, garbled_b
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File
 from mpips.data.tables.dialect import Dialect, Hints, find_dialect
-from mpips.data.tables.records import HEAD_ROWS, OFFSET, Marks, Part, Places, Records, Stretch
+from mpips.data.tables.records import HEAD_ROWS, Indices, Marks, Part, Places, Records, Stretch
 
 # Encoders spend some time on each column of each block, whatever its length.
 _LARGE_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 2 << 20, 32 << 20
@@ -53,7 +53,8 @@ class DelimitedPart(Part):
 
     def count(self, begin: int, end: int) -> tuple[Marks, int]:
         """The range's first line must start a row. Its last row is followed to its end."""
-        marks, rows, inside_row, overran = [], 0, False, False
+        marks: list[Any] = []
+        rows, inside_row, overran = 0, False, False
 
         def read() -> Iterator[Block]:
             nonlocal overran
@@ -66,8 +67,9 @@ class DelimitedPart(Part):
             rows, inside_row = rows + stretch.rows, next_offset is None
             if not inside_row:
                 marks.append((next_offset, rows, next_line))
-        found = np.array(marks if self.file.seekable else marks[-1:], np.int64).reshape(-1, 3)
-        return found, int(found[-1, OFFSET]) if overran else max(begin, end)
+        following = marks[-1][0] if overran else max(begin, end)
+        usable = marks if self.file.seekable else marks[-1:]
+        return np.array(usable, np.int64).reshape(-1, 3), following
 
     def stretches(self, places: Places, mark: Sequence[int], rows: int) -> Iterator[Stretch]:
         offset, _, line = mark
@@ -114,14 +116,16 @@ class DelimitedPart(Part):
                 yield stretch, line, None if rest else end
 
     def _stretch(
-        self, places: Places, text: bytes, found: Any, locate: Callable, ends_file: bool = False
+        self,
+        places: Places,
+        text: bytes,
+        found: NDArray[np.int32],
+        locate: Callable[[int], int],
+        ends_file: bool = False,
     ) -> Stretch:
-        def load(chosen: NDArray[np.int64], tally: Tally) -> Records:
-            rows, stored = (
-                found if len(chosen) == len(found) else found[chosen],
-                self._stored(places),
-            )
-            wanted = np.fromiter(stored.values(), np.int64)
+        def load(chosen: Indices, tally: Tally) -> Records:
+            rows = found if len(chosen) == len(found) else found[chosen]
+            wanted = np.fromiter((stored := self._stored(places)).values(), np.int64)
             cut, starts, ends, faults = self._splitter.cut(text, rows, wanted)
             if not is_plain(cut):
                 garbled = garbled_bytes(text[rows[0, _START] : rows[-1, _STOP]]) + rows[0, _START]

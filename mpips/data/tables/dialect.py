@@ -24,6 +24,7 @@ _SAMPLED_LINES, _FEW_ROWS = 200, 10
 _REMEMBERED_NAMES = 1 << 18
 _LONGEST_CELL = 1 << 16  # of those sampled; Python's csv refuses cells of twice this length
 _MOST_WORDS_IN_A_NAME = 5
+_ALL_REGULAR = 1.01  # the merit of a separator that gives all lines one width
 _COMMENT = re.compile(r"%%|[#%]+( |$)")
 # Numbers that show which is the decimal mark, with D for that mark and T for the other.
 _SURE_NUMBER = r"[^\w.,]*(\d+D(\d\d?|\d{4,})|(0|\d{4,})D\d+|\d+(T\d{3})+(D\d+|T\d{3}))[^\w.,]*"
@@ -125,7 +126,7 @@ def _best_reading(head: Block, hints: Hints) -> "_Reading":
     for separator in spaces if given == " " else [given] if given else [*present, _NO_SEPARATOR]:
         form = Dialect(separator, quoting=quoting)
         readings.append(reading := _Reading(sample, form, hints, head.file.options.header))
-        if reading.merit() >= (len(reading.wanted) or is_list, 1.01, True):
+        if reading.merit() >= (len(reading.wanted) or is_list, _ALL_REGULAR, True):
             break
     return max(readings, key=_Reading.merit)
 
@@ -184,8 +185,9 @@ class _Reading:
             names, above = header.header_names(rows[0], body, self.form.separator), spans[0][1]
         else:
             names, above = header.unnamed_columns(body, is_list), spans[0][0]
-        if has_header and is_list and len(body) > _FEW_ROWS and header.is_above_numbers(body, True):
-            body, above = body[1:], spans[1][1]  # units, or a second row of names
+        may_have_units = has_header and is_list and len(body) > _FEW_ROWS  # or more names
+        if may_have_units and header.is_above_numbers(body, everywhere=True):
+            body, above = body[1:], spans[1][1]
         label, line_count = self.hints.label, len(rows) + self.titles
         return self.form._replace(
             names=tuple(names),

@@ -17,6 +17,7 @@ from mpips.errors import InputError
 HEAD_ROWS = 200
 # The names under which columns are wanted, each with its place in a part.
 Places: TypeAlias = dict[Any, int]
+Indices: TypeAlias = NDArray[np.int64]  # of some rows, rising
 # Where reading can start. Each mark is an offset in a part, and the rows and the lines above it.
 Marks: TypeAlias = NDArray[np.int64]
 START, OFFSET, ROW = (0, 0, 0), 0, 1
@@ -37,8 +38,7 @@ class Records:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, indices: NDArray[np.int64]) -> "Records":
-        """Return the rows with these rising indices."""
+    def take(self, indices: Indices) -> "Records":
         if len(indices) == len(self):
             return self
         columns = {
@@ -67,7 +67,7 @@ class Stretch(NamedTuple):
     """Consecutive rows of a part, which cost little until those of some indices are loaded."""
 
     rows: int
-    load: Callable[[NDArray[np.int64], Tally], Records]
+    load: Callable[[Indices, Tally], Records]
 
 
 class Part:

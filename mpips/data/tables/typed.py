@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mpips.data.files.counts import Tally
 from mpips.data.files.file import File
 from mpips.data.tables.arrow import is_text, pa, whole, without_views
 from mpips.data.tables.inputs import MemoryTable
-from mpips.data.tables.records import OFFSET, ROW, Marks, Part, Places, Records, Stretch
+from mpips.data.tables.records import OFFSET, ROW, Indices, Marks, Part, Places, Records, Stretch
 from mpips.errors import InputError
 
 # Checkpoints depend on the first. Each stretch has its own copy of a column's dictionary.
@@ -41,7 +40,7 @@ class TypedPart(Part):
         raise NotImplementedError
 
     def _stretch(self, places: Places, names: list[Any], batch: Any, first: int) -> Stretch:
-        def load(chosen: NDArray[np.int64], tally: Tally) -> Records:
+        def load(chosen: Indices, tally: Tally) -> Records:
             low, high = (chosen[0], chosen[-1] + 1) if len(chosen) else (0, 0)
             arrays = (without_views(whole(it)) for it in batch.slice(low, high - low).columns)
             columns = dict(zip(names, arrays, strict=True))

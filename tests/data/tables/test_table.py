@@ -136,6 +136,16 @@ def test_polars_widest_integers_keep_their_digits():
     assert rows_of(Table(frame)) == [(str(2**63 + 1), 1)]
 
 
+def test_parquet_columns_are_found_beside_nested_ones_from_any_row(tmp_path):
+    rows = [{"s": {"a": n, "b": "x"}, "s.a": f"k{n % 3}", "n": n} for n in range(100)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a", row_group_size=30)
+    cursor = Table(tmp_path / "a").cursor(lambda part: places_in(part, ["n", "s.a"]))
+    for start, stop in (55, 95), (0, 31), (31, 100):
+        found = [pa.table(it.columns).to_pylist() for it in cursor.read(start, stop)]
+        expected = [{"n": row["n"], "s.a": row["s.a"]} for row in rows[start:stop]]
+        assert [row for some in found for row in some] == expected
+
+
 def test_sparks_times_do_not_wrap(tmp_path):
     times = [datetime.datetime(9999, 12, 31), datetime.datetime(1, 1, 1)]
     table = pa.table({"until": pa.array(times, pa.timestamp("us"))})
@@ -152,6 +162,7 @@ def test_sparks_times_do_not_wrap(tmp_path):
         ("1::2::3::4\n", "ratings"),
         ("userId,movieId,rating\n1,2,3\n", "ratings"),
         ("age,city,bought\n1,2,3\n", "table"),
+        ("age,city,bought\n1,R&amp;D,3\n" + "1,2,3\n" * 60, "table"),
         ("\n\n", None),
     ],
 )
