@@ -1,18 +1,14 @@
 """Which coordinates a pass updates, and which of them together. All workers decide alike."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.models.columns import keep_apart, shuffle_keys
 from mpips._models.linear.darlin.share import Doubles, Indices, Share
-
-if TYPE_CHECKING:
-    import mpips
 
 _FEWEST_BLOCKS, _USUAL_BLOCKS, _MOST_BLOCKS = 4, 32, 256
 _ENTRIES_WORTH_A_STEP = 100_000  # of one worker, whose time then outweighs the step's own
@@ -25,17 +21,15 @@ _URGENCY_ALONE = 0.01
 _FOCUS = 0.97  # the share of the last moves that a focused pass takes up
 _FOCUSED_IN_A_ROW = 15
 
-
-class Block(NamedTuple):
-    columns: Indices
-    overlaps: Doubles  # as Columns.overlaps gives them
+Block = tuple[Indices, Doubles]
+"""Columns, and their ``Columns.overlaps``."""
 
 
 class Schedule:
     """Random: each pass deals the awake coordinates into blocks anew."""
 
-    def __init__(self, ps: mpips.Worker, share: Share, lag: int, seed: int) -> None:
-        self.ps, self.share, self.lag, self.seed = ps, share, lag, seed
+    def __init__(self, share: Share, lag: int, seed: int) -> None:
+        self.ps, self.share, self.lag, self.seed = share.ps, share, lag, seed
         self.count = 1
         self.is_whole = True  # whether the last plan held every awake coordinate
 
@@ -68,7 +62,7 @@ class Schedule:
         columns = columns[np.argsort(numbers.astype(np.uint16), kind="stable")]
         bounds = np.append(0, np.cumsum(np.bincount(numbers, minlength=count)))
         overlaps = self.share.matrix.overlaps(columns, bounds, self.lag, terms)
-        return list(map(Block, np.split(columns, bounds[1:-1]), np.split(overlaps, bounds[1:-1])))
+        return [(columns[begin:end], overlaps[begin:end]) for begin, end in pairwise(bounds)]
 
 
 class Cyclic(Schedule):
@@ -76,17 +70,13 @@ class Cyclic(Schedule):
 
     def wake(self, terms: Doubles) -> None:
         super().wake(terms)
-        ps, share = self.ps, self.share
-        columns = np.flatnonzero(share.awake)
+        share, columns = self.share, np.flatnonzero(self.share.awake)
         sizes = share.matrix.sizes[columns]
+        middles = np.cumsum(sizes) - sizes / 2
+        at = np.searchsorted(middles, np.arange(1, self.count) * sizes.sum() / self.count)
+        own = share.keys[columns[at.clip(max=len(columns) - 1)]].tolist() if len(columns) else []
         # The worker with the most entries cuts the ranges for all.
-        bid = int(sizes.sum()) * ps.size + ps.rank
-        cuts = np.zeros(self.count - 1, np.uint64)
-        if ps.allreduce(bid, op="max") == bid and len(columns):
-            middles = np.cumsum(sizes) - sizes / 2
-            at = np.searchsorted(middles, np.arange(1, self.count) * sizes.sum() / self.count)
-            cuts = share.keys[columns[at.clip(max=len(columns) - 1)]]
-        cuts = ps.allreduce(np.append(cuts.view(np.int64), 0))[:-1].view(np.uint64)
+        cuts = np.array(self.ps.comm.allreduce((int(sizes.sum()), own), max)[1], np.uint64)
         if not self.lag:
             cuts = np.unique(cuts)  # with lag, empty blocks keep heavy columns apart
         numbers = np.searchsorted(cuts, share.keys[columns], "right")
@@ -95,7 +85,7 @@ class Cyclic(Schedule):
     def plan(self, epoch: int, terms: Doubles, whole: bool) -> list[Block]:
         for index, (columns, overlaps) in enumerate(self._blocks):
             if not (awake := self.share.awake[columns]).all():
-                self._blocks[index] = Block(columns[awake], overlaps[awake])
+                self._blocks[index] = columns[awake], overlaps[awake]
         return self._blocks
 
 
@@ -106,8 +96,8 @@ class Dynamic(Schedule):
     any just woken. Other passes deal the remaining coordinates in at random.
     """
 
-    def __init__(self, ps: mpips.Worker, share: Share, lag: int, seed: int) -> None:
-        super().__init__(ps, share, lag, seed)
+    def __init__(self, share: Share, lag: int, seed: int) -> None:
+        super().__init__(share, lag, seed)
         self._gains = np.zeros(len(share.keys))
         self._tied = np.zeros(len(share.keys), bool)  # seen to be strongly correlated
         self._urgency = np.ones(len(share.keys))
@@ -119,8 +109,10 @@ class Dynamic(Schedule):
 
     def plan(self, epoch: int, terms: Doubles, whole: bool) -> list[Block]:
         share = self.share
-        keys, gains = self._candidates()
-        total = self.ps.allreduce(float(self._gains[share.awake & share.owned].sum()))
+        own = np.flatnonzero(share.awake & share.owned)
+        total = self.ps.allreduce(float(self._gains[own].sum()))
+        leaders = _leaders((share.keys[own], self._gains[own]))
+        keys, gains = self.ps.comm.allreduce(leaders, _leaders)
         enough = np.searchsorted(np.cumsum(gains), _FOCUS * total)
         self.is_whole = whole = whole or enough == len(keys) or self._focused == _FOCUSED_IN_A_ROW
         self._focused = 0 if whole else self._focused + 1
@@ -141,46 +133,32 @@ class Dynamic(Schedule):
         count = 1 + int(self.ps.allreduce(int(numbers.max(initial=0)), op="max"))
         return self.blocks_of(columns, numbers[columns], count, terms)
 
-    def _candidates(self) -> tuple[NDArray[np.uint64], Doubles]:
-        """Return the keys and gains of the coordinates that moved most, in order. Collective."""
-        ps, share = self.ps, self.share
-        columns = np.flatnonzero(share.awake & share.owned)
-        columns = columns[np.argsort(-self._gains[columns], kind="stable")[:_CANDIDATES]]
-        # Workers agree on a threshold first, so that what they exchange does not grow with them.
-        levels = (128 - 2 * np.log2(self._gains[columns] + 1e-300)).clip(0, 511).astype(np.int64)
-        counts = ps.allreduce(np.bincount(levels, minlength=512))
-        last = np.searchsorted(np.cumsum(counts), _CANDIDATES)
-        columns = columns[levels <= last]
-        sizes = ps.allreduce(np.bincount([ps.rank], minlength=ps.size) * len(columns))
-        begin = int(sizes[: ps.rank].sum())
-        table = np.zeros((2, min(int(sizes.sum()), 2 * _CANDIDATES) + 1), np.int64)
-        columns = columns[: max(table.shape[1] - 1 - begin, 0)]
-        table[0, begin : begin + len(columns)] = share.keys[columns].view(np.int64)
-        table[1, begin : begin + len(columns)] = self._gains[columns].view(np.int64)
-        keys, gains = ps.allreduce(table)[:, :-1]
-        order = np.argsort(-gains, kind="stable")[:_CANDIDATES]
-        return keys.view(np.uint64)[order], gains.view(np.float64)[order]
-
     def _separate(self, columns: Indices, held: NDArray[np.bool_], epoch: int) -> Indices:
         """Return each candidate's block, or -1 if it has to wait. Collective."""
-        ps = self.ps
+        ps, found = self.ps, None
         if not len(held):
             return np.empty(0, np.int64)
         sketches = np.zeros((len(held), _SKETCH_WIDTH))
         seed = int(np.random.default_rng([self.seed, epoch, ps.rank]).integers(2**63))
         sketches[held] = self.share.matrix.sketch(columns, _SKETCH_WIDTH, seed)
         sketches = ps.allreduce(sketches)
-        found = np.zeros((2, len(held)), np.int64)
         if ps.rank == 0:  # alone, since processors may round a matrix product differently
             sketches /= np.linalg.norm(sketches, axis=1, keepdims=True) + 1e-300
             correlations = np.abs(sketches @ sketches.T)
             np.fill_diagonal(correlations, 0)
-            found[0] = keep_apart(correlations, self.count, self.lag, _STRONG_CORRELATION)
-            found[1] = correlations.max(axis=1) > _STRONG_CORRELATION
-        chosen, tied = ps.allreduce(found)
-        self._tied[columns] |= tied[held] > 0
+            blocks = keep_apart(correlations, self.count, self.lag, _STRONG_CORRELATION)
+            found = blocks, correlations.max(axis=1) > _STRONG_CORRELATION
+        chosen, tied = ps.comm.bcast(found)
+        self._tied[columns] |= tied[held]
         self._urgency[columns] = np.where(self._tied[columns], 1, _URGENCY_ALONE)
         return chosen
+
+
+def _leaders(*parts: Any) -> tuple[NDArray[np.uint64], Doubles]:
+    """Of some keys with their gains, return the ones that gained most, in order."""
+    keys, gains = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(-gains, kind="stable")[:_CANDIDATES]
+    return keys[order], gains[order]
 
 
 SCHEDULES = {"cyclic": Cyclic, "random": Schedule, "dynamic": Dynamic}

@@ -1,11 +1,8 @@
 """The passes over the blocks, the servers' proximal step, the KKT filter and when to stop."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,11 +11,10 @@ from numpy.typing import NDArray
 import mpips
 from mpips._models.linear.darlin.schedules import SCHEDULES, Block
 from mpips._models.linear.darlin.search import Search
-from mpips._models.linear.darlin.share import Doubles, Share
+from mpips._models.linear.darlin.share import Doubles, Indices, Share
 from mpips._models.linear.importance import ROWS, column_importance
 from mpips._models.linear.parameters import BIAS_KEY, Parameters
 from mpips._models.linear.trainer import Trainer
-from mpips.data import Batch
 from mpips.errors import InputError
 from mpips.training import Metrics, Run, Stored
 
@@ -31,18 +27,6 @@ _SAFE_SHARE = 0.6
 _LEAST_OVERLAP_SHARE = 1 / 256
 _MOST_PASSES_BETWEEN_CHECKS = 16
 _FEWEST_PASSES_JUDGED = 4
-
-
-@dataclass
-class _Tally:
-    """A worker's part of the sums over one pass."""
-
-    overlap_met: float = 0  # what concurrent steps cost each other in the quadratic model
-    overlap_possible: float = 0  # the most that they could have
-    slack: float = 0  # each coordinate's violation of optimality, times its weight
-    updates: float = 0
-    nonzeros: float = 0
-    penalty: float = 0
 
 
 class ProximalStep(mpips.optim.Rule):
@@ -95,26 +79,18 @@ class Darlin(Trainer):
                 "leave out --solver"
             )
         run.choose(consistency=mpips.BSP(), tol=_TOL, schedule="cyclic")
-        self.ps = ps = run.ps
-        settings = self.settings
-        self._lag = settings.consistency.lag
+        self.ps, settings = run.ps, self.settings
         self.declare_all()
         self.weights, self.bias, _ = self.trained
-        self._owners = ps.table("owners", dtype="int32", filters=settings.filter)
-
-        part, exactly = (ps.rank, ps.size), self.reader_options
-        self._share = share = Share(
-            map(self._in_units, run.data.read(part=part, name_keys=ps.name_keys, **exactly)),
-            lambda batch: self.loss.targets(batch.labels, run.data),
-            logistic=self.loss.name == "logistic",
-        )
-        self._label_sums = ps.allreduce(self.loss.label_sums(share.targets, share.row_weights))
-        self._search = Search(ps, share, settings.l1, settings.l2, settings.bias)
-        self._schedule = SCHEDULES[settings.schedule](ps, share, self._lag, settings.seed)
+        self._owners = run.ps.table("owners", dtype="int32", filters=settings.filter)
+        self._share = share = Share(self)
+        self._label_sums = run.ps.allreduce(self.loss.label_sums(share.targets, share.row_weights))
+        self._search = Search(share, settings.l1, settings.l2, settings.bias)
+        self._lag = settings.consistency.lag
+        self._schedule = SCHEDULES[settings.schedule](share, self._lag, settings.seed)
         self._filters = settings.kkt_filter and settings.l1 > 0
-        self._in_flight: deque[tuple[Block, Any, Doubles, Doubles]] = deque()
-        self._next_check = 0
-        self._settled = False
+        self._in_flight: deque[tuple[Block, Doubles, Doubles]] = deque()
+        self._next_check, self._settled = 0, False
 
         saved = run.earlier.state if run.earlier else {}
         self._objectives: list[float] = list(saved.get("objectives", []))
@@ -127,13 +103,6 @@ class Darlin(Trainer):
         run.table(f"{prefix}weights", dtype="float64", optimizer=rule)
         if self.settings.bias:
             run.table(f"{prefix}bias", dtype="float64", plain=True, consistency=mpips.ASP())
-
-    def _in_units(self, batch: Batch) -> Batch:
-        if not self.units:
-            return batch
-        rows = self.features(batch)
-        offsets, columns, values = map(np.asarray, (rows.offsets, rows.columns, rows.values))
-        return replace(batch, offsets=offsets, keys=rows.keys[columns[:-1]], values=values)
 
     def copy(self, old: Stored) -> None:
         """Copy the weights of the features that occur here; for the others the optimum is zero."""
@@ -152,9 +121,7 @@ class Darlin(Trainer):
         self.tests_epoch = self._checked or epoch + 1 == self.run.epochs
         if self._checked:
             self._check(epoch)
-        self._before = share.weights[search.columns]
-        self._terms = search.terms.copy()
-        self._tally = _Tally()
+        self._terms, self._sums = search.terms.copy(), np.zeros(4)
         blocks = self._schedule.plan(epoch, search.terms, whole=self._settled)
         for index, block in enumerate(blocks):
             self._send(block)
@@ -163,14 +130,11 @@ class Darlin(Trainer):
                 self._receive()
 
     def _load_weights(self) -> None:
-        share = self._share
-        if self.ps.restored or self.settings.init_from:
+        share, is_trained = self._share, self.ps.restored or self.settings.init_from
+        if is_trained:
             self.ps.barrier()
             share.weights[:] = self.weights.pull(share.keys)[:, 0]
-            if self.bias is not None:
-                share.bias = float(self.bias.pull(BIAS_KEY)[0, 0])
-            share.recompute_margins()
-        self._search.terms = share.fit(share.margins)[1]
+        self._search.begin(self.bias.pull(BIAS_KEY).item() if is_trained and self.bias else 0)
 
     def _check(self, epoch: int) -> None:
         """Send the gradient of every feature, and wake those that would leave zero."""
@@ -187,35 +151,30 @@ class Darlin(Trainer):
             share.awake = _is_awake(self.weights.pull(share.keys)[:, 0])
         else:
             share.awake[:] = True
-        if ps.size == 1:
-            share.owned[:] = True
-        else:
-            new = np.flatnonzero(share.awake & ~share.claimed)
+        new = np.flatnonzero(share.awake & ~share.claimed)
+        share.owned[new] = share.claimed[new] = True
+        if ps.size > 1:
             self._owners.put(share.keys[new], np.full(len(new), ps.rank, np.int32))
             ps.barrier()
             share.owned[new] = self._owners.pull(share.keys[new])[:, 0] == ps.rank
-            share.claimed[new] = True
-        search.widen(np.flatnonzero(share.awake))
-        search.evaluate()
+        search.widen()
         self._schedule.wake(search.terms)
         self._next_check = epoch + min(epoch + 1, _MOST_PASSES_BETWEEN_CHECKS)
 
     def _send(self, block: Block) -> None:
-        keys = self._share.keys[block.columns]
-        derivatives = self._share.matrix.derivatives(block.columns, self._terms)
-        curvatures = derivatives[:, 1].copy()
-        if len(keys):
-            safe = _SAFE_SHARE * (1 + self._overlap_share * block.overlaps)
-            derivatives[:, 1] = _rounded_up(curvatures * np.maximum(safe, 1))
-            self.weights.push(keys, derivatives)
-        self._in_flight.append((block, keys, derivatives, curvatures))
+        columns, overlaps = block
+        pushed = self._share.matrix.derivatives(columns, self._terms)
+        self._in_flight.append((block, pushed, pushed[:, 1].copy()))
+        if len(columns):
+            safe = _SAFE_SHARE * (1 + self._overlap_share * overlaps)
+            pushed[:, 1] = _rounded_up(pushed[:, 1] * np.maximum(safe, 1))
+            self.weights.push(self._share.keys[columns], pushed)
 
     def _receive(self) -> None:
-        share, tally = self._share, self._tally
-        (columns, overlaps), keys, pushed, curvatures = self._in_flight.popleft()
-        if not len(keys):
+        share, ((columns, overlaps), pushed, curvatures) = self._share, self._in_flight.popleft()
+        if not len(columns):
             return
-        weights = self.weights.pull(keys)[:, 0]
+        weights = self.weights.pull(share.keys[columns])[:, 0]
         steps = weights - share.weights[columns]
         share.weights[columns] = weights
         if self._filters:
@@ -223,60 +182,57 @@ class Darlin(Trainer):
         gains = steps * steps * curvatures
         self._schedule.moved(columns, gains)
         met = share.matrix.move(columns, steps, self._terms)
-        tally.overlap_met += 2 * (met - float(steps @ pushed[:, 0]))
-        tally.overlap_possible += float(gains @ overlaps)
-        tally.slack += float(np.abs(steps * weights) @ pushed[:, 1])
-        tally.updates += np.count_nonzero(share.owned[columns])
+        self._sums += (
+            2 * (met - steps @ pushed[:, 0]),  # what concurrent steps have cost each other
+            gains @ overlaps,  # the most that they could have
+            np.abs(steps * weights) @ pushed[:, 1],  # violations of optimality, times the weights
+            np.count_nonzero(share.owned[columns]),
+        )
 
     def end_epoch(self, epoch: int, rows: int, loss: float) -> Metrics:
         while self._in_flight:
             self._receive()
-        share, search = self._share, self._search
-        served = share.weights[search.columns]
-        slopes, curvatures = search.terms.T
+        share, search, columns = self._share, self._search, self._search.columns
+        served, (slopes, curvatures) = share.weights[columns], search.terms.T
         # A row of weight 0 has no curvature, and its margin counts for nothing.
         margin_step = (self._terms[:, 0] - slopes) / np.where(curvatures, curvatures, 1)
-        overshot = search.finish_pass(self._before, margin_step)
-        self._publish(served)
-        owned = search.columns[share.owned[search.columns]]
-        self._tally.nonzeros = int(np.count_nonzero(share.weights[owned]))
-        self._tally.penalty = search.penalty(share.weights[search.columns])
-        total = _Tally(*self.ps.allreduce(np.array(astuple(self._tally), float)).tolist())
-        needed = 2 * total.overlap_met / total.overlap_possible if total.overlap_possible else 0
+        overshot = search.finish_pass(margin_step)
+        weights = share.weights[columns]
+        self._publish(columns[weights != served])
+        own = *self._sums, np.count_nonzero(weights[share.owned[columns]]), search.penalty(weights)
+        met, possible, slack, updates, nonzeros, penalty = self.ps.allreduce(np.array(own)).tolist()
+        needed = 2 * met / possible if possible else 0
         self._overlap_share *= 4 if overshot else 1 / 2
         self._overlap_share = min(1, max(self._overlap_share, needed, _LEAST_OVERLAP_SHARE))
-        self._updates += int(total.updates)
+        self._updates += int(updates)
         self._objectives.append(search.objective)
 
         # Neither measure is a bound, and each has a blind spot, so both must agree with room left.
-        slack = total.slack / search.objective if search.objective else 0
+        slack = slack / search.objective if search.objective else 0
         distance = max(2 * slack, 5 * _remaining(self._objectives))
-        settled = self._schedule.is_whole and distance <= self.settings.tol
-        self._settled = settled
-        if settled:
+        self._settled = self._schedule.is_whole and distance <= self.settings.tol
+        if self._settled:
             self._next_check = epoch + 1
         if self.units or (self.run.test and self.tests_epoch):
             self.ps.barrier()  # both need the weights that were just published
         self.convert()
         return {
             "objective": search.objective,
-            **self.loss_metrics(search.objective - total.penalty, self._label_sums),
-            "nonzeros": int(total.nonzeros),
-            "updated_features": int(total.updates),
+            **self.loss_metrics(search.objective - penalty, self._label_sums),
+            "nonzeros": int(nonzeros),
+            "updated_features": int(updates),
             "coordinate_updates": self._updates,
-            "converged": bool(settled and self._checked),
+            "converged": bool(self._settled and self._checked),
         }
 
-    def _publish(self, served: Doubles) -> None:
-        """Give the servers the weights that the search has changed from ``served``."""
-        share, columns = self._share, self._search.columns
-        changed = columns[share.weights[columns] != served]
+    def _publish(self, changed: Indices) -> None:
+        """Give the servers the weights that the search has ``changed``."""
+        share = self._share
         share.awake[changed] = True
-        changed = changed[share.owned[changed]]
-        if len(changed):
+        if len(changed := changed[share.owned[changed]]):
             self.weights.put(share.keys[changed], share.weights[changed])
-        if self.bias is not None and self.ps.rank == 0:
-            self.bias.put(BIAS_KEY, [share.bias])
+        if self.bias and self.ps.rank == 0:
+            self.bias.put(BIAS_KEY, [self._search.bias])
 
     def summary(self) -> Metrics:
         share = self._share
@@ -293,12 +249,8 @@ class Darlin(Trainer):
         return {"schedule": self.settings.schedule, "nonzeros": len(self.weights)}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            **super().state_dict(),
-            "objectives": np.array(self._objectives),
-            "coordinate_updates": self._updates,
-            "caution": self._overlap_share,
-        }
+        own = {"objectives": np.array(self._objectives), "coordinate_updates": self._updates}
+        return super().state_dict() | own | {"caution": self._overlap_share}
 
 
 def _rounded_up(curvatures: Doubles) -> Doubles:
