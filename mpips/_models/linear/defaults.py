@@ -9,7 +9,9 @@ from mpips._kernels.models.sparse_model import SparseRows
 from mpips.consistency import BSP, SoftSync
 from mpips.training import Settings
 
-_FIRST_STEP = 0.8  # how far a row's first steps move its margin, in first errors
+# How far a row's first steps move its margin, and beta, both in first errors. An FM stops sooner,
+# and its factors would take up what the weights have not yet learned.
+_FIRST_STEP, _FIRST_STEP_OF_FM = (0.8, 1), (0.65, 0.3)
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
@@ -88,9 +90,9 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
     else:
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
-        step, beta = released or (math.log(job.outputs) or _FIRST_STEP, 1)
-        margin_step = step * error
-        rate = margin_step / math.sqrt(data.entries) / max(_missed_steps(job, given), 1) ** 0.25
+        usual = _FIRST_STEP_OF_FM if hasattr(given, "rank") else _FIRST_STEP
+        step, beta = released or ((math.log(job.outputs), 1) if job.outputs > 1 else usual)
+        rate = step * error / math.sqrt(data.entries) / max(_missed_steps(job, given), 1) ** 0.25
         chosen = {
             "lr": rate / unit,
             "bias_lr": given.lr * unit if given.lr else rate,
