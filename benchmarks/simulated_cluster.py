@@ -113,7 +113,7 @@ class Cluster:
         if has_factors:
             decay = self.settings.factor_decay * math.sqrt(np.square(slopes).mean())
             own = np.array_split(slopes, among)
-            slopes = np.vstack([factor_slopes(each, None, self.workers) for each in own])
+            slopes = np.vstack([factor_slopes(each, self.workers) for each in own])
             gradient = rows.factor_gradient(factors, sums, slopes, decay)
             gradient[missing] = 0
             if self.epoch:

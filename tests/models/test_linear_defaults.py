@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mpips._models.fm.command import FM
-from mpips._models.fm.training import centred
+from mpips._models.fm.training import factor_slopes
 from mpips._models.linear.defaults import Job, Statistics, choose
 from mpips.training import Settings
 from mpips.training._option import options_of
@@ -61,10 +61,9 @@ def test_rates_do_not_fall_as_workers_are_added():
     assert many["lr"] == alone["lr"]
 
 
-@pytest.mark.parametrize("weights", [None, np.float32([1, 0, 3])])
-def test_the_factors_see_no_error_that_all_rows_share(weights):
-    shares = np.ones((3, 1), np.float32) if weights is None else weights[:, None]
-    slopes = np.float32([[1, 2], [0, 0], [-1, -2]])
-    assert np.allclose(centred(slopes + shares * 5, weights), slopes)
-    alone = centred(slopes[:1], None if weights is None else weights[:1])
-    assert np.array_equal(alone, slopes[:1])
+def test_the_factors_see_no_error_that_all_rows_share():
+    slopes = np.float32([[6, 0, 1], [0, 0, 0], [-2, 0, 3]])  # the second row has no weight
+    found = factor_slopes(slopes, workers=10**9)
+    assert found.dtype == np.float32
+    assert np.allclose(found, [[3, 0, 0], [0, 0, 0], [-3, 0, 0]], atol=1e-5)
+    assert np.allclose(factor_slopes(slopes[:1], workers=1), slopes[:1], rtol=0.01)

@@ -210,6 +210,13 @@ def test_the_mean_prediction_is_the_training_rate(kind, seed):
     assert model.predict(rows) @ weight == pytest.approx(click @ weight, rel=0.01)
 
 
+def test_an_fm_of_large_batches_does_not_run_away_on_classes_that_lie_apart(data, tmp_path):
+    training, test = real(data, "agaricus")
+    (many := tmp_path / "many.svm").write_text(training.read_text() * 30)
+    model = mpips.train("fm", many, batch_size=4096, epochs=3, quiet=True)
+    assert model.evaluate(test)["logloss"] < 0.01
+
+
 def test_an_fm_waits_for_pairs_that_begin_slowly(tmp_path):
     random = np.random.default_rng(0)
     keys = one_hot(random, 9000, fields=2, values=60)

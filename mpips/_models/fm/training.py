@@ -22,26 +22,15 @@ _ROWS_OF_A_NOISY_MEAN = 256
 _SETTLED = 0.05  # the change of that size in an epoch
 
 
-def centred(slopes: NDArray[np.float32], weights: NDArray[Any] | None) -> NDArray[np.float32]:
+def factor_slopes(slopes: NDArray[np.float32], workers: int) -> NDArray[np.float32]:
     """Return a batch's ``slopes`` without their mean, which is the linear part's to correct.
 
-    All factors would follow it at once, and so make a second bias, far steeper than the first.
-    That swings, the more so when steps are large or late, and uses up their adaptive rates.
+    All factors would follow it at once, and so make a second, far steeper bias, which swings. Each
+    row gives up a part by its size, so that one that is already right is never pushed further.
     """
-    if weights is None:
-        return slopes - slopes.mean(axis=0) if len(slopes) > 1 else slopes
-    if np.count_nonzero(weights) < 2:
-        return slopes
-    return slopes - (weights / weights.sum())[:, None] * slopes.sum(axis=0)
-
-
-def factor_slopes(
-    slopes: NDArray[np.float32], weights: NDArray[Any] | None, workers: int
-) -> NDArray[np.float32]:
-    """Centre them as far as their mean is an error: that of a few rows is mostly their noise."""
-    at_once = len(slopes) * workers
-    share = np.float32(at_once / (at_once + _ROWS_OF_A_NOISY_MEAN))
-    return slopes + share * (centred(slopes, weights) - slopes)
+    sizes, at_once = np.abs(slopes), len(slopes) * workers
+    share = at_once / (at_once + _ROWS_OF_A_NOISY_MEAN)  # the mean of a few rows is mostly noise
+    return slopes - sizes * (share * slopes.sum(axis=0) / (sizes.sum(axis=0) + 1e-30))
 
 
 class FactorizationMachine(OnlineLinear):
@@ -83,7 +72,7 @@ class FactorizationMachine(OnlineLinear):
             error = math.sqrt(np.square(slopes, dtype=np.float64).mean())
             decay = self.settings.factor_decay * error
         if not self.released_step or self.run.ps.size > 1:
-            slopes = factor_slopes(slopes, batch.weights, self.run.ps.size)
+            slopes = factor_slopes(slopes, self.run.ps.size)
         gradient = self.pushed(rows, rows.factor_gradient(factors, sums, slopes, decay))
         # A row of zeros does not travel, but counts towards admission. Only the first epoch's
         # should, since a later one meets the same rows again.
