@@ -89,20 +89,20 @@ class Supervised(Model):
         from mpips.training._classes import loss_of
         from mpips.training._losses import listed
 
-        self._use(loss_of(run))
-        run.choose(loss=self.loss.name)
-        if self.training_offset and self.loss.name != "logistic":
+        self._use(loss := loss_of(run))
+        run.choose(loss=loss.name)
+        if self.training_offset and loss.name != "logistic":
             raise InputError(
-                f"--negative-rate is for two classes, not {self.loss.name} loss; leave it out"
+                f"--negative-rate is for two classes, not {loss.name} loss; leave it out"
             )
         for source in filter(None, (run.test, run.valid, self.settings.group and run.data)):
             for batch in self._grouped(source).read():  # a wrong file should not cost an epoch
-                self.loss.targets(batch.labels, source, held_out=True)
+                loss.targets(batch.labels, source, held_out=True)
                 break
-        if self.classes and self.loss.outputs == 1:
-            run.log.info("label %r is negative and %r positive", *self.classes)
-        elif self.classes:
-            run.log.info("softmax over %d classes: %s", self.loss.outputs, listed(self.classes))
+        if loss.classes and loss.outputs == 1:
+            run.log.info("label %r is negative and %r positive", *loss.classes)
+        elif loss.classes:
+            run.log.info("softmax over %d classes: %s", loss.outputs, listed(loss.classes))
 
     def open(self, stored: Stored) -> None:
         from mpips.training._losses import Loss
@@ -136,15 +136,13 @@ class Supervised(Model):
         return (Predicted(self.predict(batch), batch.kept) for batch in self._read(source, part))
 
     def evaluate(self, source: Source, ps: Worker | None = None) -> Metrics:
-        from mpips.training._scores import Scores
+        from mpips.training._scores import scores_of
 
         # Rows that are set aside have been sampled with the rest. Other data is as it comes.
         is_sampled = source.subset or (ps and source is self.run.data)
         rate = self.settings.negative_rate if is_sampled else 1
-        scores = Scores(self.loss, source, rate, bool(self.settings.group))
-        for batch in self.batches_to_score(source, ps):
-            scores.add(batch, self.margins(batch))
-        return scores.result(ps)
+        scored = ((batch, self.margins(batch)) for batch in self.batches_to_score(source, ps))
+        return scores_of(self.loss, scored, source, rate, bool(self.settings.group), ps)
 
     def batches_to_score(self, source: Source, ps: Worker | None = None) -> Iterator[Batch]:
         """Yield what ``evaluate`` reads. Validation rows are parsed only once for both."""
