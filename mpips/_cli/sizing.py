@@ -88,10 +88,13 @@ def _lines(
     tables = arrays + sum(count * _in_memory(widths[name]) for name, count in keys.items())
     name_bytes = bytes_a_name(run.data) if growth.rows else 0
     named = max(keys.values(), default=0) if name_bytes else 0
+    # A worker pulls all of a trained table that the input's keys do not index, such as a layer.
+    dense = [name for name in keys if specs[name].optimizer and not growth.distinct(name)]
+    of_a_worker = growth.step_bytes(widths) + sum(keys[name] * widths[name] for name in dense)
     parts = {
         "tables": tables / nodes,
         "names": (named * _TO_MERGE_A_NAME / nodes + workers * _NAMES_OF_A_WORKER) * bool(named),
-        "ranks": len(roles.nodes) // nodes * fixed_bytes + workers * growth.step_bytes(widths),
+        "ranks": len(roles.nodes) // nodes * fixed_bytes + workers * of_a_worker,
         "data": held / nodes,
     }
     needed = max(sum(parts.values()), parts["tables"] / MEMORY_SHARE)

@@ -68,6 +68,15 @@ def test_every_model_is_planned(kind, line, options, keys, tmp_path):
         planned(kind, "32", data=rows, **options)
 
 
+def test_a_plan_counts_dense_layers(tmp_path):
+    (rows := tmp_path / "rows.svm").write_text("1 1:1\n0 2:1\n" * 50)
+    plan = planned("deep", "1x64", data=rows, layers="1024,1024", server_memory="256M")
+    sizes = dict(re.findall(r"(tables|ranks) ([^,]+)", plan["memory of a node"]))
+    with_adam = 3 * 4 * 1024**2
+    assert with_adam < parse_bytes(sizes["tables"], "") < 1.5 * with_adam
+    assert parse_bytes(plan["checkpoint"], "") > with_adam
+
+
 def test_a_plan_writes_nothing(clicks, tmp_path):
     flags = ["--label", "y", "--out", "run", "--plan", "8x4"]
     done = run_mpips("train", "fm", clicks, *flags, cwd=tmp_path, ranks=2)

@@ -90,10 +90,13 @@ class DeepTraining(DeepModel, OnlineLinear):
             self.run.copy_tables(old, ["vectors", "counts", *self.shapes])
             return
         self.blend, dim = self._blender.mean(), self.settings.dim
-        if self.run.ps.rank == 0 and self.loss.outputs == 1:
-            # It starts as a factorization machine, which learns pairs far sooner than layers do.
-            pairs = self.slots * dim + np.arange(dim)
-            self.tables["output"].put(pairs, np.full(dim, defaults.pair_weight(self.slots)))
+        if self.run.ps.rank == 0:
+            layers = self.pull_layers()
+            if self.loss.outputs == 1:
+                # It starts as a factorization machine, which learns pairs far sooner than layers.
+                layers[-1][self.slots * dim :][:dim] = defaults.pair_weight(self.slots)
+            for name, layer in zip(self.shapes, layers, strict=True):  # --plan counts stored rows
+                self.tables[name].put(np.arange(len(layer)), layer)
 
     def fetch(self, rows: SparseRows) -> tuple[Any, ...]:
         tables, linear = self.tables, super().fetch(rows)[1]
