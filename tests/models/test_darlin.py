@@ -116,6 +116,13 @@ def test_it_says_when_it_has_not_converged_and_goes_on_with_other_workers(rows, 
 
 
 @pytest.mark.slow
+def test_it_stops_on_classes_that_can_be_separated(tmp_path):
+    keys = one_hot(np.random.default_rng(0), 300, fields=3, values=10)
+    path = write_libsvm(tmp_path / "rows.svm", keys[:, 0] % 2, keys, np.ones(keys.shape))
+    summary = mpips.train("linear", path, solver="darlin", quiet=True).summary
+    assert summary["converged"] and summary["epochs"] < 100
+
+
 def test_the_dynamic_schedule_halves_the_updates_on_correlated_columns(tmp_path):
     correlated_lasso(tmp_path / "rows.svm")
     common = ["train", "linear", tmp_path / "rows.svm", *DARLIN, "--loss", "squared"]

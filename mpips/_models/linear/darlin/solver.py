@@ -19,6 +19,7 @@ from mpips.errors import InputError
 from mpips.training import Metrics, Run, Stored
 
 _TOL = 1e-3
+_NEGLIGIBLE = 1e-12  # of a constant's loss. That of separable classes falls for ever
 # A weight at zero stays awake while its gradient is at least this share of l1.
 _NEAR_THRESHOLD = 0.9
 _CHECK_PRECISION = 1 / 64  # of l1, summed over the workers
@@ -210,6 +211,9 @@ class Darlin(Trainer):
         # Neither measure is a bound, and each has a blind spot, so both must agree with room left.
         slack = slack / search.objective if search.objective else 0
         distance = max(2 * slack, 5 * _remaining(self._objectives))
+        weight, constant = self._label_sums[0], self.loss.constant_loss(self._label_sums)
+        if search.objective <= _NEGLIGIBLE * constant * weight:
+            distance = 0
         self._settled = self._schedule.is_whole and distance <= self.settings.tol
         if self._settled:
             self._next_check = epoch + 1
