@@ -43,14 +43,18 @@ MPIPS_INLINE void add_scaled(float *restrict to, const float *restrict row, floa
 /* Maps a float's bits to an integer in the same order, and back. Maxima of integers vectorize. */
 MPIPS_INLINE int32_t ordered(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
-/* exp(x) for x <= 0, within 4e-6 of itself: a whole power of two times a short series. */
-MPIPS_INLINE float small_exp(float x) {
+/* exp(x) for x <= 0: a whole power of two times a short series. It is within 4e-6 of itself, or if
+ * `exact`, within a float's rounding. */
+MPIPS_INLINE float series_exp(float x, int exact) {
     const float rounder = 0x1.8p23f;
     float power = x * 1.44269504f + rounder, rest = x - (power - rounder) * 0.693147181f;
-    float series = 1 / 24.f + rest * (1 / 120.f);
+    float series = exact ? 1 / 120.f + rest * (1 / 720.f + rest * (1 / 5040.f)) : 1 / 120.f;
+    series = 1 / 24.f + rest * series;
     series = 1 + rest * (1 + rest * (0.5f + rest * (1 / 6.f + rest * series)));
     uint32_t bits = bits_of(series) + (bits_of(power) << 23);
     return float_of(bits & -(uint32_t)(x > LEAST_EXPONENT));
 }
+
+MPIPS_INLINE float small_exp(float x) { return series_exp(x, 0); }
 
 #endif

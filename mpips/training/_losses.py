@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.models.softmax import softmax_loss
 from mpips._kernels.models.sparse_model import logistic_loss
 from mpips.errors import InputError
 
@@ -190,13 +191,14 @@ class Softmax(Classifier):
         return positions
 
     def losses_and_slopes(self, margins: Doubles, targets: NDArray[Any]) -> tuple[Doubles, Floats]:
-        true = np.arange(len(targets)), targets
-        slopes, log_sums = _probabilities(margins, np.float32)  # whose exp is far faster
-        slopes[true] -= 1
-        return log_sums - margins[true], slopes
+        margins = np.ascontiguousarray(margins, np.float64)
+        return softmax_loss(margins, np.ascontiguousarray(targets, np.intp))
 
     def predictions(self, margins: Doubles) -> Doubles:
-        return _probabilities(margins, np.float64)[0]
+        powers = np.subtract(margins, margins.max(axis=1, keepdims=True), dtype=np.float64)
+        np.exp(powers, out=powers)
+        powers *= 1 / powers.sum(axis=1, keepdims=True)
+        return powers
 
     def margin_of(self, prediction: float) -> float:
         return math.nan
@@ -225,12 +227,3 @@ def listed(classes: list[Any]) -> str:
     if len(classes) == 2:
         return f"{classes[0]!r} and {classes[1]!r}"
     return ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
-
-
-def _probabilities(margins: Doubles, dtype: type[Any]) -> tuple[NDArray[Any], Doubles]:
-    """Return each row's softmax, and the logarithm of the sum of its exponentials."""
-    highest = margins.max(axis=1, keepdims=True)
-    powers = np.exp(margins - highest, dtype=dtype)
-    sums = powers.sum(axis=1, keepdims=True)
-    powers *= 1 / sums
-    return powers, (highest + np.log(sums))[:, 0]
