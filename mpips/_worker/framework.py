@@ -118,6 +118,16 @@ def start_pull(array: Array, out: NDArray[Any] | None, ahead: int = 0) -> Handle
     return array._start_pull(out, ahead)
 
 
+def serve_until_all_arrive(ps: Worker) -> None:
+    """Answer other nodes' requests until all workers are here, if workers serve. Collective.
+
+    Once a worker computes, its serving thread answers late. That holds up workers in lock step.
+    """
+    job = ps._session.job
+    if job.roles.colocated and not job.mailbox.one_node:
+        job.mailbox.finish(ps._framework.comm.Ibarrier())
+
+
 def assign(array: Array, values: ArrayLike) -> None:
     """Overwrite the array as ``put`` does, but keep the optimizer's state."""
     array._assign(values)

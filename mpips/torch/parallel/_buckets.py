@@ -87,9 +87,8 @@ class AllReduceSynchronizer(Synchronizer):
         self._rest = 0
 
         self._ready: set[torch.Tensor] = set()
-        self._sent = 0
+        self._sent, self._came_again = 0, False
         self._as_sent: dict[torch.Tensor, GradientWatch | None] = {}
-        self._came_again = False
         self._transfers: deque[Transfers] = deque()
         self._requests: list[Any] = []
 
@@ -177,10 +176,9 @@ class AllReduceSynchronizer(Synchronizer):
             self._send_next()
             self._advance(wait=False)
         self._advance(wait=True)
-        self._sent = 0
+        self._sent, self._came_again = 0, False
         self._ready.clear()
         self._as_sent.clear()
-        self._came_again = False
 
     def _discard_unmatched(self) -> None:
         """Complete what a backward pass began that no step followed."""

@@ -10,7 +10,7 @@ import torch
 
 import mpips
 from mpips import optim
-from mpips._worker.framework import assign, start_pull, start_push
+from mpips._worker.framework import assign, serve_until_all_arrive, start_pull, start_push
 from mpips.consistency import BSP, Consistency, slack_of
 from mpips.errors import InputError
 from mpips.torch.embedding._weight import groups_of
@@ -168,6 +168,8 @@ class ServerSynchronizer(Synchronizer):
         for weight, handle in zip(weights, handles, strict=True):
             handle.wait()
             weight.parameter.data.copy_(weight.pulled)
+        if self.keeps_replicas_equal:
+            serve_until_all_arrive(self._ps)
 
     def agree_on_rates(self) -> None:
         """Adopt the lowest learning rates that the workers' schedulers have reached. Collective."""
