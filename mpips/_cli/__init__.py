@@ -54,6 +54,8 @@ def _spare_idle_work() -> None:
     """Make a short command shorter. The process is ours, so these settings may be global."""
     # OpenBLAS starts a thread for each core. By default each spins for long, in other ranks' way.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    # Arrow's own allocator takes huge pages for each size of buffer, which the system must clear.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Imports make many objects and little garbage, and at the exit none of it needs collecting.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

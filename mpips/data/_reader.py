@@ -83,13 +83,12 @@ class Reader(Iterator[Any]):
 def _in_batches(pieces: Iterator[Any], batch_size: int) -> Iterator[Any]:
     parts, missing = [], batch_size
     for rows in pieces:
-        start = 0
-        while start < len(rows):
-            parts.append(rows[start : start + missing])
-            start += missing
-            missing -= len(parts[-1])
-            if not missing:
-                yield join_rows(parts)
-                parts, missing = [], batch_size
+        start, count = 0, len(rows)
+        while (stop := start + missing) <= count:
+            yield join_rows([*parts, rows[start:stop]])
+            parts, start, missing = [], stop, batch_size
+        if start < count:
+            parts.append(rows[start:])
+            missing -= count - start
     if parts:
         yield join_rows(parts)

@@ -14,7 +14,7 @@ from mpips.data.tables.records import OFFSET, ROW, Indices, Marks, Part, Places,
 from mpips.errors import InputError
 
 # Checkpoints depend on the first. Each stretch has its own copy of a column's dictionary.
-FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 1 << 14, 1 << 16, 1 << 22
+FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 1 << 14, 1 << 15, 1 << 22
 _BUFFER_BYTES = 1 << 18
 
 
@@ -75,19 +75,20 @@ class ParquetPart(TypedPart):
         leaves = [leaf for leaf, name in enumerate(self._leaves) if name in types]
         texts = [leaf for leaf in leaves if is_text(types[self._leaves[leaf]])]
         options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "metadata": self._metadata}
-        with _opened(self.file, read_dictionary=self._repetitive(texts), **options) as reader:
+        coded = [leaf for leaf in texts if self.rows and self._is_repetitive(leaf, step)]
+        with _opened(self.file, read_dictionary=coded, **options) as reader:
             for group in range(mark[OFFSET], reader.num_row_groups):
                 for batch in reader.iter_batches(step, [group], leaves, use_threads=False):
                     order = {name: at for at, name in enumerate(batch.schema.names)}
                     yield batch.select([order[field.name] for field in fields])
 
-    def _repetitive(self, leaves: list[int]) -> list[int]:
-        """Return the columns that take so few bytes that each value is best hashed once."""
-        if not self.rows:
-            return []
+    def _is_repetitive(self, leaf: int, step: int) -> bool:
+        """Say whether a column's dictionary is sooner hashed than so many of its cells."""
         group = self._metadata.row_group(self.marks[:, ROW].searchsorted(0, "right") - 1)
-        sizes = {leaf: group.column(leaf).total_uncompressed_size for leaf in leaves}
-        return [leaf for leaf in leaves if sizes[leaf] < 4 * group.num_rows]
+        column = group.column(leaf)
+        dictionary_bytes = column.data_page_offset - (column.dictionary_page_offset or 0)
+        is_short = not column.dictionary_page_offset or dictionary_bytes < 4 * step
+        return is_short and column.total_uncompressed_size < 4 * group.num_rows
 
 
 @contextmanager
