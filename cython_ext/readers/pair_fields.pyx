@@ -7,29 +7,21 @@ from libc.string cimport memcpy
 from scan cimport (
     SCAN_HASH_START, mix_key, scan_count, scan_decimal, scan_hash, scan_is_digit, scan_unsigned
 )
+from spelling cimport Cell, cell_trimmed
 
 import numpy as np
 
 cdef enum:
     LONGEST_NUMBER = 63
 
-cdef struct Field:
-    const uint8_t* text
-    Py_ssize_t size
+
+cdef inline Cell unquoted(Cell cell) noexcept nogil:
+    if cell.size >= 2 and cell.text[0] == c'"' and cell.text[cell.size - 1] == c'"':
+        return Cell(cell.text + 1, cell.size - 2)
+    return cell
 
 
-cdef inline Field trimmed(const uint8_t* text, Py_ssize_t size) noexcept nogil:
-    while size and (text[0] == c" " or text[0] == c"\t"):
-        text += 1
-        size -= 1
-    while size and (text[size - 1] == c" " or text[size - 1] == c"\t"):
-        size -= 1
-    if size >= 2 and text[0] == c'"' and text[size - 1] == c'"':
-        return Field(text + 1, size - 2)
-    return Field(text, size)
-
-
-cdef inline bint read_grouped(Field field, uint64_t* key) noexcept nogil:
+cdef inline bint read_grouped(Cell field, uint64_t* key) noexcept nogil:
     """Read a number that a spreadsheet has cut into thousands, such as 1,234,567."""
     cdef Py_ssize_t i, size = field.size
     if not 5 <= size <= 23 or size % 4 == 0 or field.text[0] == c"0":
@@ -47,7 +39,7 @@ cdef inline bint read_grouped(Field field, uint64_t* key) noexcept nogil:
     return True
 
 
-cdef inline uint64_t lenient_key(Field field) noexcept nogil:
+cdef inline uint64_t lenient_key(Cell field) noexcept nogil:
     cdef uint8_t copy[LONGEST_NUMBER + 1]
     cdef const uint8_t* p
     cdef const uint8_t* end
@@ -93,7 +85,7 @@ def lenient_keys(
     cdef uint64_t[::1] key = keys
     with nogil:
         for i in range(n):
-            key[i] = lenient_key(trimmed(base + starts[i], ends[i] - starts[i]))
+            key[i] = lenient_key(unquoted(cell_trimmed(Cell(base + starts[i], ends[i] - starts[i]))))
     return keys
 
 

@@ -278,3 +278,11 @@ def test_models_of_earlier_releases_keep_their_keys(tmp_path):
     lines = [*(f"-1\t{item}\t1\n" for item in spellings), "a\u00a0b\tZoe\u0308\t1\n"]
     rows = rows_of(saved(tmp_path, "".join(lines)), format="ratings")
     assert rows == [(2**64 - 1, 1234, 1)] * 7 + [(*hash_strings(["a b", "Zoë"]).tolist(), 1)]
+    rows = rows_of(saved(tmp_path, "7.00,7.0,1\n"), format="ratings")
+    assert rows == [(*hash_strings(["7.00"]).tolist(), 7, 1)]
+
+
+@pytest.mark.parametrize(("cells", "values"), [("1.531 560", [1531, 560]), ("1.125 3", [1.125, 3])])
+def test_a_point_divides_thousands_where_smaller_counts_are_whole(tmp_path, cells, values):
+    text = "user;item;plays\n" + "".join(f"1;2;{cell}\n" for cell in cells.split()) * 5
+    assert [row[2] for row in rows_of(saved(tmp_path, text), format="pairs")] == values * 5

@@ -74,6 +74,11 @@ class Ids:
     def cells(self) -> Cells:
         return self.cells_of(slice(None))
 
+    @property
+    def written(self) -> Cells:
+        """The cells before they are spelled."""
+        return self._cells if self.indices is None else self._cells.take(self.indices)
+
     def cells_of(self, rows: Any) -> Cells:
         """Return the names of the keys of some ``rows``."""
         return self._named(rows if self.indices is None else self.indices[rows])

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, Cells
+from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, TRIM, Cells
 from mpips._kernels.readers.pair_fields import lenient_keys, read_plain_lines
 from mpips._kernels.transport.slicing import mix
 from mpips.data.columns.batch import Batch
 from mpips.data.columns.hashing import NameKeys
-from mpips.data.columns.ids import Ids, read_ids
-from mpips.data.columns.unicode import rewritten
+from mpips.data.columns.ids import Ids, Spelling, read_ids
 from mpips.data.columns.values import numbers_of, why_not
 from mpips.data.formats.id_rows import MISSING, Fault, KnownIds, batch_of, id_faults, usable
 from mpips.data.formats.pair_columns import find_pair, is_by_order, names_columns
@@ -25,7 +24,6 @@ from mpips.keys import Keys
 
 _SIDES = ("user", "item")
 _LOWEST_HASH = 1 << 40  # fewer than one hash in ten million is lower
-_NO_BREAKS = str.maketrans("\u00a0\u202f", "  ", "\ufeff")
 
 
 @dataclass(frozen=True)
@@ -79,12 +77,10 @@ class Pairs(TableFormat):
         not_used = f"; not used: {', '.join(map(repr, unused))}" if unused else ""
         return ", ".join(roles) + not_used, unused
 
-    def _keys(self, ids: Ids, side: int, is_text: bool = False) -> Keys:
+    def _keys(self, ids: Ids, side: int) -> Keys:
         if self.exact_ids and not self.known:
             return ids.keys
-        cells = ids.cells
-        if is_text and not self.exact_ids:
-            cells = rewritten(cells, lambda id: id.translate(_NO_BREAKS))
+        cells = ids.cells if self.exact_ids else ids.written
         numbers = lenient_keys(cells.starts, cells.ends, cells.text)
         return self._as_known(side, ids.keys, numbers)
 
@@ -128,7 +124,7 @@ class _PairEncoder(Encoder):
         keys = np.empty(2 * len(records), np.uint64)
         for side, role in enumerate(_SIDES):
             if role in ids:
-                keys[side::2] = format._keys(ids[role], side, isinstance(columns[role], Cells))
+                keys[side::2] = format._keys(ids[role], side)
                 self._name(ids[role], keys[side::2])
             else:
                 keys[side::2] = values_of(columns[role])
@@ -155,7 +151,8 @@ class _PairEncoder(Encoder):
         if self._format.exact_ids or not self._name_keys:
             ids.name(self._name_keys)
         elif len(rows := np.flatnonzero((keys != ids.keys) | (keys >= _LOWEST_HASH))):
-            self._name_keys(lambda new: ids.names(rows[new]), keys=keys[rows])
+            cells, rules = ids.written.take(rows), Spelling(TRIM).rules()
+            self._name_keys(lambda new: cells.take(new).joined(b"", rules), keys=keys[rows])
 
 
 def _are_own_keys(column: Any) -> bool:

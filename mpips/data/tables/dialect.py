@@ -194,7 +194,7 @@ class _Reading:
             header=lines[spans[0][0]] * (len(names) > 1) if has_header else None,
             lines_above=above,
             empty_rows=not (is_list or (label is not None and folded(label) in map(folded, names))),
-            thousands=_thousands(body, self.form.separator),
+            thousands=_thousands(body, self.form.separator, is_list),
             is_regular=width > 1 and regular >= 0.9 * len(rows) and 2 * regular > line_count,
             spans_lines=any("".join(lines[a:b]).count('"') % 2 == 0 for a, b in spans if b > a + 1),
             first_row=tuple(body[0] if body else ()),
@@ -242,7 +242,7 @@ def _has_stray_quotes(text: bytes) -> bool:
     return any(cell[1] not in (b"", b"\t") for cell in quoted)
 
 
-def _thousands(body: header.Rows, separator: str) -> str:
+def _thousands(body: header.Rows, separator: str, is_list: bool) -> str:
     def shows(cells: list[str], decimal: str, other: str) -> bool:
         pattern = _SURE_NUMBER.replace("D", decimal).replace("T", other)
         return bool(cells) and any(map(re.compile(pattern).fullmatch, cells))
@@ -251,5 +251,13 @@ def _thousands(body: header.Rows, separator: str) -> str:
     comma = shows([cell for cell in cells if "," in cell or cell.count(".") > 1], ",", "[.]")
     if comma != shows(cells, "[.]", ","):
         return "." if comma else ","
+    if is_list and cells and separator != "," and any(map(_are_counts, zip(*body, strict=False))):
+        return "."
     # Where the decimal mark is a comma, spreadsheets divide cells with semicolons.
     return "?" if comma else {",": ",", ";": ""}.get(separator, "?")
+
+
+def _are_counts(column: tuple[str, ...]) -> bool:
+    """Say whether such as 1.531 and 560 are both common. Of decimals, hardly any would be whole."""
+    patterns = r"[1-9]\d{0,2}\.\d{3}", r"[1-9]\d\d?"
+    return all(sum(bool(re.fullmatch(it, cell)) for cell in column) >= 5 for it in patterns)
