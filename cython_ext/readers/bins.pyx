@@ -1,7 +1,7 @@
-"""Summing up a sorted column of numbers: its nested bins, its scale, and how its labels vary."""
+"""Summing up a column of numbers: its ranks, bins and scale, and how its labels vary."""
 
-from libc.math cimport fabs, floor, log10, pow, sqrt
-from libc.stdint cimport int64_t, uint8_t
+from libc.math cimport fabs, floor, isfinite, log10, pow, sqrt
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 import numpy as np
 
@@ -9,6 +9,67 @@ cdef double SPIKE_SHARE = 0.25
 # The edge between zero and all that is above it. It is not zero as a 32-bit float either.
 cdef double JUST_ABOVE_ZERO = 2.0 ** -126
 ABOVE_ZERO = JUST_ABOVE_ZERO
+
+
+cdef class Ranking:
+    """The distinct finite ones among numbers or keys. The stub has the contract."""
+
+    cdef readonly object values, order, distinct, counts, firsts
+    cdef readonly Py_ssize_t singles
+    cdef readonly bint are_whole
+    cdef const int64_t[::1] rising
+    cdef const uint64_t[::1] bits
+    cdef bint of_numbers
+
+    def __init__(self, values):
+        self.values, self.of_numbers = values, values.dtype == np.float64
+        self.rising = self.order = values.argsort()
+        self.bits = values.view(np.uint64)
+        self.firsts, self.counts = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+        cdef int64_t[::1] first = self.firsts, count = self.counts
+        cdef Py_ssize_t i, begin = 0, end = self.rising.shape[0], found = 0
+        with nogil:
+            while begin < end and not self.is_finite(begin):
+                begin += 1
+            while begin < end and not self.is_finite(end - 1):
+                end -= 1
+            self.are_whole, self.singles = self.of_numbers, 0
+            for i in range(begin, end):
+                if i == begin or not self.repeats(i):
+                    first[found], count[found] = self.rising[i], 0
+                    found += 1
+                    self.are_whole = self.are_whole and floor(self.number(i)) == self.number(i)
+                first[found - 1] = min(first[found - 1], self.rising[i])
+                count[found - 1] += 1
+            for i in range(found):
+                self.singles += count[i] == 1
+        self.order, self.firsts = self.order[begin:end], self.firsts[:found]
+        self.distinct, self.counts = values[self.firsts], self.counts[:found]
+
+    cdef inline double number(self, Py_ssize_t rank) noexcept nogil:
+        return (<const double*>&self.bits[0])[self.rising[rank]]
+
+    cdef inline bint is_finite(self, Py_ssize_t rank) noexcept nogil:
+        return not self.of_numbers or isfinite(self.number(rank))
+
+    cdef inline bint repeats(self, Py_ssize_t rank) noexcept nogil:
+        if self.of_numbers:
+            return self.number(rank) == self.number(rank - 1)
+        return self.bits[self.rising[rank]] == self.bits[self.rising[rank - 1]]
+
+    def count_steps(self, const int64_t[::1] labels not None):
+        cdef Py_ssize_t i, n = self.rising.shape[0], repeats = 0, changes = 0, rises = 0, falls = 0
+        if labels.shape[0] != n:
+            raise ValueError("there must be a label for each value")
+        cdef int64_t step
+        cdef bint is_repeat
+        with nogil:
+            for i in range(1, n):
+                step = labels[self.rising[i]] - labels[self.rising[i - 1]]
+                is_repeat = self.repeats(i)
+                repeats, changes = repeats + is_repeat, changes + (is_repeat & (step != 0))
+                rises, falls = rises + (step > 0), falls + (step < 0)
+        return repeats, changes, rises, falls
 
 
 cdef double roundest(double below, double above) noexcept nogil:

@@ -166,6 +166,19 @@ cdef class Cells:
                 shape[i] = shape_of(self.at(i), point)
         return shapes
 
+    def distinct_shapes(self, str thousands=""):
+        cdef uint32_t[::1] shape = self.shapes(thousands)
+        cdef uint32_t recent[16]  # most repeats are dropped here, before they become objects
+        cdef Py_ssize_t i, count = 0
+        with nogil:
+            for i in range(16):
+                recent[i] = i + 1  # what no shape in that place can be
+            for i in range(self.count):
+                if recent[shape[i] & 15] != shape[i]:
+                    recent[shape[i] & 15] = shape[count] = shape[i]
+                    count += 1
+        return {shape[i] for i in range(count)}
+
     def split(self, bytes separator):
         if not separator:
             raise ValueError("the separator of a list cannot be empty")

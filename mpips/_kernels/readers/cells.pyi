@@ -62,6 +62,7 @@ class Cells:
     ) -> Cells:
         """Return new cells, end to end: any cell of ``before``, then ``prefix``, then this one."""
     def shapes(self, thousands: str = ...) -> NDArray[np.uint32]: ...
+    def distinct_shapes(self, thousands: str = ...) -> set[int]: ...
     def split(self, separator: bytes) -> tuple[NDArray[np.int64], Cells]:
         """Return where each cell's items begin, and the items that are not empty.
 

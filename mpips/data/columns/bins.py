@@ -1,6 +1,7 @@
 """Cutting a column of numbers or times into nested bins, and naming those."""
 
 import math
+from array import array
 from collections.abc import Callable
 from itertools import pairwise
 from typing import TypeAlias
@@ -38,15 +39,10 @@ def lowered_for_float32(edges: tuple[float, ...]) -> tuple[float, ...]:
 
     In a dict or an ONNX input such a float is a double, and must still fall on its edge.
     """
-    given = np.array(edges)
-    if np.array_equal(given, given.round()):
-        return edges
-    sizes = np.abs(given).clip(1e-15, 1e7)
-    unit = 10.0 ** (6 - np.floor(np.log10(sizes)))  # such a float has 7 digits
-    short = np.copysign(np.round(sizes * unit) / unit, given)
-    rounded = short.astype(np.float32)
-    lowers = (short == given) & (rounded < given) & (rounded > np.append(-np.inf, given[:-1]))
-    return tuple(np.where(lowers, rounded, given).tolist())
+    return tuple(
+        low if below < low < edge and abs(edge) < 1e7 and float(f"{edge:.7g}") == edge else edge
+        for below, low, edge in zip((-math.inf, *edges), array("f", edges), edges, strict=False)
+    )
 
 
 def bin_names(

@@ -131,7 +131,7 @@ def _is_plain(feature: Feature) -> bool:
 def _coder_of(schema: Schema, values: DictValues) -> kernel.DictCoder:
     # Files have the spelling of version 1 done before their coder, and here it is done within.
     features = [
-        replace(it, spelling=Spelling(VERSION_1)) if it.version == 1 and it.spelling else it
+        it._replace(spelling=Spelling(VERSION_1)) if it.version == 1 and it.spelling else it
         for it in schema.features
     ]
     book = Codebook(replace(schema, features=tuple(features)))

@@ -6,8 +6,6 @@ count of workers.
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable
-from copy import copy
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -18,7 +16,7 @@ from mpips.data.columns import kinds, report
 from mpips.data.columns.labels import Labels, all_classes, are_classes
 from mpips.data.columns.legacy_fitting import fit_as_before
 from mpips.data.columns.options import LIST_SEPARATOR, Options, key_names
-from mpips.data.columns.sample import SampledColumn, Sampler, shapes_in
+from mpips.data.columns.sample import Piece, SampledColumn, Sampler
 from mpips.data.columns.schema import BINNED, Feature, Schema
 from mpips.data.columns.spelling import needs_all_rows
 from mpips.data.columns.values import without_word
@@ -102,8 +100,9 @@ class Fitting:
 
     def as_before(self, schema: Schema) -> Callable[[], Schema]:
         """Return what gives the schema of 0.2.0. It keeps only the sample's cells alive."""
-        columns = {name: column.mapped() for name, column in self._spread.items()}
-        return partial(fit_as_before, self._options, schema, columns)
+        for column in self._spread.values():
+            column.forget()
+        return partial(fit_as_before, self._options, schema, self._spread)
 
     def _samples(self, names: list[str]) -> list[dict[str, SampledColumn]]:
         """Return samples with labels. A column is judged from the first one that has it.
@@ -140,16 +139,15 @@ class Fitting:
     ) -> list[_Judged]:
         """Each worker judges some of the columns, and those that share their ids together."""
         unsure = [it for it in self._names if needs_all_rows(columns[it], it in self._ids)]
-        for name, shapes in self._sampler.distinct(dict.fromkeys(unsure, shapes_in)).items():
-            columns[name].written_shapes, columns[name].has_all_shapes = shapes, True
+        finders = dict.fromkeys(unsure, Piece.written_shapes)
+        for name, shapes in self._sampler.distinct(finders).items():
+            columns[name].all_shapes = shapes
 
         def judge(names: list[str]) -> list[_Judged]:
-            # What is worked out for a copy goes with it, so all columns use the same memory.
-            own = {name: copy(columns[name]) for name in names}
-            features = [self._feature(it, own[it], labels_of.get(it), task) for it in names]
+            features = [self._feature(it, columns[it], labels_of.get(it), task) for it in names]
             if features[0].kind in ("category", "list"):
-                features = kinds.id_features(features, list(own.values()))
-            return [self._judged(it, own[it.name], labels_of.get(it.name)) for it in features]
+                features = kinds.id_features(features, [columns[name] for name in names])
+            return [self._judged(it, columns[it.name], labels_of.get(it.name)) for it in features]
 
         groups = defaultdict(list)
         for name in self._names:
@@ -163,10 +161,9 @@ class Fitting:
     ) -> Feature:
         """Return how a column is read, but for the spelling of a category or a list."""
         key_name = self._key_names.get(name, "")
-        is_list = any(piece.is_list for piece in column.pieces)
-        if is_list and (name in self._text or name in self._numeric):
+        if column.is_list and (name in self._text or name in self._numeric):
             raise InputError(f"column {name!r} holds lists, so it is neither text nor numeric")
-        if is_list or name in self._lists:
+        if column.is_list or name in self._lists:
             separator = self._lists.get(name, LIST_SEPARATOR)
             return Feature(name, "list", key_name=key_name, separator=separator)
         if name in self._text:
@@ -175,7 +172,7 @@ class Fitting:
         is_ids = name in self._ids or any(piece.is_categorical for piece in column.pieces)
         old = self._old.get(name)
         if old and old.constant and not is_ids:
-            column = column.mapped(lambda piece: without_word(piece.column, old.constant))
+            column = column.mapped(lambda cells: without_word(cells, old.constant))
         kind = None if is_ids and not is_numeric else kinds.binned_kind(column)
         if kind is None and not is_numeric:
             return Feature(name, "category", key_name=key_name)
@@ -186,10 +183,10 @@ class Fitting:
         name = feature.name
         if name in self._ignored or name not in self._required:
             used, optional = name not in self._ignored, name not in self._required
-            feature = replace(feature, used=used, optional=optional)
+            feature = feature._replace(used=used, optional=optional)
         feature = grown(self._old[name], feature) if name in self._old else feature
         # A stored list is known from its type alone, so no check of the options has met it.
-        if feature.kind != "list" and any(piece.is_list for piece in column.pieces):
+        if feature.kind != "list" and column.is_list:
             raise InputError(
                 f"column {name!r} was a {feature.kind}, and is now lists; store it as before"
             )
@@ -202,7 +199,9 @@ class Fitting:
             warnings = list(report.doubt(feature, column, labels, is_declared))
         if feature.optional and name not in self._old:
             lines.append("new; it counts as empty in the data that lacks it")
-        return _Judged(feature, kinds.entries_of(feature, column), lines, warnings)
+        entries = kinds.entries_of(feature, column)
+        column.forget()
+        return _Judged(feature, entries, lines, warnings)
 
     def _report(
         self, judged: list[_Judged], classes: tuple[str, ...] | None
@@ -224,23 +223,24 @@ def grown(old: Feature, new: Feature) -> Feature:
     if new.blank:
         return old
     if old.kind == "category" and old.constant != new.constant and new.kind not in BINNED:
-        old = replace(old, constant="")
+        old = old._replace(constant="")
     was_flat = old.kind in BINNED and not old.has_edges and new.kind != "list"
     if old.blank or was_flat or (old.kind == "category" and old.constant and new.kind in BINNED):
         constant = old.constant if new.kind in BINNED else ""
-        new = replace(new, used=old.used, optional=old.optional, constant=constant)
+        new = new._replace(used=old.used, optional=old.optional, constant=constant)
         if new.kind != old.kind or old.blank:
             return new
         cycles = tuple(dict.fromkeys(old.cycles + new.cycles))
         spelling = new.spelling and (old.spelling or new.spelling)
-        return replace(new, cycles=cycles, spelling=spelling, scale=old.scale or new.scale)
+        return new._replace(cycles=cycles, spelling=spelling, scale=old.scale or new.scale)
     if old.spelling and old.spelling.digits and not old.key_name and new.spelling:
         # Zeros that did not matter so far may now tell two ids apart.
-        stricter = replace(old.spelling, digits=0, needs_text=True)
-        return replace(old, spelling=stricter) if new.spelling.needs_text else old
+        stricter = old.spelling._replace(digits=0, needs_text=True)
+        return old._replace(spelling=stricter) if new.spelling.needs_text else old
     return old
 
 
 def _is_flat(column: SampledColumn) -> bool:
     numbers = column.read("number")[0]
-    return not np.fmin.reduce(numbers) < np.fmax.reduce(numbers) and not np.ptp(column.cells.hash())
+    varies = np.fmin.reduce(numbers) < np.fmax.reduce(numbers) or np.ptp(column.cells().hash())
+    return not varies

@@ -1,9 +1,8 @@
 """Spelling a column of ids, so that a value has one key however it is stored."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +21,7 @@ ROUNDED = (
 )
 
 
-@dataclass(frozen=True)
-class Spelling:
+class Spelling(NamedTuple):
     """Which of the ways to write a value count as one. The kernel's stub explains the fields."""
 
     folds: int = kernel.TRIM | kernel.POINT_ZERO
@@ -109,4 +107,4 @@ def read_ids(column: Any, numbers_as_keys: bool = False) -> Ids:
     with ``numbers_as_keys``, a whole number with no sign or padding is its own key. Refuse the rows
     that are ``missing`` or ``rounded``.
     """
-    return Ids(as_column(column), Spelling(Spelling.folds | kernel.OWN_KEY * numbers_as_keys))
+    return Ids(as_column(column), Spelling(Spelling().folds | kernel.OWN_KEY * numbers_as_keys))

@@ -1,23 +1,22 @@
 """Deciding from a column's values what it holds. Its name plays no part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpips._kernels.readers.bins import compare_neighbours, find_scale
+from mpips._kernels.readers.bins import Ranking, compare_neighbours, find_scale
 from mpips._kernels.readers.cells import INVALID, MISSING, NO_VALUE, ROUNDED, TRIM
 from mpips.data.columns import times
 from mpips.data.columns.bags import terms_of
 from mpips.data.columns.bins import RESOLUTIONS, find_day_levels, find_levels
 from mpips.data.columns.ids import Spelling
 from mpips.data.columns.labels import Labels
-from mpips.data.columns.sample import Ranking, SampledColumn
+from mpips.data.columns.sample import SampledColumn
 from mpips.data.columns.schema import BINNED, Feature
 from mpips.data.columns.spelling import spelling_of_ids, spelling_of_numbers
-from mpips.data.columns.values import is_mostly_read
+from mpips.data.columns.values import is_mostly_read, numbers_of
 from mpips.errors import InputError
 
 # A few words among numbers are faults in a column of numbers, and do not make it one of words.
@@ -29,8 +28,7 @@ _DAMPED = 0.25
 _ROWS_IN_A_BIN = 64
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     """What the bins depend on, besides the numbers."""
 
     telling_rows: float  # all rows, but at most twice those outside the commonest class
@@ -56,7 +54,7 @@ def is_mostly_values(column: SampledColumn, states: NDArray[np.uint8]) -> bool:
     """Codes such as 1a2b3c may be all digits in a value that fills most rows."""
     if INVALID not in states.tobytes():
         return True
-    _, firsts = np.unique(column.cells.hash(), return_index=True)
+    _, firsts = np.unique(column.cells().hash(), return_index=True)
     return is_mostly_read(states[firsts], _NUMBER_SHARE)
 
 
@@ -67,7 +65,7 @@ def binned_feature(
     kind, ranking = feature.kind, column.ranked(feature.kind)
     distinct, counts = ranking.distinct, ranking.counts
     may_be_more = kind == "number" and not amounts_only
-    found: dict[str, Any] = {"date_order": column.date_order} if kind == "time" else {"span": ()}
+    found: dict[str, Any] = {"date_order": column.date_order()} if kind == "time" else {"span": ()}
     if len(distinct) and (kind == "time" or (may_be_more and times.may_be_unix_times(distinct))):
         distinct = times.unix_seconds(distinct) if kind == "number" else distinct
         ends = [float(distinct.min()), float(distinct.max()), *feature.span]
@@ -81,12 +79,12 @@ def binned_feature(
         found["scale"] = find_scale(distinct, counts)
     if may_be_more and _may_be_ids(column, ranking):
         found["spelling"] = spelling_of_numbers(column)
-        found["unknown"] = ranking.unknown_share
+        found["unknown"] = _unknown_share(ranking)
         if len(levels[0]) + 1 >= len(distinct):
             levels = levels[1:]  # the finest bins would only repeat the own keys
         if labels and levels:
             found |= _emphasis(ranking, labels.targets)
-    return replace(feature, levels=levels, **found)
+    return feature._replace(levels=levels, **found)
 
 
 def _emphasis(ranking: Ranking, labels: NDArray[np.float64]) -> dict[str, Any]:
@@ -122,23 +120,21 @@ def id_features(features: Sequence[Feature], columns: Sequence[SampledColumn]) -
                 f"column {feature.name!r} has lists of numbers with decimals, which are no ids; "
                 f"give each place a column of its own, or leave it out with --ignore {feature.name}"
             )
-        ids, ranking = column.ids(spelling)
-        firsts: Any = column.first_rows(spelling) if feature.kind == "category" else []
-        feature = replace(
-            feature,
+        ranking, count, names = column.ids(spelling)
+        feature = feature._replace(
             spelling=spelling,
-            date_order=column.date_order if spelling.clock == "time" else "?",
-            blank=bool((column.shapes == NO_VALUE).all()),
-            constant=ids.cells_of(firsts).to_pylist()[0] if len(firsts) == 1 else "",
-            unknown=ranking.unknown_share,
+            date_order=column.date_order() if spelling.clock == "time" else "?",
+            blank=column.distinct_shapes() <= {NO_VALUE},
+            constant=names.to_pylist()[0] if count == 1 and feature.kind == "category" else "",
+            unknown=_unknown_share(ranking),
         )
         completed.append(feature)
     return completed
 
 
 def text_feature(name: str, column: SampledColumn) -> Feature:
-    keys = terms_of(column.cells.take(slice(_TEXTS_JUDGED)), "", None)[1]
-    return Feature(name, "text", _TEXT_SPELLING, unknown=Ranking(keys).unknown_share)
+    keys = terms_of(column.cells().take(slice(_TEXTS_JUDGED)), "", None)[1]
+    return Feature(name, "text", _TEXT_SPELLING, unknown=_unknown_share(Ranking(keys)))
 
 
 def entries_of(feature: Feature, column: SampledColumn) -> int:
@@ -148,14 +144,18 @@ def entries_of(feature: Feature, column: SampledColumn) -> int:
     if feature.kind == "list":
         return 1 + 3 * len(column.items(feature.separator)) // (2 * column.rows)
     # A word and its pair take three codes' room, for about six bytes of text.
-    size = int((column.cells.ends - column.cells.starts).sum()) // column.rows
+    size = int((column.cells().ends - column.cells().starts).sum()) // column.rows
     return 1 + (1 << size.bit_length() >> 1)
 
 
 def has_rounded_numbers(column: SampledColumn) -> bool:
-    return any(it.rounded_floats for it in column.pieces) or ROUNDED in (
-        column.written_shapes or ()
-    )
+    shapes = column.all_shapes or column.written_shapes()
+    return any(it.has_rounded_floats for it in column.pieces) or ROUNDED in shapes
+
+
+def _unknown_share(ranking: Ranking) -> float:
+    """The share of values that occur once estimates that of new ones (Good and Turing)."""
+    return round(ranking.singles / max(len(ranking.order), 1), 3)
 
 
 def _may_be_ids(column: SampledColumn, ranking: Ranking) -> bool:
@@ -166,5 +166,5 @@ def _may_be_ids(column: SampledColumn, ranking: Ranking) -> bool:
 
 
 def _has_fractions(column: SampledColumn) -> bool:
-    stored = (piece.cells for piece in column.pieces if piece.is_list and piece.stored == "number")
-    return any((cells.numbers("")[0] % 1 > 0).any() for cells in stored)
+    stored = (it.column for it in column.pieces if it.is_list and it.stored == "number")
+    return any((numbers_of(items, "")[0] % 1 > 0).any() for items in stored)

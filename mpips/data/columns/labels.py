@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._kernels.readers import cells as kernel
+from mpips._kernels.readers.bins import Ranking
 from mpips._kernels.readers.cells import NO_VALUE, PADDED, TRAILING_ZERO, TRUTH_WORD
 from mpips.data.columns.ids import Ids, Spelling
-from mpips.data.columns.sample import RUNS, Piece, Ranking, SampledColumn, Sampler
+from mpips.data.columns.sample import RUNS, Piece, SampledColumn, Sampler
 from mpips.data.columns.values import is_mostly_read, stored_kind
 from mpips.data.tables.arrow import cells_from
 from mpips.errors import InputError
@@ -31,10 +32,10 @@ def are_classes(column: SampledColumn, wanted: str | None) -> bool:
         return True
     if wanted == "numbers":
         return False
-    shapes = set(column.shapes.tolist()) - {NO_VALUE}
+    shapes = column.distinct_shapes() - {NO_VALUE}
     if shapes == {TRUTH_WORD} or any(shape & PADDED for shape in shapes):
         return True
-    numbers, words = column.ranked("number").distinct, column.cells.take(column.shapes == 0)
+    numbers, words = column.ranked("number").distinct, column.cells().take(column.shapes() == 0)
     has_codes = bool(re.search(rb"\d[eE]\d", words.joined(b" ").text.tobytes()))  # as 1e3
     if wanted == "classes":
         is_long = len(np.unique(numbers.astype(np.float32))) < len(numbers)
@@ -43,9 +44,9 @@ def are_classes(column: SampledColumn, wanted: str | None) -> bool:
         has_words = len(numbers) > 2 and np.count_nonzero(states == kernel.INVALID) > 1
         return bool(is_long or has_codes or has_words) or any(it & TRAILING_ZERO for it in shapes)
     # As sections 3.1 and 3.10, which as numbers would be one.
-    if not (rows := (column.shapes >> 8 & 0xFF > 0) | has_codes).any():
+    if not (rows := (column.shapes() >> 8 & 0xFF > 0) | has_codes).any():
         return False
-    codes = Ids(column.cells, Spelling()).keys[rows]
+    codes = Ids(column.cells(), Spelling()).keys[rows]
     return len(numbers) <= _FEW_CLASSES and len(np.unique(codes)) > len(np.unique(values[rows]))
 
 
@@ -62,7 +63,7 @@ def all_classes(sampler: Sampler, label: str) -> tuple[str, ...]:
         return names
 
     def new_names(piece: Piece) -> set[str]:
-        names = set(_distinct(piece.cells)[0]) - found
+        names = set(_distinct(piece.column)[0]) - found
         found.update(names)
         limited(found)
         return names
@@ -113,7 +114,7 @@ class Labels:
     def __init__(self, name: str, column: SampledColumn, has_classes: bool) -> None:
         self.name, self._has_classes = name, has_classes
         labels = (
-            Ids(column.cells, Spelling(_PLAIN_FOLDS)).keys
+            Ids(column.cells(), Spelling(_PLAIN_FOLDS)).keys
             if has_classes
             else column.read("number")[0]
         )
@@ -141,13 +142,11 @@ class Labels:
         """Say whether a column, in the order of its values, tells the labels all but exactly."""
         if self.uncommon < 5:
             return False  # so few may follow by chance
-        values, codes = ranking.values[ranking.full_order], self._codes[ranking.full_order]
-        steps, is_repeat = codes[1:] - codes[:-1], values[1:] == values[:-1]
-        if 4 * int(np.count_nonzero(is_repeat)) >= 3 * len(values):
-            return int(np.count_nonzero((steps != 0) & is_repeat)) <= 0.02 * self.uncommon
+        repeats, changes, rises, falls = ranking.count_steps(self._codes)
+        if 4 * repeats >= 3 * len(self._codes):
+            return changes <= 0.02 * self.uncommon
         # Numbers that seldom repeat must rise or fall with them.
-        against = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
-        return values.dtype.kind == "f" and bool(against <= 0.01 * self.uncommon)
+        return ranking.values.dtype.kind == "f" and min(rises, falls) <= 0.01 * self.uncommon
 
 
 def _distinct(column: Any) -> tuple[list[str], NDArray[np.int64]]:

@@ -50,13 +50,13 @@ def fit_as_before(options: Options, new: Schema, columns: dict[str, SampledColum
 def _numbers(column: SampledColumn) -> Read:
     reads = [legacy.values_as("number", it.column, it.thousands) for it in column.pieces]
     values, states = map(np.concatenate, zip(*reads, strict=True))
-    return values, np.where(column.shapes == TRUTH_WORD, np.uint8(INVALID), states)
+    return values, np.where(column.shapes() == TRUTH_WORD, np.uint8(INVALID), states)
 
 
 def _binned(name: str, column: SampledColumn, is_regression: bool) -> dict[str, Any]:
     kind, order, (values, states) = "number", "?", _numbers(column)
     if not is_mostly_read(states, 0.9):
-        kind, order, (values, states) = "date", column.date_order, column.read("time")
+        kind, order, (values, states) = "date", column.date_order(), column.read("time")
         values = np.floor(values)
     values = values[np.isfinite(values)]
     is_code = kind == "number" and _CODE_NAME.fullmatch(name) and AMBIGUOUS not in states

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mpips._kernels.readers.cells import NO_VALUE
+from mpips._kernels.readers.bins import Ranking
+from mpips._kernels.readers.cells import NO_VALUE, Cells
+from mpips.data.columns.ids import Spelling
 from mpips.data.columns.kinds import has_rounded_numbers
 from mpips.data.columns.labels import Classes, Labels
-from mpips.data.columns.sample import Ranking, SampledColumn
+from mpips.data.columns.sample import SampledColumn
 from mpips.data.columns.schema import BINNED, Feature
 
 _FEWEST_ROWS_TO_JUDGE = 20
-_MOST_VALUES_COMPARED = 256
 _SPACES_IN_A_TEXT = 2
 _MISSING_WORDS = {"na", "n/a", "nan", "null", "?"}
 _ROW_ID = "looks like an id of the row: no value recurs, so its keys teach nothing"
@@ -41,7 +42,7 @@ def describe(feature: Feature, column: SampledColumn) -> str:
     empty = 1 - _filled(feature, column) / len(column)
     gaps = f", {empty:.1%} empty" if empty else ""
     if feature.kind == "category":
-        values = len(column.first_rows(feature.spelling))
+        values = column.ids(feature.spelling)[1]
         return f"categorical, {values:,} values in {len(column):,} sampled rows{gaps}{shared}"
     bins = ", ".join(str(len(edges) + 1) for edges in reversed(feature.levels))
     gives = [f"in {bins} bins"] * feature.has_edges + [f"by its {it}" for it in feature.cycles]
@@ -67,9 +68,8 @@ def doubt(
                 "they are ids, keep them as text or as integers"
             )
     elif feature.kind == "category":
-        ids, ranking = column.ids(feature.spelling)
-        firsts = column.first_rows(feature.spelling)
-        if alike := _spelled_two_ways(ids.cells_of(firsts[:_MOST_VALUES_COMPARED]).to_pylist()):
+        ranking, count, names = column.ids(feature.spelling)
+        if alike := _spelled_two_ways(names):
             yield f"has both {alike}, which count as two values; if they are one, spell them alike"
     else:
         return
@@ -84,20 +84,25 @@ def doubt(
         if feature.spelling and not feature.span and _counts_rows(ranking):
             yield _ROW_ID
     elif not is_declared:
-        is_varied = 2 * len(firsts) > len(column)
-        if is_varied and (ids.cells.text == ord(" ")).sum() >= _SPACES_IN_A_TEXT * len(column):
+        is_varied = 2 * count > len(column)
+        if is_varied and _spaces_in(column) >= _SPACES_IN_A_TEXT * len(column):
             yield (
                 "looks like text, but each cell is read as one value; to learn from its words, "
                 f"give --text {name}"
             )
-        elif column.is_whole and len(firsts) == filled:
+        elif column.is_whole and count == filled:
             yield _ROW_ID
 
 
 def _filled(feature: Feature, column: SampledColumn) -> int:
     if feature.kind in BINNED:
         return len(column) - int(np.count_nonzero(np.isnan(column.read(feature.kind)[0])))
-    return int(np.count_nonzero(column.shapes != NO_VALUE))
+    has_gaps = NO_VALUE in column.distinct_shapes()
+    return int(np.count_nonzero(column.shapes() != NO_VALUE)) if has_gaps else len(column)
+
+
+def _spaces_in(column: SampledColumn) -> int:
+    return column.cells().joined(b"", Spelling().rules()).text.tobytes().count(b" ")
 
 
 def _counts_rows(ranking: Ranking) -> bool:
@@ -107,12 +112,13 @@ def _counts_rows(ranking: Ranking) -> bool:
     return are_different and int(np.count_nonzero(np.diff(ranking.distinct) == 1)) >= 0.9 * steps
 
 
-def _spelled_two_ways(values: list[str]) -> str | None:
+def _spelled_two_ways(values: Cells) -> str | None:
     """Name two values that differ only in letter case or a final full stop."""
-    if (text := "".join(values)) == text.casefold() and "." not in text:
+    text = values.text.tobytes().decode(errors="replace")
+    if text == text.casefold() and "." not in text:
         return None
     seen: dict[str, str] = {}
-    for value in values:
+    for value in values.to_pylist():
         if (other := seen.setdefault(value.casefold().removesuffix("."), value)) != value:
             return f"{other!r} and {value!r}"
     return None

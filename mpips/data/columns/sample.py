@@ -4,15 +4,14 @@ Values are judged as their text would be, so nothing depends on how the table is
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import groupby, pairwise
-from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.readers.bins import Ranking
 from mpips._kernels.readers.cells import EMPTY, INVALID, Cells, concatenate
 from mpips.data.columns.ids import Ids, Spelling
 from mpips.data.columns.typed import rounded_floats
@@ -38,13 +37,12 @@ Result = TypeVar("Result")
 RUNS = 64
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 1 << 15, 1 << 10, 1 << 22
 _FEWEST_ROWS_OF_A_FILE = 16
-_PROBED = 32
+_PROBED, _NAMED_IDS = 32, 256
 _EVEN_STEPS = np.arange(_PROBED)
 _READERS = 8  # at most: every worker gets all that each has read
 
 
-@dataclass
-class Piece:
+class Piece(NamedTuple):
     """Consecutive cells of a column that were stored alike; of a stored list, its items."""
 
     column: Any  # Cells; or 64-bit floats or durations, which are slow to write as text
@@ -52,107 +50,77 @@ class Piece:
     thousands: str
     is_list: bool = False
     is_categorical: bool = False
-    rounded_floats: int = 0
+    has_rounded_floats: bool = False
 
-    @cached_property
-    def cells(self) -> Cells:
-        return self.column if isinstance(self.column, Cells) else cells_of(self.column)
-
-    @cached_property
-    def shapes(self) -> NDArray[np.uint32]:
-        return self.cells.shapes(self.thousands)
+    def written_shapes(self) -> set[int]:
+        """Return the shapes of its cells, if they were stored as text."""
+        return self.column.distinct_shapes(self.thousands) if self.stored == "text" else set()
 
 
-class Ranking:
-    """The ``order`` of the finite ``values``, and the ``distinct`` ones with their ``counts``."""
-
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.values, self.full_order = values, values.argsort()
-        self.order = self.full_order[np.isfinite(values)[self.full_order]]
-        rising, is_first = values[self.order], np.ones(len(self.order) + 1, np.bool_)
-        is_first[1:-1] = rising[1:] != rising[:-1]
-        edges = is_first.nonzero()[0]
-        self.starts, self.counts = edges[:-1], edges[1:] - edges[:-1]
-        self.distinct = rising[self.starts]
-
-    @property
-    def are_whole(self) -> bool:
-        return not np.count_nonzero(self.distinct != np.rint(self.distinct))
-
-    @property
-    def unknown_share(self) -> float:
-        """The share of values that occur once estimates that of new ones (Good and Turing)."""
-        return round(int(np.count_nonzero(self.counts == 1)) / max(len(self.order), 1), 3)
-
-
-def _remembered(method: Callable[[Any, Any], Result]) -> Callable[[Any, Any], Result]:
-    def remembering(self: Any, argument: Any) -> Result:
-        if (result := self._results.get((method, argument))) is None:
-            result = self._results[method, argument] = method(self, argument)
-        return result
+def _remembered(method: Callable[..., Result]) -> Callable[..., Result]:
+    def remembering(self: "SampledColumn", *arguments: Any) -> Result:
+        if (key := (method, arguments)) not in self._results:
+            self._results[key] = method(self, *arguments)
+        return self._results[key]
 
     return remembering
 
 
 class SampledColumn:
-    def __init__(self, pieces: list[Piece], rows: int, is_whole: bool) -> None:
-        self._unmerged, self.rows = pieces, rows
-        self.is_whole = is_whole
-        """Whether these are all the rows of the table."""
-        self.has_all_shapes = is_whole
-        """Whether ``written_shapes`` are those of all the rows."""
-        self._results: dict[Any, Any] = {}
+    """The ``pieces`` of a column in some ``rows``, which are all of them if it ``is_whole``."""
 
-    def __copy__(self) -> "SampledColumn":
-        twin = SampledColumn(self._unmerged, self.rows, self.is_whole)
-        vars(twin).update(vars(self), _results=dict(self._results))
-        return twin
+    def __init__(self, pieces: list[Piece], rows: int, is_whole: bool) -> None:
+        self.pieces, self.rows, self.is_whole = pieces, rows, is_whole
+        self.all_shapes: set[int] | None = None
+        """The written shapes of the whole table, if they were looked for."""
+        self._results: dict[Any, Any] = {}
 
     def __len__(self) -> int:
         return sum([len(piece.column) for piece in self.pieces])
 
-    @cached_property
-    def pieces(self) -> list[Piece]:
-        self._unmerged = _merged(self._unmerged)
-        return self._unmerged
+    @property
+    def is_list(self) -> bool:
+        return any(piece.is_list for piece in self.pieces)
 
-    @cached_property
+    def forget(self) -> None:
+        """Drop all that was worked out, so that the next column can use the same memory."""
+        self._results.clear()
+
+    @_remembered
     def cells(self) -> Cells:
-        return _joined([piece.cells for piece in self.pieces], concatenate)
+        return _joined([cells_of(piece.column) for piece in self._merged()], concatenate)
 
-    @cached_property
+    @_remembered
     def date_order(self) -> str:
-        return date_order(self.cells)
+        return date_order(self.cells())
 
-    @cached_property
+    @_remembered
     def shapes(self) -> NDArray[np.uint32]:
-        return _joined([piece.shapes for piece in self.pieces])
+        return _joined([cells_of(it.column).shapes(it.thousands) for it in self._merged()])
 
-    @cached_property
-    def written_shapes(self) -> set[int] | None:
-        """The shapes of the cells that were stored as text; None if there are no such cells."""
-        written = [piece for piece in self.pieces if piece.stored == "text"]
-        return set().union(*map(shapes_in, written)) if written else None
+    @_remembered
+    def written_shapes(self) -> set[int]:
+        return set().union(*map(Piece.written_shapes, self._merged()))
+
+    @_remembered
+    def distinct_shapes(self) -> set[int]:
+        typed = (cells_of(it.column) for it in self._merged() if it.stored != "text")
+        return self.written_shapes().union(*map(Cells.distinct_shapes, typed))
 
     @_remembered
     def may_be(self, kind: str) -> bool:
         """Rule out from a few cells what would be slow to try on all: words are slow as dates."""
         if kind == "number" and all(piece.stored == kind for piece in self.pieces):
             return True
-        states = self._probe.read(kind, "?")[1].tobytes()
+        states = self._probe().read(kind, "?")[1].tobytes()
         return states.count(INVALID) <= max(len(states) - states.count(EMPTY), _PROBED // 4) // 2
-
-    @cached_property
-    def _probe(self) -> Cells:
-        cells = self.cells
-        return cells.take(_EVEN_STEPS * len(cells) // _PROBED) if len(cells) else cells
 
     @_remembered
     def read(self, kind: str) -> Read:
         """Return the cells as ``values_as`` reads them."""
         reads = [
-            values_as(kind, it.column, self.date_order if kind == "time" else it.thousands)
-            for it in self.pieces
+            values_as(kind, it.column, self.date_order() if kind == "time" else it.thousands)
+            for it in self._merged()
         ]
         return _joined([it[0] for it in reads]), _joined([it[1] for it in reads])
 
@@ -161,25 +129,30 @@ class SampledColumn:
         return Ranking(self.read(kind)[0])
 
     @_remembered
-    def ids(self, spelling: Spelling) -> tuple[Ids, Ranking]:
-        ids = Ids(self.cells, spelling, "", self.pieces[0].thousands, plain)
-        return ids, Ranking(ids.keys)
-
-    @_remembered
-    def first_rows(self, spelling: Spelling) -> NDArray[np.int64]:
-        """Return the rows in which an id comes for the first time."""
-        ids, ranking = self.ids(spelling)
-        rows = np.sort(np.minimum.reduceat(ranking.order, ranking.starts))
-        return rows[~ids.missing[rows]]
+    def ids(self, spelling: Spelling) -> tuple[Ranking, int, Cells]:
+        """Return the keys; how many different ids are not empty; and the first of those."""
+        ids = Ids(self.cells(), spelling, "", self.pieces[0].thousands, plain)
+        ranking = Ranking(ids.keys)
+        firsts = np.sort(ranking.firsts[~ids.missing[ranking.firsts]])
+        return ranking, len(firsts), ids.cells_of(firsts[:_NAMED_IDS])
 
     def items(self, separator: str) -> "SampledColumn":
         """Return the items of a column of lists."""
-        return self.mapped(lambda it: it.column if it.is_list else items_of(it.cells, separator)[1])
+        return self.mapped(lambda column: items_of(cells_of(column), separator)[1])
 
-    def mapped(self, cells: Callable[[Piece], Any] = attrgetter("column")) -> "SampledColumn":
-        """Return a copy with other ``cells``, and with nothing worked out."""
-        pieces = [replace(piece, column=cells(piece)) for piece in self.pieces]
+    def mapped(self, change: Callable[[Any], Any]) -> "SampledColumn":
+        """Return a copy in which all but stored lists have gone through a ``change``."""
+        pieces = [it if it.is_list else it._replace(column=change(it.column)) for it in self.pieces]
         return SampledColumn(pieces, self.rows, self.is_whole)
+
+    @_remembered
+    def _merged(self) -> list[Piece]:
+        return _merged(self.pieces)
+
+    @_remembered
+    def _probe(self) -> Cells:
+        cells = self.cells()
+        return cells.take(_EVEN_STEPS * len(cells) // _PROBED) if len(cells) else cells
 
 
 class Sampler:
@@ -258,14 +231,6 @@ class Sampler:
         return {name: _merged(it) for name, it in found.items()} if len(runs) > 1 else found
 
 
-def shapes_in(piece: Piece) -> set[int]:
-    """Return the shapes of a piece's cells, if they were stored as text."""
-    if piece.stored != "text":
-        return set()
-    shapes = np.sort(piece.shapes)
-    return {*shapes[:1].tolist(), *shapes[1:][shapes[1:] != shapes[:-1]].tolist()}
-
-
 def _joined(parts: list[Any], join: Callable[[list[Any]], Any] = np.concatenate) -> Any:
     return parts[0] if len(parts) == 1 else join(parts)
 
@@ -288,7 +253,7 @@ def _pieces(records: Records, names: Sequence[str]) -> Iterator[tuple[str, Piece
             )
         else:
             items = items_of(column, "")[1] if stored == "list" else column
-            kind, rounded = stored_kind(items), int(rounded_floats(items).sum())
+            kind, rounded = stored_kind(items), bool(rounded_floats(items).any())
             thousands = part.thousands if kind == "text" else ""
             is_kept = items.type == pa.float64() or pa.types.is_duration(items.type)
             kept = pa.concat_arrays([items]) if is_kept else cells_of(items)
@@ -301,11 +266,8 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
     if len(pieces) == 1:
         return pieces
     merged = []
-    how = attrgetter("stored", "thousands", "is_list", "is_categorical")
-    for _, group in groupby(pieces, lambda it: (how(it), getattr(it.column, "type", None))):
+    for _, group in groupby(pieces, lambda it: (it[1:], getattr(it.column, "type", None))):
         alike = list(group)
         join = concatenate if isinstance(alike[0].column, Cells) else pa.concat_arrays
-        column = join([piece.column for piece in alike])
-        rounded = sum(piece.rounded_floats for piece in alike)
-        merged.append(replace(alike[0], column=column, rounded_floats=rounded))
+        merged.append(Piece(join([piece.column for piece in alike]), *alike[0][1:]))
     return merged

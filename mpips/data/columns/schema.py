@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field, fields
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpips.data.columns.bins import Levels, lowered_for_float32
 from mpips.data.columns.ids import Spelling
@@ -14,8 +14,7 @@ BINNED = ("number", "time", "duration")
 BAGS = ("list", "text", "matrix")
 
 
-@dataclass(frozen=True)
-class Feature:
+class Feature(NamedTuple):
     """How one column is read."""
 
     name: str
@@ -52,7 +51,7 @@ class Feature:
         return bool(self.levels and self.levels[0])
 
 
-_DEFAULTS = {it.name: it.default for it in fields(Feature) if it.name != "version"}
+_DEFAULTS = {**Feature._field_defaults, "version": None}
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,8 @@ def schema_from(text: str) -> Schema:
 
 def _changed_fields(feature: Feature) -> dict[str, Any]:
     """Defaults are left out, so they must never change."""
-    changed = {name: it for name, it in vars(feature).items() if it != _DEFAULTS.get(name)}
-    return changed | {"spelling": vars(feature.spelling)} if feature.spelling else changed
+    changed = {name: it for name, it in feature._asdict().items() if it != _DEFAULTS.get(name)}
+    return changed | {"spelling": feature.spelling._asdict()} if feature.spelling else changed
 
 
 def _feature(saved: dict[str, Any]) -> Feature:

@@ -32,7 +32,7 @@ _GROUPED = re.compile(rb"(\n *([1-9]\d{0,2}(,\d{3})*|0|) *)*+")
 
 def needs_all_rows(column: SampledColumn, is_declared: bool) -> bool:
     """Say whether the sample suggests a rule for zeros that only all rows can confirm."""
-    if column.is_whole or not (shapes := column.written_shapes):
+    if column.is_whole or not (shapes := column.written_shapes()):
         return False
     zeros = PADDED | TRAILING_ZERO * is_declared
     has_words = not all(shape & (NUMERAL | NO_VALUE) for shape in shapes)
@@ -46,16 +46,16 @@ def spelling_of_numbers(column: SampledColumn) -> Spelling:
 
 def spelling_of_ids(columns: Sequence[SampledColumn]) -> Spelling:
     """Return the spelling of the ids in some columns that share them."""
-    shapes = np.concatenate([column.shapes for column in columns])
-    folds, is_gap = kernel.MISSING, shapes == NO_VALUE
+    shapes = set().union(*(column.distinct_shapes() for column in columns))
 
-    def hashes(rows: NDArray[np.bool_], rules: Any) -> NDArray[np.uint64]:
-        return kernel.concatenate([column.cells for column in columns]).take(rows).hash(b"", rules)
+    def hashes(of_gaps: bool, rules: Any) -> NDArray[np.uint64]:
+        chosen = [it.cells().take((it.shapes() == NO_VALUE) == of_gaps) for it in columns]
+        return kernel.concatenate(chosen).hash(b"", rules)
 
-    if is_gap.any() and np.ptp(hashes(is_gap, _TRIMMED)):
-        folds = 0  # beside empty cells, NA is a value of its own: Namibia, say
-    if (shapes & (NUMERAL | NO_VALUE | TRUTH_WORD)).all():
-        folds |= kernel.TRUTH * bool(np.isin(hashes(~is_gap, _AS_DIGITS), _FLAG_KEYS).all())
+    # Beside empty cells, NA is a value of its own: Namibia, say.
+    folds = 0 if NO_VALUE in shapes and np.ptp(hashes(True, _TRIMMED)) else kernel.MISSING
+    if all(shape & (NUMERAL | NO_VALUE | TRUTH_WORD) for shape in shapes):
+        folds |= kernel.TRUTH * bool(np.isin(hashes(False, _AS_DIGITS), _FLAG_KEYS).all())
     elif all(map(_has_grouped_numbers, columns)):
         return _with_zeros(kernel.AMOUNT, columns)
     for clock in filter(columns[0].may_be, ("time", "duration")):
@@ -69,14 +69,15 @@ def _has_grouped_numbers(column: SampledColumn) -> bool:
     """Say whether ids are whole numbers as a spreadsheet shows them, such as 137 and 1,137."""
     if not column.may_be("number") or any(it.thousands != "," for it in column.pieces):
         return False
-    return bool(_GROUPED.fullmatch(column.cells.joined(b"\n").text.tobytes()))
+    return bool(_GROUPED.fullmatch(column.cells().joined(b"\n").text.tobytes()))
 
 
 def _with_zeros(folds: int, columns: Sequence[SampledColumn]) -> Spelling:
     """Numbers are written as the column writes them, if all of its rows follow one rule."""
     folds |= kernel.TRIM | kernel.POINT_ZERO
-    numerals = {it for column in columns for it in column.written_shapes or () if it & NUMERAL}
-    is_sure = all(column.has_all_shapes or column.written_shapes is None for column in columns)
+    shapes = [column.all_shapes or column.written_shapes() for column in columns]
+    numerals = {shape for shape in set().union(*shapes) if shape & NUMERAL}
+    is_sure = all(it.is_whole or it.all_shapes or not it.written_shapes() for it in columns)
     widths = {shape & 0xFF for shape in numerals if shape & PADDED}
     digits = max(widths, default=1)
     is_regular = len(widths) < 2 and all(shape & 0xFF >= digits for shape in numerals)

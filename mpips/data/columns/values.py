@@ -29,10 +29,10 @@ _UNIX_SECONDS = 3e8, 4.2e9  # from 1979 to 2103
 
 def as_column(values: Any) -> Any:
     """Return ``Cells`` or one Arrow array, given either, a chunked array or a list."""
-    if isinstance(values, Sequence | np.ndarray):
-        return cells_from(["" if value is None else str(value) for value in values])
     if isinstance(values, Cells):
         return values
+    if isinstance(values, Sequence | np.ndarray):
+        return cells_from(["" if value is None else str(value) for value in values])
     return without_views(whole(values))
 
 
@@ -121,6 +121,8 @@ def shown(column: Any, row: int) -> str:
 
 
 def is_mostly_read(states: NDArray[np.uint8], share: float) -> bool:
+    if not np.count_nonzero(states):
+        return len(states) > 0
     filled = int(np.count_nonzero(states != EMPTY))
     return filled > 0 and int(np.count_nonzero(states == INVALID)) <= (1 - share) * filled + 1e-9
 

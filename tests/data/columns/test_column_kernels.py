@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from cell_properties import check_cells
 
-from mpips._kernels.readers.bins import compare_neighbours, find_edges, find_scale
+from mpips._kernels.readers.bins import Ranking, compare_neighbours, find_edges, find_scale
 from mpips._kernels.readers.cells import AMBIGUOUS, EMPTY, INVALID, duration_cells, integer_cells
 from mpips._kernels.readers.coder import Coded, Coder
 from mpips._kernels.readers.codes import BIN, KEY, VALUED_BIN, expand, first_in_row
@@ -68,6 +68,30 @@ def test_any_cells_are_read_without_harm():
     parts = [*"0019.,-+e:[]'| \n\n", "e+", "0" * 62, "true", "NA", " days", "2024-01-31", "\u00e9"]
     for _ in range(300):
         check_cells(rng.randbytes(6) + "".join(rng.choices(parts, k=200)).encode())
+
+
+@pytest.mark.parametrize("pool", [[-np.inf, -0.0, 0.0, 3, np.inf, np.nan], range(150), [0.5, 2]])
+@pytest.mark.parametrize("rows", [0, 200])
+def test_values_are_ranked_as_numpy_does(pool, rows):
+    rng = np.random.default_rng(0)
+    values, labels = rng.choice(pool, rows), rng.integers(0, 3, rows)
+    values = values.astype(np.uint64) if isinstance(pool, range) else values
+    ranking, finite = Ranking(values), np.flatnonzero(np.isfinite(values))
+    distinct, firsts, counts = np.unique(values[finite], return_index=True, return_counts=True)
+    found = ranking.distinct, ranking.firsts, ranking.counts, values[ranking.order]
+    expected = distinct, finite[firsts], counts, np.sort(values[finite])
+    assert [it.tolist() for it in found] == [it.tolist() for it in expected]
+    assert ranking.singles == np.sum(counts == 1)
+    assert ranking.are_whole == (values.dtype == float and not (distinct % 1).any())
+    rising, steps = np.sort(values), np.diff(labels[values.argsort()])
+    same = rising[1:] == rising[:-1]
+    kinds = same, same & (steps != 0), steps > 0, steps < 0
+    assert ranking.count_steps(labels) == tuple(map(np.sum, kinds))
+
+
+def test_the_distinct_shapes_are_those_of_all_cells():
+    cells = cells_from(["a", "", "007", "3.10", "true", *("1" * n for n in range(1, 40))] * 2)
+    assert cells.distinct_shapes() == set(cells.shapes().tolist())
 
 
 def test_edges_are_round_and_nested_and_cut_equal_shares():
