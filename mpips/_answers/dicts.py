@@ -27,8 +27,6 @@ class DictAnswers:
         self.is_row = self._encoder.is_row
 
     def blocks(self, rows: list[Any]) -> list[NDArray[Any]]:
-        if len(rows) <= self._step:
-            return [self._predict(rows, 0)]
         starts = range(0, len(rows), self._step)
         return [self._predict(rows[first : first + self._step], first) for first in starts]
 

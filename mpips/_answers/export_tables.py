@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from mpips.data import Columns, hash_strings
 from mpips.data.columns.encoded import bins_of
 from mpips.data.columns.encoding import middle_bins
 from mpips.data.columns.schema import Feature, Schema
-from mpips.data.tables.arrow import cells_from, strings_of
 from mpips.keys import Keys
 from mpips.training import Supervised
 
@@ -31,9 +31,7 @@ def added_tables(model: Any, record: Any) -> dict[str, Named]:
         columns = Columns.from_json(record.columns)
         tables |= {"scales": columns.scales, **_of_columns(columns._decided)}
     tables |= getattr(model, "legends", dict)()
-    found = {
-        name: _named(name, rows, hash_strings(list(rows))) for name, rows in tables.items() if rows
-    }
+    found = {name: _named(name, it, hash_strings(list(it))) for name, it in tables.items() if it}
     if classes := model.classes:
         rows = {str(it): [place if isinstance(it, str) else it] for place, it in enumerate(classes)}
         found["classes"] = _named("classes", rows, np.arange(len(classes), dtype=np.uint64))
@@ -74,10 +72,6 @@ def _bins(feature: Feature) -> Rows:
 
 
 def _named(table: str, rows: Rows, keys: Keys) -> Named:
-    def names_of(chosen: Keys) -> Any:
-        order = keys.argsort()
-        return strings_of(cells_from(list(rows)).take(order[keys[order].searchsorted(chosen)]))
-
-    width = max(map(len, rows.values()))
-    values = [[*row, *[np.nan] * (width - len(row))] for row in rows.values()]
-    return SmallTable(table, keys, np.array(values, np.float64)), names_of
+    names = dict(zip(keys.tolist(), rows, strict=True))
+    values = np.array([*zip_longest(*rows.values(), fillvalue=np.nan)], np.float64).T.copy()
+    return SmallTable(table, keys, values), lambda some: [names[key] for key in some.tolist()]

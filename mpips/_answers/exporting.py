@@ -80,7 +80,7 @@ def _words(vectors: Vectors, names: Any) -> tuple[Any, int]:
     """Return a word for each name that no other row's name equals, and how many differ from it."""
 
     def is_taken(words: Any) -> Any:
-        is_stored = vectors.as_arrow(vectors.is_stored(vectors.keys_of(words)))
+        is_stored = array_of(vectors.is_stored(vectors.keys_of(words)))
         return pc.and_(is_stored, pc.not_equal(words, names))
 
     words = as_words(names)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy, deepcopy
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -129,12 +129,6 @@ class Model(SavedModel):
         if state["kind"]:
             self._kind = state["kind"]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
-        """Two copies in memory may share their rows, which never change."""
-        twin = copy(self)
-        twin.summary = deepcopy(self.summary, memo)
-        return twin
-
     def _vectors(self, table: str | None) -> "training.Vectors":
         from mpips._answers.vectors import vectors_in
 
@@ -162,7 +156,7 @@ class Model(SavedModel):
 
     @cached_property
     def _run(self) -> Record | None:
-        return record_in(self.states[0]) if self.states else None
+        return record_in(self.states)
 
     @property
     def _record(self) -> Record:
@@ -239,11 +233,8 @@ class Model(SavedModel):
         rows = self._as_trained(source)
         if isinstance(rows.format, Columns):
             rows = rows.read_as(rows.format.for_prediction(keep))
-        if part and part[0]:  # the first share speaks for all
-            yield from self._trained.predictions(rows, part)
-            return
-        with watching_drift(rows, self._trained) as watched:
-            yield from self._trained.predictions(watched, part)
+        with watching_drift(rows, self._trained) as watched:  # the first share speaks for all
+            yield from self._trained.predictions(rows if part and part[0] else watched, part)
 
     def _evaluate(self, source: Source, group: str | None = None) -> dict[str, Any]:
         model = self._trained

@@ -3,22 +3,20 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
 
 from mpips._answers.model import Model, likeliest
 from mpips._files import writing
 from mpips.data.columns.values import cells_of
-from mpips.data.tables.arrow import array_of, cells_from, empty_table, pa, strings_of
+from mpips.data.tables.arrow import array_of, empty_table, pa, strings_of
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.names import places_in, split_names
 from mpips.data.tables.table import Table
 from mpips.data.tables.writing import write_csv
 from mpips.errors import InputError
-from mpips.training import Predicted, Source
+from mpips.training import Predicted, Source, as_names
 from mpips.training import _ranks as ranks
 
 _MESSAGE_BYTES = 1 << 20
@@ -29,7 +27,7 @@ class Printer:
 
     def __init__(self, model: Model, source: Source, keep: Sequence[str], top: int | None) -> None:
         self._model, self._source, self._keep = model, source, keep
-        self._top = model._checked_top(top)
+        self._top, self._labels = model._checked_top(top), model.classes and as_names(model.classes)
         # Only a reader of named columns carries kept cells along. A second one's shares differ.
         self._reads_twice = bool(keep) and model._record.format != "table"
 
@@ -61,7 +59,7 @@ class Printer:
             out.flush()
 
     def _shows_classes(self, values: Any) -> bool:
-        return self._model.classes is not None and bool(self._top or values.ndim > 1)
+        return bool(self._labels and (self._top or values.ndim > 1))
 
     def _table(self, values: Any, cells: Any) -> Any:
         names, columns = (cells.column_names, cells.columns) if self._keep else ([], [])
@@ -75,14 +73,6 @@ class Printer:
                 names.append(f"probability{number}")
                 columns.append(array_of(probabilities[:, place]))
         return pa.table(columns, names)
-
-    @cached_property
-    def _labels(self) -> Any:
-        classes: Any = self._model.classes
-        if all(isinstance(label, str) for label in classes):
-            return strings_of(cells_from(classes))
-        numbers = np.array(classes)
-        return array_of(numbers) if numbers.dtype.kind in "iuf" else pa.array(classes)
 
     def _kept_columns(self) -> tuple[Table, list[str]]:
         """Return the input as a table, and the columns to keep, which commas may divide."""

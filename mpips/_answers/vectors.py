@@ -1,19 +1,21 @@
 """A saved model's vectors: the table that holds them, and their nearest neighbours by cosine."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpips._checkpoint import SavedTable
-from mpips.data import Pairs, read_names
-from mpips.data.tables.arrow import nulls_of, pa, pc, values_of
+from mpips.data import read_names
+from mpips.data.tables.arrow import array_of, pa
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training import Best, Candidates, KeyLists, Vectors, as_names
+from mpips.training._ranks import on_all
 
 SCHEMA = pa.schema({"name": "large_string", "neighbour": "large_string", "score": "float32"})
 _BLOCK_LINES, _BLOCK_NUMBERS = 1 << 20, 1 << 23
@@ -31,37 +33,14 @@ def vectors_in(model: Any, table: str | None) -> Vectors:
             f"{model.path.parent} {problem}; choose with --table (table=) "
             f"among those that it has: {', '.join(tables) or 'none'}"
         )
-    if table not in declared:
-        return _AnyVectors(model, table)
-    return own(table) if (own := model._asked("vectors")) else Vectors(model, table)
+    own = table in declared and model._asked("vectors")
+    return own(table) if own else Vectors(model, table)
 
 
-class _AnyVectors(Vectors):
-    """A table whose keys may have any names, or none. A key's number then serves as its name."""
-
-    def keys_of(self, names: Any) -> Keys:
-        keys = super().keys_of(names)
-        if (missing := ~self.is_stored(keys)).any():
-            keys[missing] = Pairs(exact_ids=False).keys_of(names)[missing]
-            for stored, _ in self.table.scan() if self.has_names else ():
-                strings, named = self._saved._names.look_up(stored)
-                places = pc.index_in(names, strings.to_arrow(named))
-                found = missing & ~nulls_of(places)
-                keys[found] = stored[values_of(places)[found]]
-        return keys
-
-
-def neighbours(
-    vectors: Vectors,
-    given: Any,
-    top: int,
-    comm: Any = None,
-    on_all: Callable[[Callable[[], Any]], Any] = lambda work: work(),
-) -> Iterator[Any]:
+def neighbours(vectors: Vectors, given: Any, top: int, comm: Any = None) -> Iterator[Any]:
     """Yield tables for the ``given`` names, for those in the file at a path, or with None for all.
 
     With ``comm`` it is collective: each rank searches a share of the rows, and the first yields.
-    ``on_all`` then calls a function, and raises on every rank if that fails on one.
     """
 
     def directions(rows: NDArray[Any]) -> NDArray[np.float32]:
@@ -73,19 +52,20 @@ def neighbours(
         itself = KeyLists(np.arange(len(some) + 1), some)
         return candidates.top(directions(vectors.table.pull(some)), top, itself)
 
-    keys, names = on_all(partial(_queries, vectors, given))
+    agreed = on_all if comm else call
+    keys, names = agreed(partial(_queries, vectors, given))
     top = max(1, min(top, len(vectors.table) - 1))
     candidates = Candidates(vectors.table, directions, (comm.rank, comm.size) if comm else None)
     step = max(1, min(_BLOCK_LINES // top, _BLOCK_NUMBERS // vectors.table.dim))
     for start in range(0, len(keys), step):
-        best = on_all(partial(search, some := keys[start : start + step]))
+        best = agreed(partial(search, some := keys[start : start + step]))
         if comm and (best := comm.reduce(best, Best.joined)) is None:
             continue
         filled = np.isfinite(best.scores)
         asked = vectors.names_of(some) if names is None else names[start : start + step]
-        asked = asked.take(vectors.as_arrow(np.nonzero(filled)[0]))
+        asked = asked.take(array_of(np.nonzero(filled)[0]))
         found = vectors.repeated_names_of(best.keys[filled]).dictionary_decode()
-        scores = vectors.as_arrow(best.scores[filled].clip(-1, 1))
+        scores = array_of(best.scores[filled].clip(-1, 1))
         yield pa.Table.from_arrays([asked, found, scores], schema=SCHEMA)
 
 

@@ -111,7 +111,7 @@ def similar(
     launch.share_work()
     vectors = ranks.on_all(lambda: load(directory)._vectors(table))
     given = file or list(map(os.fsencode, names)) or None
-    blocks = neighbours(vectors, given, top, ranks.world(), ranks.on_all)
+    blocks = neighbours(vectors, given, top, ranks.world())
     # The first block comes before the header, so that an unknown name prints nothing.
     first = next(blocks, empty_table(SCHEMA))
     if ranks.is_first():

@@ -142,11 +142,11 @@ class Record:
         return state | {"seconds": self.elapsed(), "validation": validation}
 
 
-def record_in(state: dict[str, Any]) -> Record | None:
-    """Return what the loop wrote into a worker's ``state``; None if another program saved it."""
-    run = state.get("run")
+def record_in(states: Sequence[Any]) -> Record | None:
+    """Return the first of some workers' records; None if another program saved their states."""
+    run: Any = states[0].get("run") if states else None
     is_ours = isinstance(run, dict) and {"application", "epochs_done"} <= run.keys()
-    return upgrade(state["run"]) if is_ours else None
+    return upgrade(run) if is_ours else None
 
 
 def upgrade(stored: dict[str, Any]) -> Record:

@@ -201,8 +201,7 @@ class Run:
 
     def own_states(self) -> Iterator[dict[str, Any]]:
         """Yield this worker's share of ``earlier.states``. Each goes to exactly one worker."""
-        states = self.earlier.states if self.earlier else ()
-        return (states[old] for old in range(self.ps.rank, len(states), self.ps.size))
+        return self.earlier.states((self.ps.rank, self.ps.size)) if self.earlier else iter(())
 
     def batches(self, epoch: int, size: int | None = None, **options: Any) -> Iterator[Any]:
         """Yield this worker's shuffled batches of ``training``, by default of --batch-size rows.

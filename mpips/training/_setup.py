@@ -50,7 +50,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     run = Run(ps, plan, record, earlier, initial)
     if earlier:
         defining = (name for name, option in plan.options.items() if option.role is Role.DEFINES)
-        run._fix(**{n: getattr(earlier.settings, n) for n in defining if n in earlier.chosen})
+        run._fix(**{n: vars(earlier.settings)[n] for n in defining if n in earlier._record.chosen})
     run._fix(epochs=plan.epochs)
     _settle_validation(run, plan, record)
     for override in plan.overrides if ps.continued else ():

@@ -1,7 +1,7 @@
 """A run as a checkpoint holds it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,14 +25,12 @@ class Stored:
     """Of the run."""
     given: dict[str, Any]
     """The recorded value of each option; None if it was left open."""
-    chosen: dict[str, Any]
-    """What ``Run.choose`` gave those that were left open."""
     settings: Settings
-    """Both together, parsed."""
+    """Those, parsed, with what ``Run.choose`` gave the open ones."""
     state: dict[str, Any]
     """The first worker's ``state_dict()``."""
-    states: Sequence[dict[str, Any]]
-    """Each worker's, read when it is asked for."""
+    workers: int
+    """How many there were."""
     epochs: int
     """How often its model has passed over its rows."""
     tables: Any
@@ -42,37 +40,29 @@ class Stored:
         self, saved: Sequence[Any], kind: type[Model], folder: Path, tables: Any = None
     ) -> None:
         """It is the run of this ``kind`` whose workers have ``saved`` these states, if any."""
-        self.folder, self.tables = folder, tables
-        self.states = states = _States(saved, kind, folder)
-        record, self.state = states.read(0) if saved else (Record("", {}, ""), {})
-        self._record, self.name = record, record.application
-        self.given, self.chosen = dict(record.settings), dict(record.chosen)
+        self.folder, self.tables, self.workers = folder, tables, len(saved)
+        self._saved, self._kind, self._options = saved, kind, options_of(kind)
+        record, self.state = self._read(0) if saved else (Record("", {}, ""), {})
+        self._record, self.name, self.given = record, record.application, dict(record.settings)
         self.epochs = record.epochs_done - record.search_epochs
-        self.settings = Settings(**(recorded := self.given | self.chosen))
-        for name in recorded.keys() & states.options:
+        self.settings = Settings(**(recorded := record.settings | record.chosen))
+        for name in recorded.keys() & self._options:
             with suppress(OptionError):  # a file that it names may be gone
-                setattr(self.settings, name, states.options[name].parse(recorded[name]))
+                setattr(self.settings, name, self._options[name].parse(recorded[name]))
 
+    def states(self, part: tuple[int, int] = (0, 1)) -> Iterator[dict[str, Any]]:
+        """Yield the ``state_dict()`` of each worker, or from the ``i``-th on, of every ``n``-th."""
+        return (self._read(worker)[1] for worker in range(part[0], self.workers, part[1]))
 
-class _States(Sequence[dict[str, Any]]):
-    def __init__(self, saved: Sequence[Any], kind: type[Model], folder: Path) -> None:
-        self._saved, self._kind, self._folder, self.options = saved, kind, folder, options_of(kind)
-
-    def __len__(self) -> int:
-        return len(self._saved)
-
-    def __getitem__(self, worker: Any) -> Any:
-        return self.read(worker)[1]
-
-    def read(self, worker: int) -> tuple[Record, dict[str, Any]]:
+    def _read(self, worker: int) -> tuple[Record, dict[str, Any]]:
         """Return a worker's record and its model's state, both brought up to date."""
-        record = record_in(state := self._saved[worker]) or refuse_other_program(self._folder)
+        record = record_in([state := self._saved[worker]]) or refuse_other_program(self.folder)
         if (name := record.application) != self._kind.name:
             raise OptionError(
-                f"{self._folder} holds a run of `mpips train {name}`, not {self._kind.name}"
+                f"{self.folder} holds a run of `mpips train {name}`, not {self._kind.name}"
             )
         # A run from before an option existed has that option's default.
-        defaults = {name: it.recorded(it.parse(None)) for name, it in self.options.items()}
+        defaults = {name: it.recorded(it.parse(None)) for name, it in self._options.items()}
         record.settings = defaults | record.settings
         self._kind.upgrade(record.settings, record.chosen, state["app"])
         return record, state["app"]
@@ -85,7 +75,7 @@ def refuse_other_program(folder: Path) -> Record:
 def open_run(folder: Path, kind: type[Model]) -> Stored:
     """Open the model in any ``folder``. Only a run of this ``kind`` is brought up to date by it."""
     saved = open_kept(SavedModel, folder)
-    if not (record := record_in(saved.states[0])):
+    if not (record := record_in(saved.states)):
         return Stored((), kind, folder, saved)
     if record.application != kind.name:
         kind = type(record.application, (Model,), {"name": record.application, "formats": ()})
@@ -95,7 +85,7 @@ def open_run(folder: Path, kind: type[Model]) -> Stored:
 def kept_tag(newest: SavedModel, folder: str | os.PathLike[str]) -> str | None:
     """Return the tag of the model in ``folder``, unless that is its ``newest`` checkpoint."""
     names_a_run = Path(folder).resolve() == newest.path.parent  # and not one checkpoint
-    record = names_a_run and newest.states and record_in(newest.states[0])
+    record = names_a_run and record_in(newest.states)
     return BEST_TAG if record and record.keeps_best else None
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpips._checkpoint.strings import Strings
-from mpips.data import hash_strings
-from mpips.data.tables.arrow import array_of, pa, pc
+from mpips.data import Pairs, hash_strings
+from mpips.data.tables.arrow import array_of, nulls_of, pa, pc, values_of
 from mpips.errors import InputError
 from mpips.keys import Keys
 from mpips.training._numbering import number_keys
@@ -17,23 +17,34 @@ _NAMES_SHOWN = 5
 
 
 class Vectors:
-    """Rows from ``first_column`` on, under the keys that ``ps.name_keys(names)`` returns.
+    """Rows from ``first_column`` on, by their names, which come and go as Arrow arrays of text.
 
-    Names come and go as Arrow arrays of text.
+    ``keys_of`` gives the key that each name would have; by default it is looked for in the table.
     """
+
+    as_arrow = staticmethod(array_of)
+    """Return numbers or a mask as an Arrow array, without importing pandas."""
 
     def __init__(self, saved: Any, table: str, first_column: int = 0, keys_of: Any = None) -> None:
         self._saved, self.table, self._first = saved, saved[table], first_column
-        self.dim, self._keys_of = self.table.dim - first_column, keys_of or hash_strings
+        self.dim, self.keys_of = self.table.dim - first_column, keys_of or self._search
 
     @property
     def has_names(self) -> bool:
         """Whether any key of the saved model has a name."""
         return not self._saved._names.empty
 
-    def keys_of(self, names: Any) -> Keys:
-        """Return the key that each name would have."""
-        return self._keys_of(names)
+    def _search(self, names: Any) -> Keys:
+        """Keys may have any names, or none. A key's number then serves as its name."""
+        keys = hash_strings(names)
+        if (missing := ~self.is_stored(keys)).any():
+            keys[missing] = Pairs(exact_ids=False).keys_of(names)[missing]
+            for stored, _ in self.table.scan() if self.has_names else ():
+                strings, named = self._saved._names.look_up(stored)
+                places = pc.index_in(names, strings.to_arrow(named))
+                found = missing & ~nulls_of(places)
+                keys[found] = stored[values_of(places)[found]]
+        return keys
 
     def all_keys(self) -> Keys:
         """Return those of all rows, in order."""
@@ -51,7 +62,7 @@ class Vectors:
     def repeated_names_of(self, keys: Keys) -> Any:
         """Return the names of keys that repeat, as a dictionary array."""
         distinct, numbers = number_keys(keys)
-        return pa.DictionaryArray.from_arrays(self.as_arrow(numbers), self.names_of(distinct))
+        return pa.DictionaryArray.from_arrays(array_of(numbers), self.names_of(distinct))
 
     def is_stored(self, keys: Keys) -> NDArray[np.bool_]:
         """Say whether each key has a row."""
@@ -69,7 +80,7 @@ class Vectors:
 
     def unknown(self, names: Any, marked: NDArray[np.bool_], advice: str) -> InputError:
         """Return the error for the ``marked`` ones of ``names``, which have no row."""
-        names = names.filter(self.as_arrow(marked))
+        names = names.filter(array_of(marked))
         shown = ", ".join(map(repr, names[:_NAMES_SHOWN].to_pylist()))
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         where = f"table {self.table.name!r} of {self._saved.path.parent}"
@@ -88,15 +99,9 @@ class Vectors:
         return np.ascontiguousarray(self.of(self.table.pull(self.find(names))))
 
     @staticmethod
-    def as_arrow(values: NDArray[Any]) -> Any:
-        """Return numbers or a mask as an Arrow array, without importing pandas."""
-        is_mask = values.dtype == bool
-        return array_of(values.view(np.uint8)).cast("bool") if is_mask else array_of(values)
-
-    @classmethod
-    def numerals(cls, keys: Keys) -> Any:
+    def numerals(keys: Keys) -> Any:
         """Return each key's number as text."""
-        return cls.as_arrow(keys).cast("large_string")
+        return array_of(keys).cast("large_string")
 
 
 def as_names(given: Any) -> Any:

@@ -61,6 +61,8 @@ def from_text(metavar: str, parse: Callable[[str], Any]) -> Value:
 
 def whole(least: int, most: float = math.inf, metavar: str = "N") -> Value:
     def parse(text: str) -> int:
+        if re.fullmatch(r"0x[\da-f]+(_[\da-f]+)*", text.lower()):
+            text = str(int(text, 16))
         if not (re.fullmatch(r"[-+]?\d+(_\d+)*", text) and least <= int(text) <= most):
             limit = f" to {most}" if most < math.inf else ""
             raise ValueError(f"{text} is not a whole number from {least}{limit}")
@@ -122,13 +124,6 @@ def _servers(text: str) -> int | str:
     return int(text)
 
 
-def _key(text: str) -> int:
-    key = int(text, 16 if text.lower().startswith("0x") else 10)
-    if not 0 <= key <= 2**64:
-        raise ValueError(f"{text} is not between 0 and 2^64")
-    return key
-
-
 def _consistency(text: str) -> Any:
     name, colon, count = text.lower().partition(":")
     if not colon and name in ("asp", "bsp"):
@@ -155,7 +150,7 @@ NON_NEGATIVE = number(lambda value: value >= 0, "from 0")
 SECONDS = from_text("TIME", lambda text: parse_seconds(text, "it"))
 BYTES = from_text("SIZE", lambda text: parse_bytes(text, "it"))
 SERVERS = from_text("N|colocated|auto", _servers)
-KEY = from_text("KEY", _key)
+KEY = whole(0, 2**64, "KEY")
 CONSISTENCY = from_text("MODEL", _consistency)._replace(record=_consistency_text)
 FILTERS = from_text("NAME", _filters)
 COLUMN = from_text("COLUMN", str)

@@ -179,7 +179,7 @@ class LdaTraining(LdaModel):
                     topics = state["topics"][first : first + ENTRIES_A_ROUND]
                     tokens = first + np.arange(len(topics))
                     documents = starts.searchsorted(tokens, "right") - 1
-                    yield documents * len(saved.states) + old, tokens - starts[documents], topics
+                    yield documents * saved.workers + old, tokens - starts[documents], topics
 
         # One more document, with no tokens, stands for all that this worker does not have.
         lengths, starts = np.append(corpus.lengths, 0), np.append(0, np.cumsum(corpus.lengths))

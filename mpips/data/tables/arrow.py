@@ -65,7 +65,9 @@ def values_of(array: Any) -> NDArray[Any]:
 
 
 def array_of(values: NDArray[Any]) -> Any:
-    """Return an Arrow view of integers or floats."""
+    """Return an Arrow view of integers or floats, or a copy of truth values."""
+    if values.dtype == bool:
+        return array_of(values.view(np.uint8)).cast("bool")
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 

@@ -117,7 +117,7 @@ class Implicit(Factors):
     def evaluate(self, source: Source, ps: "mpips.Worker | None" = None) -> Metrics:
         if ps is None:
             pairs = collect(map(listed, self.read(source, None)))
-            return HeldOut(pairs, map(_seen_pairs, self.stored.states), source).score(self.tables)
+            return HeldOut(pairs, map(_seen_pairs, self.stored.states()), source).score(self.tables)
         is_test = source is self.run.test
         if is_test not in self._held_out:  # read only now that its ids can be looked up
             pairs = collect(self._share_of(source), ps.comm)
@@ -155,7 +155,7 @@ class Implicit(Factors):
     def _item_sizes(self) -> PairMatrix:
         return collect(
             (keys, np.zeros_like(keys), np.bincount(columns, minlength=len(keys)).astype("f4"))
-            for _, _, keys, columns, _ in map(_seen_pairs, self.stored.states)
+            for _, _, keys, columns, _ in map(_seen_pairs, self.stored.states())
         )
 
     def fold_in(self, history: PairMatrix, repeats: Floats) -> Floats:
