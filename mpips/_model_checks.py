@@ -38,8 +38,7 @@ def check_model(
     with ExitStack() as cleanup:
         folder = ranks.on_first(lambda: scratch_folder(cleanup, world.size > 1))
         trial = _Trial(kind_of(model), data, held_out, folder, tolerance, options)
-        plan = trial.plan("unused")
-        refused = {*plan.kind.unsupported, *plan.model.unsupported}
+        refused = trial.plan("unused").unsupported
         checks = [check for check, needs in _CHECKS if needs not in refused]
         for check in checks:
             check(trial)

@@ -35,9 +35,9 @@ class Printer:
         """Write to the first rank's ``out``, and return the bad lines skipped. Collective."""
         if (comm := ranks.world()) is None or comm.size == 1 or self._reads_twice:
             ranks.on_first(lambda: self._print(None, out))
-            return self._source.skipped_lines
+            return self._source.last.counts.skipped
         _print_in_turn(partial(self._print, (comm.rank, comm.size)), out)
-        return comm.allreduce(self._source.skipped_lines)
+        return comm.allreduce(self._source.last.counts.skipped)
 
     def _print(self, part: tuple[int, int] | None, out: IO[bytes]) -> None:
         model, source, keep = self._model, self._source, self._keep

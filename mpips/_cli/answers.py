@@ -75,7 +75,7 @@ def evaluate(directory: Path, group: str | None, **reading: Any) -> None:
         scores = ranks.on_first(lambda: open_run(directory)._evaluate(source, group))
         if ranks.is_first():
             click.echo(json.dumps(scores))
-        _report_skipped(source.skipped_lines)
+        _report_skipped(source.last.counts.skipped)
 
 
 def _source(data: tuple[str, ...], format: str | None, **given: Any) -> "Source":

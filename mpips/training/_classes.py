@@ -1,6 +1,7 @@
 """Finds the classes in the training data, and the loss that goes with them."""
 
 from contextlib import suppress
+from difflib import get_close_matches
 from itertools import chain
 from typing import Any
 
@@ -48,6 +49,9 @@ def _word_labels(source: Source) -> list[str] | None:
 def loss_for(ps: "mpips.Worker", source: Source, name: str | None, positive: str | None) -> Loss:
     """Return the loss with this ``name``, or else the one that the labels call for. Collective."""
     words = _word_labels(source)
+    many = name == Softmax.name or (not name and len(words or ()) > 2)
+    if positive is not None and (many or name in AMOUNTS):
+        raise InputError(f"--positive is for two classes, not {name or 'softmax'}; leave it out")
     if name in AMOUNTS:
         if words:
             raise InputError(
@@ -55,7 +59,6 @@ def loss_for(ps: "mpips.Worker", source: Source, name: str | None, positive: str
                 "needs numbers; leave --loss out to predict the class"
             )
         return AMOUNTS[name]()
-    many = name == Softmax.name or (not name and len(words or ()) > 2)
     if words:
         labels = [float(position) for position in range(len(words))]
     else:
@@ -63,7 +66,7 @@ def loss_for(ps: "mpips.Worker", source: Source, name: str | None, positive: str
     if not labels:
         raise InputError(f"there is nothing to train on in {source}")
     loss = (Softmax if many else Logistic)(labels, words)
-    if fault := _fault_of(loss, positive):
+    if fault := _fault_of(loss):
         or_numbers = "" if words else "; for numeric targets give --loss squared"
         raise InputError(f"{source} has the labels {listed(loss.classes)}, {fault}{or_numbers}")
     if positive is not None and _position_of(positive, loss, source) == 0:
@@ -91,7 +94,7 @@ def _all_labels(ps: "mpips.Worker", source: Source) -> list[float]:
     return ps.comm.allreduce(seen, op=np.union1d).tolist()
 
 
-def _fault_of(loss: Classifier, positive: str | None) -> str | None:
+def _fault_of(loss: Classifier) -> str | None:
     classes = loss.classes
     if len(classes) == 1:
         return f"so every row has {classes[0]!r}, and a classifier needs at least two classes"
@@ -108,7 +111,7 @@ def _fault_of(loss: Classifier, positive: str | None) -> str | None:
             f"and numbers from {_LARGEST_EXACT_LABEL:,} on are too large to be told apart as "
             "classes; number the classes from 0, or write them as words in a table"
         )
-    return None if positive is None else "and --positive is for two classes; leave it out"
+    return None
 
 
 def _position_of(positive: str, loss: Classifier, source: Source) -> int:
@@ -122,8 +125,6 @@ def _position_of(positive: str, loss: Classifier, source: Source) -> int:
         return classes.index(wanted)
     if folded.count(str(wanted).casefold()) == 1:
         return folded.index(str(wanted).casefold())
-    from difflib import get_close_matches
-
     near = get_close_matches(positive, map(str, classes), n=1)
     advice = f"did you mean {near[0]!r}?" if near else "name one of them"
     raise InputError(

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mpips.data import Batch, Files, KnownIds, hash_strings, read
-from mpips.data.files.file import refuse_pipes
+from mpips.data import Batch, KnownIds, hash_strings
 from mpips.data.files.together import share_out
 from mpips.errors import InputError
 from mpips.keys import Keys
@@ -49,16 +48,10 @@ class Embeddings(Model):
         meant = replace(written, known=KnownIds(tables, self.id_tables))
         self._respells = run.resumed.get("respells", False)
         if old and not run.resumed:
-            both = [self.ids_in(self.first_rows(run.data.read_as(it))) for it in (written, meant)]
+            both = [self.ids_in(run.data.read_as(it).head(1 << 16)) for it in (written, meant)]
             self._respells = KnownIds.are_meant(zip(*both, strict=True))
             run.ps.barrier()  # no worker writes while another looks
         run.data.format = run.training.format = meant if self._respells else written
-
-    @staticmethod
-    def first_rows(source: Source, count: int = 1 << 16) -> Batch:
-        if (first := next(source.read(count), None)) is None:
-            raise InputError(f"there is nothing to train on in {source}")
-        return first
 
     def state_dict(self) -> dict[str, Any]:
         fields = {name: getattr(self.format, name) for name in self.saved_fields}
@@ -82,19 +75,18 @@ class Embeddings(Model):
         from mpips.data.formats.vectors import NamedVectors
 
         ps, skips = self.run.ps, self.settings.skip_bad_lines
-        refuse_pipes((file := Files([path])).find(ps))
-        format = NamedVectors().prepare(file, ps, skips)
+        (file := Source.of(path, skip_bad_lines=skips)).files()  # refuses a pipe
+        file.format = format = NamedVectors().prepare(file.paths, ps, skips)
 
         def copy(part: int) -> tuple[int, int, int]:
-            batches = read(file, format=format, part=(part, ps.size), skip_bad_lines=skips)
             found = used = 0
-            for batch in batches:
+            for batch in file.read(part=(part, ps.size)):
                 is_named = "table" in batch.kept.column_names
                 owners = hash_strings(batch.kept["table"] if is_named else tables[:1] * len(batch))
                 for table, key in zip(tables, hash_strings(tables), strict=True):
                     if len(own := batch.take(np.flatnonzero(owners == key))):
                         found, used = found + len(own), used + self._overwrite(table, own, format)
-            return found, used, batches.skipped_lines
+            return found, used, file.last.counts.skipped
 
         ps.barrier()
         found, used, skipped = np.sum(share_out(ps, copy, range(ps.size)), axis=0)

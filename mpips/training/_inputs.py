@@ -103,7 +103,7 @@ def watching_drift(source: Source, model: Model) -> Iterator[Source]:
     forgets = settings.admit_after > 1 or settings.max_rows or settings.expire_after
     watches = knows and not forgets and isinstance(source.format, Columns)
     watch = source.format.watch(knows) if watches else None
-    yield source._with(_watch=watch)
+    yield replace(source, _watch=watch)
     for warning in watch.warnings() if watch else ():
         log.warning("%s", warning)
 

@@ -15,7 +15,7 @@ from mpips.errors import InputError
 from mpips.training import _reports as reports
 from mpips.training._model import Metrics, Model
 from mpips.training._plan import Plan
-from mpips.training._progress import Progress
+from mpips.training._progress import log_epoch, showing_progress
 from mpips.training._record import Record
 from mpips.training._setup import set_up, start
 from mpips.training._stored import open_run
@@ -36,13 +36,12 @@ def train(ps: mpips.Worker, plan: Plan, record: Record) -> Metrics | None:
             for at, keys in enumerate(table.ranges()):
                 run.log.info("server %d holds [%d, %d) of %s", at, keys.begin, keys.end, table.name)
     stragglers, setup_seconds = Stragglers(ps), time.monotonic() - began
-    with closing(Progress(run)) as progress:
-        while not record.finished(plan):
-            if record.validation and record.search_epochs and not record.validation.restarted:
-                _start_again(model, record.validation)
-            _end_epoch(model, progress, *_take_steps(model, progress, stragglers))
-            if record.epochs_done.bit_count() == 1:  # early, and then seldom
-                stragglers.ranks()
+    while not record.finished(plan):
+        if record.validation and record.search_epochs and not record.validation.restarted:
+            _start_again(model, record.validation)
+        _end_epoch(model, *_take_steps(model, stragglers))
+        if record.epochs_done.bit_count() == 1:  # early, and then seldom
+            stragglers.ranks()
     return summarize(model, setup_seconds, stragglers.ranks())
 
 
@@ -55,27 +54,25 @@ def _start_again(model: Model, validation: Validation) -> None:
     validation.restarted, run._record.watched = True, None
 
 
-def _take_steps(
-    model: Model, progress: Progress, stragglers: Stragglers
-) -> tuple[int, float, NDArray[Any]]:
+def _take_steps(model: Model, stragglers: Stragglers) -> tuple[int, float, NDArray[Any]]:
     """Return an epoch's rows, summed loss and ``RowCounts``, over all workers."""
     run, ps, record = model.run, model.run.ps, model.run._record
     passed_over, skipped = record.epoch_passed_over, record.epoch_skipped
 
     def count() -> int:
-        counts = (run._dataset or run.training).counts
+        counts = (run._dataset or run.training.last).counts
         record.epoch_passed_over = passed_over + counts.passed_over
         record.epoch_skipped = skipped + counts.skipped
         return record.epoch_rows if run._dataset else counts.read
 
-    for rows, loss in model.steps(record.epochs_done - record.search_epochs):
-        record.epoch_rows += int(rows)
-        record.epoch_loss += float(loss)
-        stragglers.rows += int(rows)
-        count()
-        ps.clock()
-        if ps.rank == 0:
-            progress.step()
+    steps = model.steps(record.epochs_done - record.search_epochs)
+    with closing(showing_progress(run, steps)) as steps:
+        for rows, loss in steps:
+            record.epoch_rows += int(rows)
+            record.epoch_loss += float(loss)
+            stragglers.rows += int(rows)
+            count()
+            ps.clock()
     counts = count(), record.epoch_passed_over, record.epoch_skipped
     ps.barrier()
     sums = ps.allreduce(np.array([record.epoch_rows, record.epoch_loss, *counts]))
@@ -85,7 +82,7 @@ def _take_steps(
     return int(sums[0]), float(sums[1]), sums[2:].astype(np.int64)
 
 
-def _end_epoch(model: Model, progress: Progress, rows: int, loss: float, counts: Any) -> None:
+def _end_epoch(model: Model, rows: int, loss: float, counts: Any) -> None:
     """Score the epoch, record it, report it, and save it if it is the best."""
     run, ps, record = model.run, model.run.ps, model.run._record
     validation, searching = record.validation, record.searching
@@ -97,7 +94,7 @@ def _end_epoch(model: Model, progress: Progress, rows: int, loss: float, counts:
         if searching:
             metrics["valid"] = valid
         if searching and searching.share:
-            aside = ps.allreduce(np.array(astuple(run.valid.counts)))
+            aside = ps.allreduce(np.array(astuple(run.valid.last.counts)))
             # Rows are drawn by identity only once they are read, so both sides meet every bad one.
             counts += aside * ([1, 0, 0] if getattr(run.valid.format, "by_identity", False) else 1)
         if run.test and model.tests_epoch:
@@ -118,7 +115,7 @@ def _end_epoch(model: Model, progress: Progress, rows: int, loss: float, counts:
         line: Metrics = {"epoch": record.epochs_done, "rows_seen": record.rows_done}
         line |= {"seconds": record.elapsed(), **reports.reported(metrics)}
         reports.append_metrics(run.folder, line)
-        progress.epoch(line)
+        log_epoch(run, line)
     if searching and searching.refits and searching.best_epoch and record.finished(run._plan):
         searching.search_epochs, record.converged = record.epochs_done, False
         run.training, run._dataset = run.data, None

@@ -48,15 +48,15 @@ class Loss:
     def label_sums(self, targets: NDArray[Any], weights: Floats | None) -> Doubles:
         """Return sums over rows, for the next two methods. The first is the rows' total weight."""
         values = targets.astype(np.float64)
-        return np.array([total(it, weights) for it in (values**0, values, self._convex(values))])
+        return np.array([total(it, weights) for it in (values**0, self._convex(values), values)])
 
     def mean_label(self, sums: Doubles) -> float:
         """Return the mean that predictions should have."""
-        return float(sums[1] / sums[0])
+        return float(sums[-1] / sums[0])
 
     def constant_loss(self, sums: Doubles) -> float:
         """Return the mean loss of the best constant prediction; 0 if all labels are equal."""
-        _, mean, mean_convex = sums / sums[0]
+        _, mean_convex, mean = sums / sums[0]
         loss = float(mean_convex - self._convex(mean))
         return loss if loss > _ROUNDING * abs(mean_convex) else 0
 
@@ -169,9 +169,6 @@ class Logistic(Classifier):
         if weights is not None:
             rows, positives = total(weights, None), total(targets > 0, weights)
         return np.array([rows, rows - positives, positives], np.float64)
-
-    def mean_label(self, sums: Doubles) -> float:
-        return float(sums[2] / sums[0])
 
 
 class Softmax(Classifier):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,11 @@ class Plan:
         self.asks_to_stop_early = bool(settings.patience) or settings.min_gain is not None
         settings.filter = sum(settings.filter, ())
         self._check_together()
-        self._refuse_unsupported(kind)
         self.model = kind.variant(settings)
-        self._refuse_unsupported(self.model)
+        self.unsupported = {**kind.unsupported, **self.model.unsupported}
+        for name, reason in self.unsupported.items():
+            if (value := getattr(settings, name)) and value != self.options[name].default:
+                raise OptionError(f"{reason}; leave out {self.options[name].flag}")
         self._check_columns()
 
     @property
@@ -79,8 +82,6 @@ class Plan:
             if name not in self.options:
                 negated = self.options.get(name.removeprefix("no_"))
                 if not (negated and negated.negatable):
-                    from difflib import get_close_matches
-
                     close = get_close_matches(name, self.options, 1)
                     fix = f"did you mean {close[0]!r}?" if close else "see the command's --help"
                     raise OptionError(f"{origin} sets {spelled!r}, which is no option here; {fix}")
@@ -144,11 +145,6 @@ class Plan:
             if settings.continue_from and getattr(settings, other, None):
                 flag = self.options[other].flag
                 raise OptionError(f"--continue-from and {flag} both say where to start; give one")
-
-    def _refuse_unsupported(self, kind: type[Model]) -> None:
-        for name, reason in kind.unsupported.items():
-            if (value := getattr(self.settings, name)) and value != self.options[name].default:
-                raise OptionError(f"{reason}; leave out {self.options[name].flag}")
 
     def _check_columns(self) -> None:
         settings, roles = self.settings, self.column_roles

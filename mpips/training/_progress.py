@@ -3,8 +3,8 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ log = logging.getLogger("mpips")
 
 _BAR_SECONDS, _LINE_SECONDS, _EPOCH_SECONDS = 0.2, 10.0, 2.0  # between updates
 _EPOCHS_ALWAYS_SHOWN = 10
+_BAR = "{l_bar}{bar}| {remaining} left{postfix}"
 
 
 def describe(metrics: dict[str, Any], prefix: str = "") -> list[str]:
@@ -50,50 +51,41 @@ def logging_to_stderr(quiet: bool = False) -> Iterator[None]:
         log.setLevel(level)
 
 
-class Progress:
-    """Reports on worker 0. Within an epoch it knows only its own rows, so totals are estimates."""
+def showing_progress(run: "Run", steps: Iterator[Any]) -> Generator[Any, None, None]:
+    """Pass an epoch's ``steps`` on. A worker knows only its own rows, so totals are estimates."""
+    record, bar, shown = run._record, None, time.monotonic()
+    title = _title(run, record.epochs_done + 1)
+    if sys.stderr.isatty() and run.log.isEnabledFor(logging.INFO):
+        from tqdm import tqdm
 
-    def __init__(self, run: "Run") -> None:
-        self._run, self._record, self._plan = run, run._record, run._plan
-        self._on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
-        self._interval = _BAR_SECONDS if self._on_terminal else _LINE_SECONDS
-        self._epoch_shown = self._step_shown = time.monotonic()
-        self._bar: Any = None
+        bar = tqdm(desc=title, total=1, bar_format=_BAR, leave=False, delay=_BAR_SECONDS)
+    with bar or nullcontext():
+        for step in steps:
+            yield step
+            if time.monotonic() - shown < (_BAR_SECONDS if bar else _LINE_SECONDS):
+                continue
+            shown, rows = time.monotonic(), record.epoch_rows * run.ps.size
+            by_earlier_epochs = min(1, rows * record.epochs_done / max(record.rows_done, 1))
+            fraction = run._dataset.progress if run._dataset else by_earlier_epochs
+            status = f"about {rows:,} rows"
+            if record.epoch_loss and record.epoch_rows:
+                status += f", loss {record.epoch_loss / record.epoch_rows:.6g}"
+            if bar:
+                bar.set_postfix_str(status, refresh=False)
+                bar.update(fraction - bar.n)
+            else:
+                run.log.info("%s: %s%s", title, f"{fraction:.0%}, " if fraction else "", status)
 
-    def step(self) -> None:
-        if (now := time.monotonic()) - self._step_shown < self._interval:
-            return
-        self._step_shown, record, dataset = now, self._record, self._run._dataset
-        title, rows = self._title(record.epochs_done + 1), record.epoch_rows * self._run.ps.size
-        by_earlier_epochs = min(1, rows * record.epochs_done / max(record.rows_done, 1))
-        fraction = dataset.progress if dataset else by_earlier_epochs
-        status = f"about {rows:,} rows"
-        if record.epoch_loss and record.epoch_rows:
-            status += f", loss {record.epoch_loss / record.epoch_rows:.6g}"
-        if not self._on_terminal:
-            log.info("%s: %s%s", title, f"{fraction:.0%}, " if fraction else "", status)
-            return
-        if self._bar is None:
-            from tqdm import tqdm
 
-            layout = "{l_bar}{bar}| {remaining} left{postfix}"
-            self._bar = tqdm(desc=title, total=1, initial=fraction, bar_format=layout, leave=False)
-        self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(fraction - self._bar.n)
+def log_epoch(run: "Run", line: dict[str, Any]) -> None:
+    """Log an epoch's ``line`` of metrics; of many quick epochs, only some."""
+    is_due = line["seconds"] - run._logged_at >= _EPOCH_SECONDS
+    if is_due or line["epoch"] <= _EPOCHS_ALWAYS_SHOWN or run._record.finished(run._plan):
+        run._logged_at = line["seconds"]
+        shown = {**line, "epoch": None, "seconds": round(line["seconds"], 2)}
+        log.info("%s: %s", _title(run, line["epoch"]), ", ".join(describe(shown)))
 
-    def epoch(self, line: dict[str, Any]) -> None:
-        self.close()
-        now, number, last = time.monotonic(), line["epoch"], self._record.finished(self._plan)
-        if last or number <= _EPOCHS_ALWAYS_SHOWN or now - self._epoch_shown >= _EPOCH_SECONDS:
-            self._epoch_shown = self._step_shown = now
-            shown = {**line, "epoch": None, "seconds": round(line["seconds"], 2)}
-            log.info("%s: %s", self._title(number), ", ".join(describe(shown)))
 
-    def _title(self, epoch: int) -> str:
-        is_open = self._record.searching and not self._plan.epochs
-        return f"epoch {epoch}" + ("" if is_open else f"/{self._record.last_epoch(self._plan)}")
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+def _title(run: "Run", epoch: int) -> str:
+    is_open = run._record.searching and not run._plan.epochs
+    return f"epoch {epoch}" + ("" if is_open else f"/{run._record.last_epoch(run._plan)}")

@@ -62,6 +62,7 @@ class Run:
     _batches: Any = None
     _crosses_network = False
     _dialect: str | None = None
+    _logged_at = 0.0  # the seconds of the last epoch in the log
 
     def __init__(
         self, ps: mpips.Worker, plan: Plan, record: Record, earlier: Any, initial: Any

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import mpips
 from mpips.data.files.checksums import whole_checksums
@@ -45,7 +46,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
         if source := getattr(settings, name):
             source = as_trained(source, record) if plan.reads_features else source.read_as(format)
         is_read_again = name == "valid" or (name == "test" and plan.epochs != 1)
-        setattr(settings, name, source._with(_kept=[]) if is_read_again else source)
+        setattr(settings, name, replace(source, _kept=[]) if is_read_again else source)
 
     run = Run(ps, plan, record, earlier, initial)
     if earlier:
@@ -64,7 +65,7 @@ def set_up(ps: mpips.Worker, plan: Plan, record: Record) -> Model:
     model.run, model.log = run, run.log
     ps.state.update(run=record, app=model)
     model.setup(run)
-    run._tell_dialect(run.training._last.dialect)
+    run._tell_dialect(run.training.last.dialect)
     if not earlier:
         start(model, initial)
     elif ps.continued and earlier._record.format == "table":
@@ -123,14 +124,13 @@ def _settle_validation(run: Run, plan: Plan, record: Record) -> None:
         run._fixed.update(("patience", "min_gain"))
     if validation.share:
         valid, rest = run.data.split(validation.share)
-        run.valid, run.training = valid._with(_kept=[]), rest if record.searching else run.data
+        run.valid, run.training = replace(valid, _kept=[]), rest if record.searching else run.data
 
 
 def _warn_of_drift(model: Model, old: Record) -> None:
     data = as_trained(model.run.data._subset(0, 1).read_as(None), old)
     # A column that was empty or constant may no longer fit its old kind. Training meets bad lines.
     with watching_drift(data, model) as rows, suppress(InputError):
-        for _ in rows.read() if rows._watch and model.run.ps.rank == 0 else ():
-            if rows._watch.full:
-                break
+        if rows._watch and model.run.ps.rank == 0:
+            rows.head()
     model.run.ps.barrier()  # before any step teaches the model the new values

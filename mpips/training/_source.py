@@ -1,8 +1,7 @@
 """An input of a command, and how to read it."""
 
 from collections.abc import Iterator
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -13,25 +12,24 @@ from mpips.data.tables.inputs import as_input
 from mpips.errors import InputError
 
 _KEPT_BYTES = 128 << 20  # the most that a worker keeps of one input that it scores
-_HEAD_ROWS, _HEAD_ENTRIES = 1 << 15, 1 << 19
+_HEAD_STEP, _HEAD_ENTRIES = 256, 1 << 19
 
 
+@dataclass(eq=False)
 class Source:
     """Input files, or a table in memory, and how to read them. It is false if there is none."""
 
-    paths: Any
+    paths: Any = None
     """What ``mpips.data.read`` takes."""
-    format: Any
+    format: Any = None
     """A format or its name, or ``Columns``; None to detect it."""
-    skip_bad_lines: bool
+    skip_bad_lines: bool = False
     subset: tuple[float, float] | None = None
+    last: Any = field(default_factory=lambda: SimpleNamespace(counts=RowCounts(), dialect=None))
+    """The ``counts`` and ``dialect`` of the last ``read`` that ran to its end, in any format."""
     _kept: list[tuple[Any, list[Any]]] | None = None  # whole readings, if it is to keep them
     _watch: Any = None  # is shown every batch
     _head: tuple[Any, Batch] | None = None
-
-    def __init__(self, paths: Any = None, format: Any = None, skip_bad_lines: bool = False) -> None:
-        self.paths, self.format, self.skip_bad_lines = paths, format, skip_bad_lines
-        self._last = SimpleNamespace(counts=RowCounts(), dialect=None)  # of the last whole reading
 
     @classmethod
     def of(cls, given: Any, format: Any = None, skip_bad_lines: bool = False, **text: Any) -> Self:
@@ -61,22 +59,9 @@ class Source:
         """The name of the column that holds the y of ``(X, y)``."""
         return self.paths.label if self.in_memory else None
 
-    @property
-    def counts(self) -> RowCounts:
-        """The rows of the last ``read`` that ran to its end."""
-        return self._last.counts
-
-    @property
-    def skipped_lines(self) -> int:
-        return self.counts.skipped
-
-    @skipped_lines.setter
-    def skipped_lines(self, count: int) -> None:
-        self._last.counts = replace(self.counts, skipped=count)
-
     def read_as(self, format: Any) -> Self:
-        """Return the same input in another format. The two share their ``counts``."""
-        return self._with(format=format)
+        """Return the same input in another format."""
+        return replace(self, format=format)
 
     def read(
         self, batch_size: int = 2048, part: tuple[int, int] | None = None, **options: Any
@@ -97,22 +82,23 @@ class Source:
             else:
                 batches.clear()
             yield batch
-        self._last.counts, self._last.dialect = reader.counts, reader.dialect
+        self.last.counts, self.last.dialect = reader.counts, reader.dialect
         if self._kept is not None and room >= 0:
             self._kept.append((options, batches))
 
-    def head(self, **options: Any) -> Batch:
-        """Return the first rows, enough to judge the data by. All workers get the same."""
-        if not self._head or self._head[0] != self._reader_options() | options:
-            batches, rows, entries = [], 0, 0
-            for batch in self.read(256, **options):
+    def head(self, rows: int = 1 << 15, **options: Any) -> Batch:
+        """Return about so many first ``rows``, or fewer if they are long. All workers agree."""
+        asked = self._reader_options() | options | {"rows": rows}
+        if not self._head or self._head[0] != asked:
+            batches, entries = [], 0
+            for batch in self.read(min(rows, _HEAD_STEP), **options):
                 batches.append(batch)
-                rows, entries = rows + len(batch), entries + len(batch.keys)
-                if rows >= _HEAD_ROWS or entries >= _HEAD_ENTRIES:
+                rows, entries = rows - len(batch), entries + len(batch.keys)
+                if rows <= 0 or entries >= _HEAD_ENTRIES:
                     break
-            if not rows:
+            if not batches:
                 raise InputError(f"there is nothing to train on in {self}")
-            self._head = self._reader_options() | options, Batch.concatenate(batches)
+            self._head = asked, Batch.concatenate(batches)
         return self._head[1]
 
     def split(self, share: float) -> tuple[Self, Self]:
@@ -132,8 +118,4 @@ class Source:
         return {"format": self.format, "skip_bad_lines": self.skip_bad_lines, "subset": self.subset}
 
     def _subset(self, start: float, end: float) -> Self:
-        return self._with(subset=(start, end), _last=Source()._last)
-
-    def _with(self, **changes: Any) -> Self:
-        vars(changed := copy(self)).update(changes)
-        return changed
+        return replace(self, subset=(start, end), last=Source().last)

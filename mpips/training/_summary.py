@@ -20,7 +20,8 @@ def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metri
     read, passed_over, skipped = record.counts
     for name, source in {"skipped_lines": run.data, "skipped_test_lines": run.test}.items():
         if source and source.skip_bad_lines:
-            report[name] = skipped if source is run.data else ps.allreduce(source.skipped_lines)
+            own = source.last.counts.skipped
+            report[name] = skipped if source is run.data else ps.allreduce(own)
             if report[name]:
                 log.warning("skipped %d bad lines of %s", report[name], source)
     if ps.rank:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from mpips.errors import InputError
 from mpips.training import values
 from mpips.training._model import CONSTANT, Metrics, Model, Predicted
-from mpips.training._option import Option, OptionError, Role, Settings
+from mpips.training._option import Option, Role, Settings
 
 if TYPE_CHECKING:
     from mpips import Worker
@@ -77,14 +77,6 @@ class Supervised(Model):
     def label_kind(cls, settings: Settings) -> str | None:
         return settings.loss and ("classes" if settings.loss in _CLASSES else "numbers")
 
-    @classmethod
-    def variant(cls, settings: Settings) -> type[Model]:
-        if settings.positive is not None and settings.loss not in (None, "logistic"):
-            raise OptionError(
-                f"--positive is for two classes under logistic loss, not --loss {settings.loss}"
-            )
-        return cls
-
     def setup(self, run: Run) -> None:
         from mpips.training._classes import loss_of
         from mpips.training._losses import listed
@@ -92,9 +84,7 @@ class Supervised(Model):
         self._use(loss := loss_of(run))
         run.choose(loss=loss.name)
         if self.training_offset and loss.name != "logistic":
-            raise InputError(
-                f"--negative-rate is for two classes, not {loss.name} loss; leave it out"
-            )
+            raise InputError(f"--negative-rate is for two classes, not {loss.name}; leave it out")
         for source in filter(None, (run.test, run.valid, self.settings.group and run.data)):
             for batch in self._grouped(source).read():  # a wrong file should not cost an epoch
                 loss.targets(batch.labels, source, held_out=True)

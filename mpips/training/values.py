@@ -116,14 +116,6 @@ def _cross(given: Any) -> str | tuple[str, ...]:
     return tuple(map(str, given)) if isinstance(given, list | tuple) else str(given).strip()
 
 
-def _servers(text: str) -> int | str:
-    if text.lower() in ("auto", "colocated"):
-        return text.lower()
-    if not text.isdecimal() or int(text) < 1:
-        raise ValueError(f"{text!r} is not auto, colocated or a number from 1")
-    return int(text)
-
-
 def _consistency(text: str) -> Any:
     name, colon, count = text.lower().partition(":")
     if not colon and name in ("asp", "bsp"):
@@ -149,7 +141,7 @@ POSITIVE = number(lambda value: value > 0, "above 0")
 NON_NEGATIVE = number(lambda value: value >= 0, "from 0")
 SECONDS = from_text("TIME", lambda text: parse_seconds(text, "it"))
 BYTES = from_text("SIZE", lambda text: parse_bytes(text, "it"))
-SERVERS = from_text("N|colocated|auto", _servers)
+SERVERS = from_text("N|colocated|auto", lambda it: int(it) if it.isdecimal() else it.lower())
 KEY = whole(0, 2**64, "KEY")
 CONSISTENCY = from_text("MODEL", _consistency)._replace(record=_consistency_text)
 FILTERS = from_text("NAME", _filters)

@@ -10,7 +10,7 @@ from planted import draw_classes, summary_of
 
 import mpips
 from mpips.errors import InputError
-from mpips.training._groups import group_scores
+from mpips.training._scores import group_scores
 
 
 def by_definition(groups, gains, scores, weights):

@@ -51,4 +51,4 @@ class Deep(Supervised):
     def variant(cls, settings: Settings) -> type[Model]:
         from mpips._models.deep.training import DeepTraining
 
-        return DeepTraining.variant(settings)
+        return DeepTraining

@@ -40,4 +40,4 @@ class FM(Linear):
     def variant(cls, settings: Settings) -> type[Model]:
         from mpips._models.fm.training import FactorizationMachine
 
-        return FactorizationMachine.variant(settings)
+        return FactorizationMachine

@@ -35,7 +35,7 @@ class GraphTraining(GraphModel):
 
     def setup(self, run: Run) -> None:
         ps, settings, data = run.ps, self.settings, run.data
-        first = self.first_rows(data.read_as(replace(data.format, keeps_names=True)), 1)
+        first = data.read_as(replace(data.format, keeps_names=True)).head(1)
         ids = first.kept.to_pylist()[0]
         self.log.info("the first edge: %s", ", ".join(f"{role} {ids[role][:60]!r}" for role in ids))
         self._unused = data.format.unused_columns(data.paths)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import mpips
-from mpips.data import Batch
+from mpips.data import Batch, RowCounts
 from mpips.errors import InputError
 from mpips.training import Source, send_to_owners, share_out
 
@@ -81,7 +81,7 @@ def own_documents(
             numbers = documents + np.cumsum(is_kept) - 1
             parsed.append(Bags.of(batch, numbers if batch.numbers is None else batch.numbers[:, 0]))
             rows, documents = rows + len(batch), int(numbers[-1]) + 1
-        return rows + source.skipped_lines * (format.name == "uci"), documents
+        return rows + source.last.counts.skipped * (format.name == "uci"), documents
 
     rows, documents = np.array(share_out(ps, parse, range(ps.size))).T
     bags = Bags.join(parsed)
@@ -122,10 +122,10 @@ def whole_documents(source: Source, part: tuple[int, int]) -> Iterator[tuple[Bag
         last = int(bags.documents[-1])  # it may go on in the next batch
         yield bags, max(begin, done), min(end, last)
         unfinished, done = bags.take(bags.documents == last), last
-    _require_all_entries(source, lines + source.skipped_lines)
+    _require_all_entries(source, lines + source.last.counts.skipped)
     yield unfinished, max(begin, done), end
     if part[0]:
-        source.skipped_lines = 0  # the first share has counted them all
+        source.last.counts = RowCounts()  # the first share has counted them all
 
 
 def _read(source: Source, part: tuple[int, int] | None, **options: Any) -> Iterator[Any]:

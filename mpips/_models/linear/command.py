@@ -85,7 +85,6 @@ class Linear(Supervised):
 
     @classmethod
     def variant(cls, settings: Settings) -> type[Model]:
-        super().variant(settings)
         if settings.solver != "darlin":
             if settings.schedule or not settings.kkt_filter:
                 raise OptionError("--schedule and --no-kkt-filter need --solver darlin")

@@ -50,7 +50,7 @@ class Factors(Embeddings):
             run.data.format = replace(run.data.format, exact_ids=old.state["exact_ids"])
         if run.ps.continued and run.ps.rank == 0:
             known = run.data.read_as(replace(run.data.format, known=KnownIds(self.tables, SIDES)))
-            self._warn_of_unknown([self.first_rows(known)], run.data)
+            self._warn_of_unknown([known.head()], run.data)
         super().open_inputs(run, old)
         run.valid.format = run.data.format if run.valid.subset else self.format
         run.test.format = self.format

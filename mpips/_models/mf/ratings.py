@@ -50,7 +50,7 @@ class Ratings(Factors):
 
     def setup(self, run: Run) -> None:
         run.choose(**defaults(run.rows, run.workers, self.settings.rank))
-        rank, first = self.settings.rank, self.first_rows(run.data, BLOCK_ROWS)
+        rank, first = self.settings.rank, run.data.head(BLOCK_ROWS)
         init = Normal(INITIAL_SIZE * math.sqrt(RatingScale.of(first.labels).spread))
         # Changes are pushed as gradients for a step of 1, since soft-sync needs an optimizer.
         table = partial(run.table, optimizer=SGD(1.0), combine=run.combines)
