@@ -27,7 +27,8 @@ class Printer:
 
     def __init__(self, model: Model, source: Source, keep: Sequence[str], top: int | None) -> None:
         self._model, self._source, self._keep = model, source, keep
-        self._top, self._labels = model._checked_top(top), model.classes and as_names(model.classes)
+        self._top = model._checked_top(top)
+        self._labels: Any = model.classes and as_names(model.classes)
         # Only a reader of named columns carries kept cells along. A second one's shares differ.
         self._reads_twice = bool(keep) and model._record.format != "table"
 

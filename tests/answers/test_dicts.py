@@ -189,7 +189,10 @@ def test_a_model_of_0_2_0_takes_dicts():
     rows = [row | {"height": np.float32(row["height"])} for row in frame.to_dict("records")]
     texts = pd.read_csv(folder / "table.csv", dtype=str, keep_default_na=False).assign(waited="1")
 
-    assert_array_equal(model.predict(rows), np.load(folder / "expected.npz")["predictions"])
+    # The last bit of NumPy's exp depends on the processor, so only the file's answers are exact.
+    stored = np.load(folder / "expected.npz")["predictions"]
+    np.testing.assert_allclose(model.predict(rows), stored, rtol=1e-15)
+    assert_array_equal(model.predict(rows), model.predict(folder / "table.parquet"))
     assert_array_equal(model.predict(texts.to_dict("records")), model.predict(texts))
     assert [model.predict(it) for it in texts.to_dict("records")] == list(model.predict(texts))
     assert [model.predict(row) for row in rows[:5]] == list(model.predict(rows[:5]))
