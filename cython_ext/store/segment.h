@@ -37,6 +37,12 @@ typedef struct {
     uint64_t block, count, room;
 } gone_t;
 
+/* A segment's lines of the admission sketch. Its lock guards them. */
+typedef struct {
+    uint64_t heads, lines;
+    uint32_t count, room;
+} sketch_part;
+
 /* A stamp says when a row was last written: the step, and below STEP_SHIFT a count of batches.
  * Stamps only rise, so they tell both how old a row is and whether a save has seen it. */
 #define STEP_SHIFT 24
@@ -63,7 +69,8 @@ typedef struct {
     uint64_t salt;
     /* Of all segments, and that count after each one's last. Only a resize moves a segment's pages. */
     uint64_t resizes, resized_at[SEGMENTS];
-    uint64_t sketch, sketch_lines, sketch_dates;
+    uint64_t sketch_lines;
+    sketch_part sketch[SEGMENTS];
     stamps_t stamps;
     /* Whoever changes a segment is among its writers. Its readers so need no segment's lock. */
     turn_lock turn __attribute__((aligned(64)));

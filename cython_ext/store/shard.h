@@ -32,7 +32,8 @@ static uint64_t shard_create(arena_t *arena, const layout_t *layout, uint64_t sa
     row_pool_format(&view.shard->pool, view.row_bytes);
     for (int s = 0; s < SEGMENTS; s++)
         if (!resize(&view, &view.shard->segments[s], 0)) return 0;
-    return !sketch_bytes || sketch_create(&view, sketch_bytes) ? offset : 0;
+    view.shard->sketch_lines = sketch_bytes / sizeof(line_t);
+    return offset;
 }
 
 /* Grows the segments before `keys` keys come, so that few rows have to move. It takes the same steps

@@ -6,6 +6,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 from store cimport PEEK, arena_t, layout_t
 
+import numpy as np
+
 from mpips.errors import InputError
 
 cnp.import_array()
@@ -23,8 +25,13 @@ cdef extern from "shard.h" nogil:
         uint64_t step, earlier_steps, lifetime, quota, saved, evicted, expired, turnover
         int tracking
         gone_t* gone
+    ctypedef struct sketch_part:
+        uint32_t count
+    ctypedef struct line_record:
+        pass
     ctypedef struct shard_t:
-        uint64_t resizes, sketch, sketch_lines
+        uint64_t resizes, sketch_lines
+        sketch_part* sketch
         stamps_t stamps
     ctypedef struct scan_t:
         uint64_t horizon
@@ -66,7 +73,9 @@ cdef extern from "shard.h" nogil:
     int64_t shard_sample(const shard_view*, uint64_t horizon, uint64_t seed, uint64_t*, int64_t n)
     int64_t shard_scan(const shard_view*, uint64_t* cursor, uint64_t end, const scan_t*)
     int64_t record_bytes(const shard_view*)
-    void sketch_settle(const shard_view*)
+    uint64_t sketch_export(const shard_view*, line_record*, uint64_t most)
+    bint sketch_merge(const shard_view*, const line_record*, uint64_t count)
+    void sketch_clear(const shard_view*)
     uint64_t raise_to(uint64_t*, uint64_t)
     uint64_t horizon_at(const stamps_t*, uint64_t step)
     bint sweep_is_due(const stamps_t*, uint64_t horizon)
@@ -76,13 +85,15 @@ cdef extern from "shard.h" nogil:
 
 
 SCAN_END = <uint64_t>SEGMENTS << 32
+LINE_RECORD = np.dtype([("tag", "u4"), ("counters", "u2", SKETCH_LINE)])
 
 
 def create(
     arena, layout, str name, uint64_t salt, uint64_t sketch_bytes, aged=False, tracked=False
 ):
-    """Make an empty shard and return its offset. ``sketch_bytes`` is 0 or a power of two.
+    """Make an empty shard and return its offset.
 
+    Its sketch may grow to ``sketch_bytes``: 0, or a power of two from 2^15 to 2^30.
     Rows have stamps only if they are ``aged``, or if their changes are ``tracked`` for saves.
     """
     cdef int use = STAMPS_FOR_AGES if aged else STAMPS_FOR_SAVES if tracked else NO_STAMPS
@@ -299,7 +310,7 @@ cdef class Shard:
     def admit(self, keys, uint32_t after):
         """Count a push of each key; return which are stored or were pushed ``after`` times."""
         cdef batch_t batch
-        if not self.view.shard.sketch:
+        if not self.view.shard.sketch_lines:
             raise ValueError(f"{self.name} has no sketch")
         cdef cnp.ndarray admitted = new_vector(len(keys), cnp.NPY_BOOL)
         self.describe(&batch, OP_ADMIT, keys, None, None, False)
@@ -309,12 +320,28 @@ cdef class Shard:
         return admitted
 
     def sketch(self):
-        """Return the admission counters themselves, not a copy."""
-        cdef cnp.npy_intp size = self.view.shard.sketch_lines * SKETCH_LINE
-        cdef char* counters = <char*>self.view.arena + self.view.shard.sketch
+        """Return the lines of admission counters that are in use, each a ``LINE_RECORD``."""
+        cdef uint64_t count = sum([self.view.shard.sketch[s].count for s in range(SEGMENTS)])
+        cdef cnp.ndarray records = np.empty(count, LINE_RECORD)
+        cdef line_record* out = <line_record*>cnp.PyArray_DATA(records)
         with nogil:
-            sketch_settle(&self.view)
-        return cnp.PyArray_SimpleNewFromData(1, &size, cnp.NPY_UINT16, counters)
+            count = sketch_export(&self.view, out, count)
+        return records[:count]
+
+    def merge_sketch(self, given not None):
+        """Raise the counters so that no key counts lower than in any shard's ``sketch()``."""
+        cdef cnp.ndarray records = np.require(given, LINE_RECORD, "C")
+        cdef const line_record* lines = <line_record*>cnp.PyArray_DATA(records)
+        cdef uint64_t count = records.size if self.view.shard.sketch_lines else 0
+        cdef bint fits
+        with nogil:
+            fits = sketch_merge(&self.view, lines, count)
+        if not fits:
+            raise self.arena.full(self.name)
+
+    def clear_sketch(self):
+        with nogil:
+            sketch_clear(&self.view)
 
     def scan(self, uint64_t cursor, uint64_t end, int64_t most, bint whole, uint64_t horizon=0):
         """Return the next cursor and up to ``most`` keys with their values, or ``whole`` records.

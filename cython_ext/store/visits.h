@@ -167,6 +167,18 @@ static int write_run(const shard_view *view, batch_t *batch, const uint64_t *mix
     return SHARD_OVERFLOW;
 }
 
+static int admit_run(const shard_view *view, batch_t *batch, const uint64_t *mixed,
+                     const uint32_t *sources, int n, char *const *rows) {
+    uint32_t today = sketch_date(&view->shard->stamps);
+    for (int i = 0; i < n; i++) {
+        if (i + ROWS_AHEAD < n && !rows[i + ROWS_AHEAD]) prefetch_line(view, mixed[i + ROWS_AHEAD]);
+        uint32_t count = rows[i] ? UINT32_MAX : sketch_add(view, mixed[i], today);
+        if (!count) return SHARD_FULL;
+        batch->flags[sources[i]] = count >= batch->admit_after;
+    }
+    return SHARD_OK;
+}
+
 static int visit_run(const shard_view *view, batch_t *batch, const uint64_t *mixed,
                      const uint32_t *sources, int n) {
     char *found[RUN];
@@ -182,12 +194,7 @@ static int visit_run(const shard_view *view, batch_t *batch, const uint64_t *mix
     case OP_CONTAINS:
         for (int i = 0; i < n; i++) batch->flags[sources[i]] = found[i] != NULL;
         break;
-    case OP_ADMIT: {
-        uint32_t today = sketch_date(&view->shard->stamps);
-        for (int i = 0; i < n; i++)
-            batch->flags[sources[i]] = found[i] || sketch_add(view, mixed[i], today) >= batch->admit_after;
-        break;
-    }
+    case OP_ADMIT: return admit_run(view, batch, mixed, sources, n, found);
     case OP_DELETE:
         for (int i = 0; i < n; i++) {
             if (!found[i]) continue;

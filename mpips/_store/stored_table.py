@@ -22,7 +22,7 @@ from mpips.optim import Rule
 
 WHOLE_SCAN = KeyRange(0, shard.SCAN_END)
 SCAN_BYTES = 1 << 21
-SKETCH_SHARE = 64  # of the arena
+SKETCH_SHARE = 64  # of the arena, at most
 _NO_AGEING = nullcontext()
 
 
@@ -44,6 +44,13 @@ def create_table(arena: Arena, spec: TableSpec, workers: int, lr: float, tracked
         shard.create(arena, spec.layout(), str(spec), salt, sketch_bytes, spec.aged, tracked),
         ledger.create(arena, str(spec), workers, lr),
     )
+
+
+def _tagged(counters: NDArray[np.uint16]) -> NDArray[np.void]:
+    """Return the lines in use of a sketch as 0.2 stored it: whole, and so a power of two long."""
+    lines = counters.reshape(-1, *shard.LINE_RECORD["counters"].shape)
+    used = np.flatnonzero(lines.any(axis=1))
+    return np.rec.fromarrays([len(lines) + used, lines[used]], shard.LINE_RECORD)
 
 
 def batches(
@@ -212,23 +219,16 @@ class StoredTable:
         self.shard.delete(keys)
 
     def sketch(self) -> NDArray[np.uint16]:
-        """Return the admission counters; there are none unless ``admit_after`` is set."""
-        return self.shard.sketch()
+        """Return the lines of admission counters that are in use, each after its tag."""
+        return self.shard.sketch().view(np.uint16)
 
     def clear_sketch(self) -> None:
-        self.ledger.acquire(True)
-        self.sketch().fill(0)
-        self.ledger.release(True)
+        self.shard.clear_sketch()
 
     def merge_sketch(self, other: NDArray[np.uint16]) -> None:
         """Raise the counters so that no key counts lower than in ``other``, of any size."""
-        own = self.sketch()
-        # The low bits of a key choose its counters, so a sketch folds and repeats.
-        if length := min(len(own), len(other)):
-            copies = own.reshape(-1, length)
-            self.ledger.acquire(True)
-            np.maximum(copies, other.reshape(-1, length).max(axis=0), out=copies)
-            self.ledger.release(True)
+        is_tagged = other.nbytes % shard.LINE_RECORD.itemsize == 0
+        self.shard.merge_sketch(other.view(shard.LINE_RECORD) if is_tagged else _tagged(other))
 
     def _apply_now(self, write: Write, lr: float) -> None:
         # A rule reads rows and writes them back, so nothing else may write in between.

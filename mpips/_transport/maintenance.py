@@ -172,7 +172,7 @@ def _carry_out(table: StoredTable, numbers: Sequence[int], parts: Sequence[Bytes
             cursor, keys, rows = table.scan(begin, end, bool(whole), horizon)
             return [cursor], [as_bytes(keys), as_bytes(rows)]
         case _Op.SKETCH:
-            return (), [as_bytes(table.sketch().copy())]
+            return (), [as_bytes(table.sketch())]
         case _Op.LOAD:
             keys = parts[0].view(np.uint64)
             table.load(keys, parts[1].view(table.spec.dtype).reshape(len(keys), -1))

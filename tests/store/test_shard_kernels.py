@@ -142,6 +142,28 @@ def test_the_sketch_never_admits_late(store):
     assert rows.admit(keys, 3).all()
 
 
+def test_a_sketch_takes_memory_for_the_keys_that_it_has_counted(store):
+    rows, keys = store.shard(sketch_bytes=1 << 30), np.arange(10_000, dtype=np.uint64)
+    assert not rows.admit(keys, 2).any()
+    assert 9_900 < len(rows.sketch()) <= 10_000
+    assert rows.admit(keys, 2).all()
+    rows.clear_sketch()
+    assert not rows.admit(keys, 2).any()
+    with pytest.raises(ServerMemoryError):
+        Store(1 << 22).shard(sketch_bytes=1 << 30).admit(np.arange(10**5, dtype=np.uint64), 2)
+
+
+@pytest.mark.parametrize("sizes", [(24, 24), (24, 18), (18, 24), (20, 22)])
+def test_a_merged_sketch_of_any_size_counts_no_key_lower(store, sizes):
+    old, new = (store.shard(sketch_bytes=1 << size) for size in sizes)
+    keys = np.arange(9_000, dtype=np.uint64)
+    old.admit(keys[:3_000].repeat(2), 3)
+    new.admit(keys[3_000:6_000].repeat(2), 3)
+    new.merge_sketch(old.sketch())
+    assert new.admit(keys[6_000:], 3).mean() < 0.1
+    assert new.admit(keys[:6_000], 3).all()
+
+
 def test_ftrl_continues_from_a_put(store):
     rows = store.shard(dtype="float64", optimizer=optim.FTRL(0.5, l1=2, l2=3))
     keys, values = np.uint64([1, 2, 3]), np.array([[1.5], [-0.25], [0]])
