@@ -86,7 +86,7 @@ class Declaration:
             described["checksums"] = whole_checksums(files, ps)
             described |= data.options._asdict()
         else:
-            size = len(data) if isinstance(source, RowSource) else data.file.size
+            size = len(data) if isinstance(source, RowSource) else files[0].size
             described["files"] = [[str(data), size, "memory", data.digest]]
         self.signature = dict(described)
         listing = [self.signature.pop(part, None) for part in ("files", "checksums", "text_sizes")]

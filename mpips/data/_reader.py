@@ -81,7 +81,8 @@ class Reader(Iterator[Any]):
 
 
 def _in_batches(pieces: Iterator[Any], batch_size: int) -> Iterator[Any]:
-    parts, missing = [], batch_size
+    parts: list[Any] = []
+    missing = batch_size
     for rows in pieces:
         start, count = 0, len(rows)
         while (stop := start + missing) <= count:

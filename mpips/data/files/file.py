@@ -122,8 +122,4 @@ def blaming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise unreadable(path, error) from None
-
-
-def unreadable(path: str, error: OSError) -> InputError:
-    return InputError(f"cannot read {path}: {error.strerror or error}")
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from mpips.data.files.file import File, unreadable
+from mpips.data.files.file import File, blaming
 from mpips.errors import InputError
 
 END = sys.maxsize
@@ -28,10 +28,10 @@ def _blamed(method: Callable[..., Any]) -> Callable[..., Any]:
         except UnicodeError as error:
             problem = f"is not {self.file.options.encoding} text ({error}); give its own --encoding"
         except Exception as error:  # each decompressor has error types of its own
-            if isinstance(error, OSError) and (error.errno or self.file.kind in _AS_STORED):
-                raise unreadable(self.file.path, error) from None
-            if isinstance(error, MemoryError) or self.file.kind in _AS_STORED:
-                raise
+            is_the_systems = isinstance(error, MemoryError) or getattr(error, "errno", None)
+            if is_the_systems or self.file.kind in _AS_STORED:
+                with blaming(self.file.path):
+                    raise
             problem = f"is cut short or damaged ({error}); copy or compress it again"
         raise InputError(f"{self.file.path} {problem}")
 

@@ -45,7 +45,6 @@ class Uci(LineFormat):
     def prepare(self, data: Input, ps: Any, skip_bad_lines: bool) -> "Uci":
         if self.firsts is not None:
             return self
-
         files = data.find(ps)
         found = share_out(ps, lambda file: _header(first_block(file))[0], files)
         documents, words, entries = np.array(found).T

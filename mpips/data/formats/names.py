@@ -6,14 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import compute
 
 from mpips.data.columns.ids import ROUNDED, read_ids
 from mpips.data.columns.values import shown, stored_kind
 from mpips.data.files.blocks import read_blocks
 from mpips.data.files.counts import Tally
 from mpips.data.formats.pair_columns import named
+from mpips.data.tables.arrow import pa, pc
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.names import folded, is_row_index
 from mpips.data.tables.records import Part, Places
@@ -48,8 +47,8 @@ def read_names(data: Any, role: str, is_known: Callable[[Any], Any]) -> Any:
 def _lines(table: Table) -> Any:
     blocks = (block.checked(Tally()) for file in table.files for block in read_blocks(file))
     texts = [read_ids(block.lines()).names() for block in blocks]
-    lines = compute.replace_substring_regex(_joined(texts), '^"([^"]*)"$', r"\1")
-    return lines.filter(compute.binary_length(lines).cast("bool"))
+    lines = pc.replace_substring_regex(_joined(texts), '^"([^"]*)"$', r"\1")
+    return lines.filter(pc.binary_length(lines).cast("bool"))
 
 
 def _joined(arrays: list[Any]) -> Any:

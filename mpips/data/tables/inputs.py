@@ -52,11 +52,7 @@ class MemoryTable:
 
     def find(self, ps: Any = None) -> list[File]:
         """Return what stands for it among files."""
-        return [self.file]
-
-    @property
-    def file(self) -> File:
-        return File(self.name, len(self) * ROW_BYTES, "memory")
+        return [File(self.name, len(self) * ROW_BYTES, "memory")]
 
     @property
     def is_matrix(self) -> bool:

@@ -171,11 +171,8 @@ class Cursor:
             if (stretch := next(self._stretches, None)) is None:
                 path = self._table.files[index].path
                 raise InputError(f"{path} lost rows while it was read; use files that are complete")
-            self._stretch, self._first, self._after = (
-                stretch,
-                self._after,
-                self._after + stretch.rows,
-            )
+            self._stretch = stretch
+            self._first, self._after = self._after, self._after + stretch.rows
 
     def _open(self, index: int, mark: Sequence[int], wanted: int) -> Iterator[Stretch]:
         part = self._table.part(index)

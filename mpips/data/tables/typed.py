@@ -53,7 +53,7 @@ class TypedPart(Part):
 class MemoryPart(TypedPart):
     def __init__(self, data: MemoryTable) -> None:
         self._table, starts = data.table, [*range(0, len(data), FEWEST_ROWS), len(data)]
-        super().__init__(data.file, data.table.schema, starts)
+        super().__init__(data.find()[0], data.table.schema, starts)
 
     def _batches(self, places: list[int], mark: Sequence[int], step: int) -> Iterator[Any]:
         table = self._table.select(places)
