@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Self
 
-from mpips.data import Batch, Files, RowCounts, read
+from mpips.data import Batch, Columns, Files, RowCounts, read
 from mpips.data.files.checksums import digest
 from mpips.data.files.file import File, refuse_pipes
 from mpips.data.tables.inputs import as_input
@@ -13,6 +13,7 @@ from mpips.errors import InputError
 
 _KEPT_BYTES = 128 << 20  # the most that a worker keeps of one input that it scores
 _HEAD_STEP, _HEAD_ENTRIES = 256, 1 << 19
+_CODES_AT_ONCE = 1 << 19
 
 
 @dataclass(eq=False)
@@ -91,7 +92,7 @@ class Source:
         asked = self._reader_options() | options | {"rows": rows}
         if not self._head or self._head[0] != asked:
             batches, entries = [], 0
-            for batch in self.read(min(rows, _HEAD_STEP), **options):
+            for batch in self.read(self._rows_at_once(min(rows, _HEAD_STEP)), **options):
                 batches.append(batch)
                 rows, entries = rows - len(batch), entries + len(batch.keys)
                 if rows <= 0 or entries >= _HEAD_ENTRIES:
@@ -100,6 +101,12 @@ class Source:
                 raise InputError(f"there is nothing to train on in {self}")
             self._head = asked, Batch.concatenate(batches)
         return self._head[1]
+
+    def _rows_at_once(self, most: int) -> int:
+        """Return a size for batches, which for a wide table must be few rows."""
+        is_fitted = isinstance(self.format, Columns) and self.format.fitted
+        codes = self.format._decided.entries if is_fitted else 1
+        return min(most, max(_CODES_AT_ONCE // max(codes, 1), 16))
 
     def split(self, share: float) -> tuple[Self, Self]:
         """Return a random ``share`` of the rows, always the same, and the rest."""

@@ -23,17 +23,19 @@ def column_importance(
     ps: "mpips.Worker", model: Parameters, samples: list[Batch], amend: Amend | None = None
 ) -> dict[str, float]:
     """Return each column's standard deviation over the workers' rows, largest first. Collective."""
-    sums: Any = Counter()  # by column, and under None the rows
+    sums: Any = Counter()  # under the names of the columns, and under None the rows
     for sample in samples:
         width = len(sample.keys) / len(sample) * (model.factors or model.weights).dim
         count = max(min(ROWS / ps.size, _NUMBERS / max(width, 1)), 1)
         rows = sample.take(np.arange(0, len(sample), max(int(len(sample) / count), 1)))
-        sums.update(dict(zip(rows.columns, _moments(model, rows, amend), strict=True)))
-        sums[None] += len(rows)
+        sums.update({tuple(rows.columns): _moments(model, rows, amend), None: len(rows)})
     sums = ps.comm.allreduce(sums, lambda own, other: own.update(other) or own)
     count = sums.pop(None, 0)
-    means = {name: np.divide(moments, count) for name, moments in sums.items() if name}
-    found = {name: float(np.mean((m[1] - m[0] ** 2).clip(0)) ** 0.5) for name, m in means.items()}
+    found: dict[str, float] = {}
+    for names, moments in sums.items():
+        means, squares = moments.swapaxes(0, 1) / count
+        deviations = (squares - means**2).clip(0).mean(axis=1) ** 0.5
+        found |= {name: it for name, it in zip(names, deviations.tolist(), strict=True) if name}
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 

@@ -20,7 +20,7 @@ from mpips.data.columns.labels import UNSURE, Classes
 from mpips.data.columns.schema import BINNED, Feature
 from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.columns.values import shown, stored_kind, why_not
-from mpips.data.tables.arrow import cells_from
+from mpips.data.tables.arrow import cells_from, pa
 from mpips.data.tables.records import Records
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -122,7 +122,7 @@ class Encoding:
             return column
         stored = stored_kind(column)
         numbers = self._numbers(feature, column) if feature.kind in BINNED else None
-        is_float32 = stored == "number" and column.type == "float32"
+        is_float32 = stored == "number" and pa.types.is_float32(column.type)
         if not spelling:
             return None, None, numbers, is_float32
         # Short whole numbers need no text to give their own keys, and the kernel checks those.

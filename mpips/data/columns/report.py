@@ -96,7 +96,7 @@ def doubt(
 
 def _filled(feature: Feature, column: SampledColumn) -> int:
     if feature.kind in BINNED:
-        return len(column) - int(np.count_nonzero(np.isnan(column.read(feature.kind)[0])))
+        return len(column) - int(np.count_nonzero(column.read(feature.kind)[1]))
     has_gaps = NO_VALUE in column.distinct_shapes()
     return int(np.count_nonzero(column.shapes() != NO_VALUE)) if has_gaps else len(column)
 

@@ -77,7 +77,8 @@ class Schema:
 def schema_from(text: str) -> Schema:
     values = {name: _tuples(value) for name, value in json.loads(text).items()}
     values["features"] = tuple(map(_feature, values["features"]))
-    return Schema(**values)
+    vars(schema := Schema(**values))["text"] = text
+    return schema
 
 
 def _changed_fields(feature: Feature) -> dict[str, Any]:

@@ -30,6 +30,7 @@ RowChoice: TypeAlias = Callable[[NDArray[np.int64]], NDArray[np.bool_]]
 _Survey: TypeAlias = tuple[list[Marks], list[tuple[str, ...]]]
 
 _SMALLEST_SEGMENT_BYTES = 8 << 20
+_FIRST_CELLS = 1 << 20
 _OPEN_PARTS = 64
 _REMEMBERED_TABLES = 8
 _surveys: dict[tuple[Any, ...], _Survey] = {}  # a job opens each table several times
@@ -148,7 +149,10 @@ class Cursor:
         first = 0
         for index in range(self._table.parts):
             for stretch in self._open(index, START, END):
-                yield self._load(stretch, np.arange(stretch.rows), first, keep)
+                # Many callers want only the first rows, and a wide table's stretch is long.
+                few = stretch.rows if first else _FIRST_CELLS // len(self._table.part(index).names)
+                for rows in np.split(np.arange(stretch.rows), [few] * (few < stretch.rows)):
+                    yield self._load(stretch, rows, first, keep)
                 first += stretch.rows
 
     def read(self, start: int, stop: int, keep: RowChoice | None = None) -> Iterator[Records]:
