@@ -24,7 +24,7 @@ OPTIONS = (
     chosen("beta", "Damps a feature's first steps, under ftrl and adagrad."),
     chosen(
         "dropout",
-        "The share of a row's values that a step leaves out, reached after 16 epochs.",
+        "The share of a row's values that a step leaves out.",
         values.number(lambda share: 0 <= share < 1, "from 0 to below 1"),
     ),
     Option(

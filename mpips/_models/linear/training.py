@@ -23,7 +23,6 @@ from mpips.training import CONSTANT, Metrics, Run, Stored
 
 _LARGEST_SQUARABLE, _LARGEST_FLOAT = 1e17, 1e36  # the servers sum squared gradients in float32
 _DIVERGED_LOSS_RATIO = 100
-_EPOCHS_TO_FULL_DROPOUT = 16
 
 
 class OnlineLinear(Trainer):
@@ -125,9 +124,7 @@ class OnlineLinear(Trainer):
         return np.random.default_rng([self.settings.seed, self.epoch, int(keys.sum())])
 
     def _rows(self, batch: Batch) -> SparseRows:
-        # Only rows that come again and again are learned by heart; at first it would do harm.
-        share = 1 if self.released_step else min(self.epoch / _EPOCHS_TO_FULL_DROPOUT, 1)
-        if dropout := share * self.settings.dropout:
+        if dropout := self.settings.dropout:
             kept = self.random(batch.keys).random(len(batch.values), np.float32) >= dropout
             batch = replace(batch, values=batch.values * kept / np.float32(1 - dropout))
         return self.features(batch)
