@@ -45,6 +45,11 @@ class Option:
     repeats: bool = False
     """Whether it may be given several times, or as a list. Its value is then a tuple."""
 
+    @classmethod
+    def chosen(cls, name: str, help: str, value: Value = values.POSITIVE) -> "Option":
+        """Return one that tunes, and that ``Run.choose`` sets unless it is given."""
+        return cls(name, value, f"{help}  [default: from the data]", role=Role.TUNES)
+
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")

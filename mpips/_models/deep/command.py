@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mpips._models.linear.command import LINEAR_PART, chosen
+from mpips._models.linear.command import LINEAR_PART
 from mpips.training import Model, Option, Settings, Supervised, values
 
 _WIDTH, _MOST_LAYERS = values.whole(1, 4096), 8
@@ -36,14 +36,16 @@ class Deep(Supervised):
             values.Value("N,N", _widths, takes_list=True),
             "Widths of the dense layers, such as 256,256.  [default: 128,64]",
         ),
-        chosen("vector_lr", "Adagrad's learning rate for the vectors."),
-        chosen("vector_l2", "Penalty on sum v^2 / 2, from the second epoch.", values.NON_NEGATIVE),
-        chosen(
+        Option.chosen("vector_lr", "Adagrad's learning rate for the vectors."),
+        Option.chosen(
+            "vector_l2", "Penalty on sum v^2 / 2, from the second epoch.", values.NON_NEGATIVE
+        ),
+        Option.chosen(
             "vector_noise",
             "From then on, a step blurs a vector by this over the root of its count.",
             values.NON_NEGATIVE,
         ),
-        chosen("layer_lr", "Adam's learning rate for the layers."),
+        Option.chosen("layer_lr", "Adam's learning rate for the layers."),
         *LINEAR_PART,
     )
 

@@ -1,6 +1,6 @@
 """The options of ``mpips train fm``."""
 
-from mpips._models.linear.command import LINEAR_PART, Linear, chosen
+from mpips._models.linear.command import LINEAR_PART, Linear
 from mpips.training import Model, Option, Role, Settings, values
 
 
@@ -24,10 +24,10 @@ class FM(Linear):
             5,
             Role.TUNES,
         ),
-        chosen("factor_lr", "Adagrad's learning rate for the factors."),
-        chosen("factor_beta", "Damps their first steps."),
-        chosen("factor_init", "The standard deviation of new factors."),
-        chosen(
+        Option.chosen("factor_lr", "Adagrad's learning rate for the factors."),
+        Option.chosen("factor_beta", "Damps their first steps."),
+        Option.chosen("factor_init", "The standard deviation of new factors."),
+        Option.chosen(
             "factor_decay",
             "Penalty on a feature's factors each time it occurs, per unit of the batch's error.",
             values.NON_NEGATIVE,

@@ -41,12 +41,7 @@ class Graph(Model):
             512,
         ),
         _tunes("lr", values.POSITIVE, "Adagrad's learning rate in the first epoch.", 0.25),
-        _tunes(
-            "penalty",
-            values.NON_NEGATIVE,
-            "The N3 penalty, on the cubes of the numbers in an edge's rows.  "
-            "[default: 0.05, less for a small graph]",
-        ),
+        Option.chosen("penalty", "N3: on the cubes in an edge's rows.", values.NON_NEGATIVE),
         _steers(
             "batch_size",
             values.whole(1, 1 << 16),

@@ -7,26 +7,17 @@ import mpips
 from mpips.training import Model, Option, OptionError, Role, Settings, Supervised, values
 
 ONLINE_SOLVERS = ("ftrl", "adagrad", "sgd")
-
-
-def chosen(name: str, help: str, value: values.Value = values.POSITIVE) -> Option:
-    """Return an option that ``defaults.choose`` sets unless it is given."""
-    return Option(name, value, f"{help}  [default: from the data]", role=Role.TUNES)
-
+_SHARE = values.number(lambda share: 0 <= share < 1, "from 0 to below 1")
 
 OPTIONS = (
     *Supervised.options,
     Option("l1", values.NON_NEGATIVE, "Penalty on sum |w|.", 0, Role.TUNES),
     Option("l2", values.NON_NEGATIVE, "Penalty on sum w^2 / 2.", 0, Role.TUNES),
     Option("bias", values.SWITCH, "Fit an unpenalised intercept.", True),
-    chosen("lr", "Learning rate, on a batch's summed loss."),
-    chosen("bias_lr", "The intercept's learning rate."),
-    chosen("beta", "Damps a feature's first steps, under ftrl and adagrad."),
-    chosen(
-        "dropout",
-        "The share of a row's values that a step leaves out.",
-        values.number(lambda share: 0 <= share < 1, "from 0 to below 1"),
-    ),
+    Option.chosen("lr", "Learning rate, on a batch's summed loss."),
+    Option.chosen("bias_lr", "The intercept's learning rate."),
+    Option.chosen("beta", "Damps a feature's first steps, under ftrl and adagrad."),
+    Option.chosen("dropout", "The share of a row's values that a step leaves out.", _SHARE),
     Option(
         "scale",
         values.SWITCH,

@@ -1,12 +1,11 @@
 """The options of ``mpips train mf``."""
 
-from functools import partial
 from typing import Any
 
 import mpips
-from mpips.training import INIT_VECTORS, Model, Option, OptionError, Role, Settings, values
+from mpips.training import INIT_VECTORS, Model, Option, OptionError, Settings, values
 
-_tunes = partial(Option, role=Role.TUNES)
+_ALPHA = values.number(lambda alpha: 1e-3 <= alpha <= 1e6, "from 0.001 to 1e6")
 
 
 class MF(Model):
@@ -36,36 +35,22 @@ class MF(Model):
             "Factors for each user and item; 0 fits biases alone.  "
             "[default: 32; with --implicit, from the data and the servers' memory]",
         ),
-        _tunes(
-            "lr",
-            values.POSITIVE,
-            "A constant learning rate.  "
-            "[default: for each row, falling with its count of ratings and each epoch]",
-        ),
-        _tunes(
+        Option.chosen("lr", "A constant learning rate, in place of one for each row and epoch."),
+        Option.chosen(
             "l2",
+            "Penalty on a row, for each of its ratings; with --implicit, on a row of mean size.",
             values.NON_NEGATIVE,
-            "Penalty on a user's and an item's row, for each of their ratings.  "
-            "[default: from the training error, and higher for rows with few ratings]  "
-            "With --implicit, on a row with the mean number of pairs.  [default: by trials]",
         ),
-        _tunes(
-            "alpha",
-            values.number(lambda alpha: 1e-3 <= alpha <= 1e6, "from 0.001 to 1e6"),
-            "With --implicit, how much more a pair that happened counts than one that did not.  "
-            "[default: by trials]",
-        ),
-        _tunes(
+        Option.chosen("alpha", "With --implicit, the weight of a pair that happened.", _ALPHA),
+        Option.chosen(
             "count_power",
+            "With --implicit, a pair's weight grows as this power of the logarithm of its count.",
             values.number(lambda power: 0 <= power <= 4, "from 0 to 4"),
-            "With --implicit, a pair's weight grows as this power of the logarithm of its count.  "
-            "[default: by trials]",
         ),
-        _tunes(
+        Option.chosen(
             "balance",
+            "With --implicit, how far the pairs of active users and popular items count less.",
             values.number(lambda balance: 0 <= balance <= 1, "from 0 to 1"),
-            "With --implicit, how far the pairs of active users and popular items count less.  "
-            "[default: from the data]",
         ),
         INIT_VECTORS,
     )
