@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpips._models.deep.network import layer_shapes
 from mpips._models.linear.defaults import Job, Statistics, first_error, stopping
 from mpips.training import Settings
 
@@ -42,25 +43,24 @@ def output_unit(data: Statistics, linear: Settings) -> float:
     return first_error(data, linear)
 
 
-def choose(slots: int, workers: int, data: Statistics, linear: Settings) -> dict[str, Any]:
-    """Return a value for each option that depends on the data. ``linear`` has that part's."""
+def choose(slots: int, data: Statistics, job: Job, given: Settings) -> dict[str, Any]:
+    """Return a value for each option that depends on the data. The linear part's are ``given``."""
     # Where one class is rare, a row pulls less at its vectors, and so must the penalty.
-    pull = 4 * data.label_std**2 if linear.loss == "logistic" else 1
-    sharing = min(max(slots, _FEW_SLOTS), _MANY_SLOTS)
-    return {
-        "dim": int(np.clip(2 ** int(math.log2(_INPUTS / slots)), *_DIMS)),
-        "layers": _LAYERS,
-        "batch_size": min(linear.batch_size, int(np.clip(_ROWS_A_STEP // workers, *_BATCHES))),
-        "vector_lr": _STEP / sharing,
+    pull = 4 * data.label_std**2 if given.loss == "logistic" else 1
+    dim = given.dim or int(np.clip(2 ** int(math.log2(_INPUTS / slots)), *_DIMS))
+    shapes = layer_shapes((slots + 1) * dim, given.layers or _LAYERS, job.outputs)
+    chosen = {
+        "dim": dim,
+        "layers": given.layers or _LAYERS,
+        "batch_size": min(given.batch_size, int(np.clip(_ROWS_A_STEP // job.workers, *_BATCHES))),
+        "vector_lr": _STEP / min(max(slots, _FEW_SLOTS), _MANY_SLOTS),
         "vector_l2": _L2 * pull**2,
         "vector_noise": _NOISE / math.sqrt(max(slots, _FEW_SLOTS)),
         "layer_lr": _LAYER_LR,
     }
-
-
-def stopping_rule(data: Statistics, job: Job, linear: Settings, weights: int) -> dict[str, Any]:
-    """Return the linear part's rule, had its epochs the length that layers' ``weights`` give."""
-    entries = data.entries + weights / _WEIGHTS_PER_ENTRY / job.outputs
-    rule = stopping(data._replace(entries=entries), job, linear)
-    # The epoch in which the noise sets in may gain nothing.
-    return rule | {"patience": max(rule["patience"], min(linear.patience or 2, 2))}
+    if job.held_out_rows:
+        more = sum(map(math.prod, shapes.values())) / _WEIGHTS_PER_ENTRY / job.outputs
+        chosen |= stopping(data._replace(entries=data.entries + more), job, given)
+        # The epoch in which the noise sets in may gain nothing.
+        chosen["patience"] = max(chosen["patience"], min(given.patience or 2, 2))
+    return chosen

@@ -54,7 +54,7 @@ class DeepTraining(DeepModel, OnlineLinear):
             self.layers = self.pull_layers()
 
     def _choose(self, old: Stored | None) -> None:
-        run, columns, kept = self.run, self.run.data.head().columns, {}
+        run, columns = self.run, self.run.data.head().columns
         if old:
             kept = {name: getattr(old.settings, name, None) for name in ("dim", "layers")}
             if not all(it and getattr(run.given, name) in (None, it) for name, it in kept.items()):
@@ -62,15 +62,13 @@ class DeepTraining(DeepModel, OnlineLinear):
                     f"{old.folder} is not a run of `mpips train deep` with this --dim and "
                     "--layers; --init-from needs one, and takes those two from it"
                 )
+            run.choose(**kept)
             self.take_state(old.state)
         else:
             self.slots, self.slot_of = defaults.slots_for(len(columns), self.data), {}
         for name in columns:  # one that is new to a trained model shares a slot
             self.slot_of.setdefault(name, len(self.slot_of) % self.slots)
-        run.choose(**defaults.choose(self.slots, run.workers, self.data, self.settings) | kept)
-        if run.valid_rows:
-            weights = sum(map(math.prod, self.shapes.values()))
-            run.choose(**defaults.stopping_rule(self.data, self.job, self.settings, weights))
+        run.choose(**defaults.choose(self.slots, self.data, self.job, self.settings))
 
     def _declare_network(self) -> None:
         settings, table = self.settings, partial(self.run.table, combine=self.run.combines)

@@ -7,6 +7,7 @@ of a step is three matrix products.
 import math
 from collections.abc import Iterator
 from dataclasses import astuple, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class GraphTraining(GraphModel):
             run.table(name, settings.dim, combine=combine, **options)
             options |= {"max_rows": None, "expire_after": None}  # only entities are bounded
         self._degrees = ps.table("degrees", combine=combine)
-        self._held_out: dict[bool, HeldOut] = {}
+        self._held_out = cache(lambda source: HeldOut(self, source, ps, source is run.test))
         self.open_inputs(run, run.earlier)
         self.folder, self.format = run.folder, replace(self.format, width=len(ids))
 
@@ -171,11 +172,8 @@ class GraphTraining(GraphModel):
             raise InputError(
                 f"the run in {self.folder} stopped before it had read its edges; resume it"
             )
-        if ps is None:
-            return HeldOut(self, source, None, is_test=True).metrics()
-        if (is_test := source is self.run.test) not in self._held_out:
-            self._held_out[is_test] = HeldOut(self, source, ps, is_test)
-        return self._held_out[is_test].metrics()
+        held_out = self._held_out(source) if ps else HeldOut(self, source, None, is_test=True)
+        return held_out.metrics()
 
     def summary(self) -> Metrics:
         return self._counts() | ({"unused_columns": self._unused} if self._unused else {})
