@@ -88,3 +88,13 @@ def test_a_bad_bag_is_told_or_counted(tmp_path, format, text):
         list(read(tmp_path / "a", format=format))
     batches = read(tmp_path / "a", format=format, skip_bad_lines=True)
     assert sum(map(len, batches)) == batches.skipped_lines == 1
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_a_header_that_names_the_text_makes_a_table_of_any_file(tmp_path, separator):
+    frame = pd.DataFrame({"id": range(30), "body": "Well, that; is so"})
+    frame.to_csv(tmp_path / "a", sep=separator, index=False)
+    (tmp_path / "b").write_text("body and soul\nmind and body\nall of me\n")
+    options = {"columns": ("body",), "trained_on": "table"}
+    assert list(map(len, documents_of(tmp_path / "a", **options))) == [4] * 30
+    assert list(map(len, documents_of(tmp_path / "b", **options))) == [3] * 3

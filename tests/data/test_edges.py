@@ -19,6 +19,7 @@ TRIPLES = [("007", "likes", "7"), ("7", "knows", "a b"), ("x", "likes", "007")]
         "\ufeffMy graph\r\n\r\nHead;Relation;Tail\r\n"
         "007;likes;7\r\n;;\r\n7;knows;a b\r\nx;likes;007\r\n",
         'object,subject,predicate\n7, 007, likes\n"a b",7,knows\n007,x,likes\n',
+        "As of May 3,edges,2024\nhead,relation,tail\n007,likes,7\n7,knows,a b\nx,likes,007\n",
         '# a comment\n007  likes 7\n7 knows "a b"\n# another\nx likes 007\n',
         None,
     ],
@@ -68,6 +69,7 @@ def written(path, rows, header=None):
 
 MEASURES = {
     "stars": lambda random: random.integers(1, 6, 300),
+    "attributes": lambda random: ["{}"] * 300,
     "ones": lambda random: [1] * 300,
     "shares": lambda random: random.random(300).round(2),
     "seconds": lambda random: 1_700_000_000 + np.arange(300),

@@ -161,7 +161,7 @@ def _is_table(head: Block, columns: tuple[str, ...]) -> bool:
     first_line = head.text.lstrip().partition(b"\n")[0].decode(errors="replace")
     is_header, options = folded(first_line.strip(' "')) in map(folded, columns), head.file.options
     is_said = options.separator or options.header or {"csv", "tsv"} & head.file.suffixes
-    return bool(is_header or is_said) or looks_like_table(head)
+    return bool(is_header or is_said) or looks_like_table(head, frozenset(columns))
 
 
 def _kind_of_numbers(head: Block) -> str | None:

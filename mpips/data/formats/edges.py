@@ -14,7 +14,7 @@ from mpips._kernels.transport.slicing import mix
 from mpips.data.columns import legacy
 from mpips.data.columns.batch import Batch
 from mpips.data.columns.ids import Ids, Spelling, read_ids
-from mpips.data.columns.values import as_column, measure_in
+from mpips.data.columns.values import as_column, cells_of, measure_in
 from mpips.data.formats.id_rows import MISSING, KnownIds, batch_of, id_faults, usable
 from mpips.data.tables.dialect import Hints
 from mpips.data.tables.format import Encoder, TableFormat
@@ -147,7 +147,8 @@ def _refuse_measures(part: Part, places: Places) -> None:
         sample = sample.take(np.arange(1, len(sample)))
     heads, seconds, thirds = (sample.columns[place] for place in places.values())
     head_kind, third_kind = (measure_in(it, part.thousands) for it in (heads, thirds))
-    if third_kind == "text":
+    # NetworkX writes an edge's attributes, such as {} or {'weight': 2}.
+    if third_kind == "text" and not all(it[:1] == "{" for it in cells_of(thirds).to_pylist()):
         return
     heads, seconds, thirds = (read_ids(column).keys for column in (heads, seconds, thirds))
     # Relations are fewer than the entities at either end, unless the file is sorted by its heads.

@@ -105,12 +105,12 @@ def find_dialect(head: Block, hints: Hints) -> Dialect:
     return dialect
 
 
-def looks_like_table(head: Block) -> bool:
-    """Say whether the file has cells, where it might have been sentences with commas in them."""
-    dialect = _best_reading(head, Hints()).dialect()
+def looks_like_table(head: Block, names: frozenset[str]) -> bool:
+    """Say whether the file has cells, perhaps under these ``names``, and not just sentences."""
+    dialect = (reading := _best_reading(head, Hints(names))).dialect()
     mark = dialect.separator.encode()
     is_prose = mark in b",;" and head.text.count(mark + b" ") >= 0.9 * head.text.count(mark)
-    is_terse = dialect.has_names and not any(" " in name for name in dialect.names)
+    is_terse = dialect.has_names and (reading.named > 0 or " " not in "".join(dialect.names))
     return dialect.is_regular and bool(dialect.first_row) and (is_terse or not is_prose)
 
 

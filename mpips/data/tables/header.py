@@ -60,7 +60,7 @@ def top_of_list(
         is_prose = has_numbers or is_spaced or sum(map(bool, cells)) < 2
         if top is None and (is_whole or is_numeric or not is_prose):
             top = index
-        whole_rows += is_whole * (1 + is_numeric)
+        whole_rows += is_whole * (1 + (is_numeric and " " not in cells[0]))  # unlike "May 3, 2024"
     return top or 0, 0
 
 
