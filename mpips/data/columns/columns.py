@@ -72,8 +72,9 @@ class Columns(Options):
 
     @property
     def unused(self) -> tuple[str, ...]:
-        """The columns of the training data that give no key, label or weight."""
-        return self._decided.unused
+        """The columns of the training data that give no key, label or weight, or are empty."""
+        blank = (it.name for it in self._decided.features if it.blank)
+        return (*self._decided.unused, *blank)
 
     def fit(
         self, data: Any, ps: Any = None, skip_bad_lines: bool = False, labels: str | None = None

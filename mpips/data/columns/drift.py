@@ -19,6 +19,9 @@ class DriftWatch:
         self, schema: Schema, known: Callable[[NDArray[np.uint64]], NDArray[np.bool_]]
     ) -> None:
         self._expected = {it.name: it.unknown for it in schema.features if it.kind != "matrix"}
+        for it in schema.features:
+            if it.span and it.spelling and it.key_values[1] == 1:  # later Unix times are all new
+                del self._expected[it.name]
         self._known, self._rows, self._keys = known, 0, 0
         self._counts: dict[str, NDArray[np.int64]] = {}  # of unknown values, and of all
 
@@ -49,7 +52,7 @@ class DriftWatch:
             limit = min(2 * expected + 0.1, (1 + expected) / 2)
             surprises = unknown - expected * count
             noise = 3 * np.sqrt(count * expected * (1 - expected))
-            if unknown > limit * count and surprises >= max(noise, _FEWEST_SURPRISES):
+            if unknown > limit * count and surprises >= max(noise, _FEWEST_SURPRISES, count / 10):
                 found.append(
                     f"column {name!r}: {unknown / count:.0%} of its values are unknown to the "
                     f"model, where training would expect {expected:.0%}; has the data changed, or "

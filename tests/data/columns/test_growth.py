@@ -93,3 +93,15 @@ def test_a_column_that_was_one_word_becomes_numbers_and_the_word_a_gap():
     assert "size=[1, 2)" in rows[1] and "size=" in rows[3]
     assert first.grow(day("unknown")).grow(day(*sizes)).number_columns == ("size",)
     assert first.grow(day("unknown", "large")).grow(day(*sizes)).number_columns == ()
+
+
+def test_later_times_and_new_row_ids_are_no_drift():
+    def log(first):
+        rows = np.arange(first, first + 4000)
+        return day(1, 4000).assign(at=1_700_000_000 + rows // 9, row=rows.clip(first + 20))
+
+    columns = Columns(label="y")
+    known = whole(log(0), columns).keys
+    watch = columns.watch(lambda keys: np.isin(keys, known))
+    watch.add(whole(log(9000), columns))
+    assert watch.warnings() == [] and columns.unused == ("rating",)  # which is empty
