@@ -24,8 +24,6 @@ FEATURES = ("table", "libsvm", "criteo")
 CONSTANT = "constant"
 """Among metrics, what the best constant prediction would reach. It is compared, not reported."""
 
-_ROWS_AT_ONCE = 2048
-
 
 class Predicted(NamedTuple):
     """A number, or a row of numbers, for each of some input rows; and their cells to --keep."""
@@ -151,7 +149,7 @@ class Model:
 
     def keys_by_table(self) -> Iterator[tuple[Any, Mapping[str, NDArray[Any]]]]:
         """Yield batches of the data, each with the keys that it uses in each table, for --plan."""
-        for batch in self.run.data.read(_ROWS_AT_ONCE):
+        for batch in self.run.data.read():
             yield batch, dict.fromkeys(self.run._keyed_by_input, batch.keys)
 
     def state_dict(self) -> dict[str, Any]:
@@ -183,7 +181,7 @@ class Model:
         import numpy as np
 
         sums: Counter[str | None] = Counter()
-        for batch in source.read(_ROWS_AT_ONCE, (ps.rank, ps.size) if ps else None):
+        for batch in source.read(part=(ps.rank, ps.size) if ps else None):
             weights = np.ones(len(batch)) if batch.weights is None else batch.weights.astype(float)
             sums.update({name: weights @ rows for name, rows in self.score(batch).items()})
             sums[None] += weights.sum()
@@ -199,7 +197,7 @@ class Model:
 
     def predictions(self, source: Source, part: tuple[int, int] | None) -> Iterator[Predicted]:
         """Yield the predictions for share ``part`` of ``source``, in order."""
-        for batch in source.read(_ROWS_AT_ONCE, part):
+        for batch in source.read(part=part):
             yield Predicted(self.predict(batch), batch.kept)
 
     def report(self, summary: Metrics) -> Iterable[str]:

@@ -67,7 +67,10 @@ class Source:
     def read(
         self, batch_size: int = 2048, part: tuple[int, int] | None = None, **options: Any
     ) -> Iterator[Any]:
-        """Yield the batches in file order, or those of share ``part``."""
+        """Yield the batches in file order, or those of share ``part``. A wide table's are small."""
+        if isinstance(self.format, Columns) and self.format.fitted:
+            fitting = _CODES_AT_ONCE // max(self.format._decided.entries, 1)
+            batch_size = min(batch_size, max(fitting, 16))
         options = self._reader_options() | options | {"batch_size": batch_size, "part": part}
         for earlier, batches in self._kept or ():
             if earlier == options:
@@ -92,7 +95,7 @@ class Source:
         asked = self._reader_options() | options | {"rows": rows}
         if not self._head or self._head[0] != asked:
             batches, entries = [], 0
-            for batch in self.read(self._rows_at_once(min(rows, _HEAD_STEP)), **options):
+            for batch in self.read(min(rows, _HEAD_STEP), **options):
                 batches.append(batch)
                 rows, entries = rows - len(batch), entries + len(batch.keys)
                 if rows <= 0 or entries >= _HEAD_ENTRIES:
@@ -101,12 +104,6 @@ class Source:
                 raise InputError(f"there is nothing to train on in {self}")
             self._head = asked, Batch.concatenate(batches)
         return self._head[1]
-
-    def _rows_at_once(self, most: int) -> int:
-        """Return a size for batches, which for a wide table must be few rows."""
-        is_fitted = isinstance(self.format, Columns) and self.format.fitted
-        codes = self.format._decided.entries if is_fitted else 1
-        return min(most, max(_CODES_AT_ONCE // max(codes, 1), 16))
 
     def split(self, share: float) -> tuple[Self, Self]:
         """Return a random ``share`` of the rows, always the same, and the rest."""

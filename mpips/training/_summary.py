@@ -7,14 +7,12 @@ from mpips.training._model import CONSTANT, Metrics, Model
 from mpips.training._reports import plain, reported
 from mpips.training._stored import open_run
 
-_SUMMED = ("servers", "seconds", "staleness", "clock_lag", "cache", "scheduler_messages")
-
 
 def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metrics | None:
     """Return the content of summary.json on worker 0, and log its gist. Collective."""
     run, ps, record, log = model.run, model.run.ps, model.run._record, model.run.log
-    stats = ps.stats()
-    stats |= ps.comm.reduce({name: stats[name] for name in _SUMMED}, _added) or {}
+    dropped = (stats := ps.stats()).pop("dropped")  # which is of all workers already
+    stats = ps.comm.reduce(stats, _added)
     report = _report_of_kept_model(model)
     _compare_with_constant(model, report)
     read, passed_over, skipped = record.counts
@@ -32,8 +30,8 @@ def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metri
     shard_sizes = {table.name: table.shard_sizes() for table in run._sparse_tables()}
     for name, sizes in shard_sizes.items():
         log.info("keys per server in %s: %s", name, " ".join(map(str, sizes)))
-    for name, dropped in stats["dropped"].items():
-        log.info("dropped from %s: %d evicted, %d expired", name, *dropped.values())
+    for name, lost in dropped.items():
+        log.info("dropped from %s: %d evicted, %d expired", name, *lost.values())
     tol, validation, epochs = model.settings.tol, record.validation, record.epochs_done
     if tol is not None and not (record.converged or validation):
         advice = "run again with more --epochs to go on"
@@ -56,8 +54,8 @@ def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metri
         "chosen": sorted(record.chosen),
         "workers": ps.size,
         "keys_per_server": shard_sizes,
-        **({"dropped": stats["dropped"]} if stats["dropped"] else {}),
-        "stats": stats,
+        **({"dropped": dropped} if dropped else {}),
+        "stats": stats | {"dropped": dropped},
         "ranks": ranks,
     }
     return plain(summary)

@@ -154,4 +154,4 @@ class Supervised(Model):
 
     def _read(self, source: Source, part: tuple[int, int] | None) -> Iterator[Batch]:
         rows = min(_ROWS_AT_ONCE, max(_MARGINS_AT_ONCE // self.loss.outputs, 16))
-        return source.read(source._rows_at_once(rows), part, **self.reader_options)
+        return source.read(rows, part, **self.reader_options)

@@ -28,3 +28,10 @@ def test_its_methods_stand_in_the_files_of_their_classes():
         kind, method = name.split(".")
         definitions = rf"class {kind}\b", rf"def .*\b{method}\("
         assert any(all(re.search(it, text) for it in definitions) for text in texts), name
+
+
+def test_its_classes_and_functions_exist():
+    words = {word for path in SOURCES for word in re.findall(r"\w+", f"{path} {path.read_text()}")}
+    named = {name for name in QUOTED if re.fullmatch(r"[A-Z]\w+|[a-z]+(_[a-z]+)+", name)}
+    assert named
+    assert named - words == set()
