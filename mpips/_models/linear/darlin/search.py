@@ -5,7 +5,7 @@ import numpy as np
 from mpips._models.linear.darlin.share import Doubles, Indices, Share
 
 _MEMORY = 6  # earlier steps, each of which costs 8 bytes a row
-_LENGTHS = 1, 1 / 4, 1 / 16  # of the Newton step, which are tried in turn
+_LENGTHS = 2 ** -np.arange(0, 12, 0.25)
 _MOST_ROUNDING = 1e4  # in units of the margins' last bit
 _HALVINGS = 20
 _ROWS_AT_ONCE = 8192
@@ -82,12 +82,16 @@ class Search:
         loss, terms = self._share.fit(point[self._margins])
         return float(self._ps.allreduce(loss + self.penalty(point[self._weights]))), terms
 
+    def _zero(self, vector: Doubles, positions: Indices) -> None:
+        """Set some weights of a point or a step to zero, and take them out of its margins."""
+        margins, weights = vector[self._margins], vector[self._weights]
+        self._share.matrix.add_to(margins, self.columns[positions], -weights[positions])
+        weights[positions] = 0
+
     def _forget(self, positions: Indices) -> None:
         """Take these columns out of the remembered steps, so that no mix moves them."""
         for step in self._steps:
-            margins, weights = step[self._margins], step[self._weights]
-            self._share.matrix.add_to(margins, self.columns[positions], -weights[positions])
-            weights[positions] = 0
+            self._zero(step, positions)
 
     def _stride(self, point: Doubles, objective: float, terms: Doubles) -> None:
         """Go to ``point``, or further along the best mix of steps if that is better still."""
@@ -95,21 +99,32 @@ class Search:
         weights = point[self._weights]
         if self._l1:
             self._forget(np.flatnonzero(weights == 0))
-        mix = self._best_mix(weights, terms)
+        mix, slope, curvature = self._best_mix(weights, terms)
         step, rounding = mix @ self._steps, float(np.abs(mix) @ self._rounding)
+        moves = step[self._weights]
         # Mixes of mixes magnify their rounding errors, until the margins are not the weights'.
         if rounding > _MOST_ROUNDING:
             rounding, step[self._margins] = 0, step[self._margins.stop]
-            self._share.matrix.add_to(step[self._margins], self.columns, step[self._weights])
+            self._share.matrix.add_to(step[self._margins], self.columns, moves)
         self._rounding[self._slot] = rounding + 1
-        for length in _LENGTHS:
-            lower, terms = self._fit(further := point + length * step)
+        # The mix takes no weight to change sign. One that does pays twice its overshoot in L1.
+        crossing = np.flatnonzero((weights + moves) * weights < 0) if self._l1 else self.columns[:0]
+        paying = crossing[self._owned[crossing] > 0]
+        overshoots = (_LENGTHS[:, None] * np.abs(moves[paying]) - np.abs(weights[paying])).clip(0)
+        changes = _LENGTHS * (slope + _LENGTHS * curvature / 2)
+        changes += 2 * self._l1 * self._ps.allreduce(overshoots.sum(axis=1))
+        best = float(_LENGTHS[changes.argmin()])
+        for length, stops_at_zero in ((best, True), (best, False), (best / 4, False)):
+            further = point + length * step
+            if stops_at_zero:
+                self._zero(further, crossing[(further[self._weights] * weights)[crossing] < 0])
+            lower, terms = self._fit(further)
             if lower < objective:
                 self._point, self.objective, self.terms = further, lower, terms
                 return
 
-    def _best_mix(self, weights: Doubles, terms: Doubles) -> Doubles:
-        """Return the Newton step within the remembered steps, as if no weight changed sign."""
+    def _best_mix(self, weights: Doubles, terms: Doubles) -> tuple[Doubles, float, float]:
+        """Return the Newton step within the remembered steps, with its slope and curvature."""
         of_margins, steps = self._steps[:, self._margins], self._steps[:, self._weights]
         system = np.zeros((len(steps), len(steps) + 1))
         for begin in range(0, len(terms), _ROWS_AT_ONCE):
@@ -124,4 +139,5 @@ class Search:
         lengths = np.sqrt(system.diagonal().clip(0))
         scales = np.divide(1, lengths, np.zeros(len(steps)), where=lengths > 0)
         scaled = system[:, :-1] * scales * scales[:, None] + 1e-10 * np.eye(len(steps))
-        return -scales * np.linalg.solve(scaled, scales * system[:, -1])
+        mix = -scales * np.linalg.solve(scaled, scales * system[:, -1])
+        return mix, mix @ system[:, -1], mix @ system[:, :-1] @ mix

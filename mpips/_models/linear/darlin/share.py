@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from mpips._kernels.models.columns import Columns
 from mpips._models.linear.model import LinearModel
-from mpips._models.linear.parameters import Doubles
 
+Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 
