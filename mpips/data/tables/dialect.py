@@ -111,7 +111,8 @@ def looks_like_table(head: Block, names: frozenset[str]) -> bool:
     mark = dialect.separator.encode()
     is_prose = mark in b",;" and head.text.count(mark + b" ") >= 0.9 * head.text.count(mark)
     is_terse = dialect.has_names and (reading.named > 0 or " " not in "".join(dialect.names))
-    return dialect.is_regular and bool(dialect.first_row) and (is_terse or not is_prose)
+    has_cells = dialect.is_regular and (b" " not in mark or b'"' in head.text)  # not just words
+    return has_cells and bool(dialect.first_row) and (is_terse or not is_prose)
 
 
 def _best_reading(head: Block, hints: Hints) -> "_Reading":
