@@ -135,16 +135,6 @@ cdef class SparseRows:
         result[begun:] = 0
         return result
 
-    def absolute_sum(self):
-        """Return the sum of the values' sizes. Times the steepest slope, it bounds a gradient."""
-        cdef int64_t j
-        cdef double total = 0
-
-        with nogil:
-            for j in range(self.offsets[0], self.offsets[self.rows]):
-                total += fabs(self.values[j])
-        return total
-
     def moments(self):
         """Return, for each key, its count of non-zero values, their sum and their squares' sum."""
         cdef int64_t j

@@ -32,7 +32,6 @@ def test_linear_kernels(outputs, dtype):
     slopes = random.standard_normal((30, outputs), np.float32)
     np.testing.assert_allclose(rows.margins(weights), dense @ weights, atol=1e-12)
     np.testing.assert_allclose(rows.gradient(slopes), dense.T @ slopes, atol=1e-5)
-    assert rows.absolute_sum() == pytest.approx(np.abs(dense).sum())
     moments = [(dense != 0).sum(0), dense.sum(0), (dense**2).sum(0)]
     np.testing.assert_allclose(rows.moments(), moments, atol=1e-12)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.models.reductions import clear_missing
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.optimizers import ScaledFTRL
 from mpips._models.linear.parameters import Parameters
@@ -63,13 +64,12 @@ class FactorizationMachine(OnlineLinear):
 
     def learn(self, batch: Batch, rows: SparseRows, pulled: Parameters) -> float:
         factors, pairs = pulled.factors.wait(), np.zeros((len(batch), self.loss.outputs))
-        missing = np.isnan(factors[:, 0])
-        factors[missing] = 0
+        missing = clear_missing(factors)
         sums = rows.add_pairs(factors, pairs)
         self.seen.pair_squares += float(np.vdot(pairs, pairs))
         loss, slopes = self.step_weights(batch, rows, pulled, pairs)
         if (decay := self.settings.factor_l2) is None:
-            error = math.sqrt(np.square(slopes, dtype=np.float64).mean())
+            error = math.sqrt(np.square(slopes, dtype=np.float64).sum() / slopes.size)
             decay = self.settings.factor_decay * error
         if not self.released_step or self.run.ps.size > 1:
             slopes = factor_slopes(slopes, self.run.ps.size)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import mpips
+from mpips._kernels.models.reductions import group_moments
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear.parameters import Doubles, Parameters
 from mpips.data import Batch
@@ -54,7 +55,5 @@ def _moments(model: Parameters, batch: Batch, amend: Amend | None) -> Doubles:
         parts += shared.reshape(*parts.shape, own.shape[1] // parts.shape[1]).sum(axis=2)
     if amend:
         parts = amend(batch, np.asarray(cells.offsets), parts)
-    if parts.shape[1] > 1:
-        parts -= parts.mean(axis=1, keepdims=True)  # what all classes gain changes nothing
-    by_column, count = Bags(batch.fields[starts]), len(batch.columns)
-    return np.stack([by_column.gradient(each, count) for each in (parts, parts**2)], axis=1)
+    # What all classes gain changes nothing, so it is left out.
+    return group_moments(parts, batch.fields[starts], len(batch.columns))

@@ -45,9 +45,10 @@ class SeenRows:
         self._errors[0] += error
         if count := int(self._share * self.rows) - int(self._share * before):
             self._errors[1] += error if count == len(targets) else float(slopes[:count].sum())
-            first = batch[:count]  # which would keep the whole batch in memory
-            arrays = {name: copy(getattr(first, name)) for name in _SAVED}
-            arrays["labels"] = targets[:count].copy()
+            first = batch if count == len(targets) else batch[:count]
+            arrays = {name: getattr(first, name) for name in _SAVED} | {"labels": targets[:count]}
+            if first is not batch:  # a slice would keep the whole batch in memory
+                arrays = {name: copy(array) for name, array in arrays.items()}
             self._kept.append(Batch(**arrays))
 
     def sample(self) -> list[Batch]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpips._kernels.models.reductions import all_within
 from mpips._kernels.models.sparse_model import SparseRows
 from mpips._models.linear import defaults
 from mpips._models.linear.defaults import Job, Statistics
@@ -147,27 +148,25 @@ class OnlineLinear(Trainer):
     ) -> tuple[float, NDArray[np.float32]]:
         """Step the weights and the bias; return the summed loss and each row's slopes."""
         margins = rows.margins(pulled.weights.wait())
-        margins += pairs if pulled.bias is None else pairs + pulled.bias.wait()
+        margins += pairs if pulled.bias is None else pairs + pulled.bias.wait().astype(float)
         targets, loss, slopes = self.errors(batch, margins)
         bias_gradient = slopes.sum(0, np.float64, keepdims=True)
         has_classes = self.loss.outputs > 1
         error = float(np.abs(bias_gradient).max()) if has_classes else bias_gradient.item()
         if not abs(error) < _LARGEST_SQUARABLE:
             raise self._diverged(f"a batch's loss is {loss:.3g}")
-        # With many classes, a bound costs far less than a look at the whole gradient.
-        bound = float(np.abs(slopes).max()) * rows.absolute_sum() if has_classes else math.inf
-        pulled.weights.push(self.pushed(rows, rows.gradient(slopes), bound))
+        pulled.weights.push(self.pushed(rows, rows.gradient(slopes)))
         if pulled.bias is not None:
             pulled.bias.push(bias_gradient.astype(np.float32))
         self.seen.add(batch, targets, slopes, error)
         return loss, slopes
 
-    def pushed(self, rows: SparseRows, gradient: NDArray[Any], bound: float = math.inf) -> Any:
-        """Return what to push for ``gradient``, in which no number is larger than ``bound``."""
+    def pushed(self, rows: SparseRows, gradient: NDArray[Any]) -> Any:
+        """Return what to push for ``gradient``."""
         limit = _LARGEST_SQUARABLE
         if self.per_feature:
-            gradient, limit, bound = ScaledFTRL.pushed(gradient, rows), _LARGEST_FLOAT, math.inf
-        if bound < limit or -limit < gradient.min(initial=0) <= gradient.max(initial=0) < limit:
+            gradient, limit = ScaledFTRL.pushed(gradient, rows), _LARGEST_FLOAT
+        if all_within(gradient, limit):
             return gradient
         worst = np.unravel_index(np.abs(gradient).argmax(), gradient.shape)
         raise self._diverged(f"the gradient of feature {rows.keys[worst[0]]} overflows")
