@@ -14,7 +14,7 @@ from mpips.data.tables.records import OFFSET, ROW, Indices, Marks, Part, Places,
 from mpips.errors import InputError
 
 # Checkpoints depend on the first. Each stretch has its own copy of a column's dictionary.
-FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 1 << 14, 1 << 15, 1 << 22
+FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 1 << 14, 1 << 16, 1 << 22
 _BUFFER_BYTES = 1 << 18
 
 
@@ -83,12 +83,13 @@ class ParquetPart(TypedPart):
                     yield batch.select([order[field.name] for field in fields])
 
     def _is_repetitive(self, leaf: int, step: int) -> bool:
-        """Say whether a column's dictionary is sooner hashed than so many of its cells."""
+        """Say whether a column's dictionary is sooner hashed than ``step`` of its cells."""
         group = self._metadata.row_group(self.marks[:, ROW].searchsorted(0, "right") - 1)
         column = group.column(leaf)
-        dictionary_bytes = column.data_page_offset - (column.dictionary_page_offset or 0)
-        is_short = not column.dictionary_page_offset or dictionary_bytes < 4 * step
-        return is_short and column.total_uncompressed_size < 4 * group.num_rows
+        dictionary_start = column.dictionary_page_offset or column.data_page_offset
+        if step <= FEWEST_ROWS and column.data_page_offset - dictionary_start > 4 * step:
+            return False  # a short stretch would have fewer rows than values
+        return column.total_uncompressed_size < 4 * group.num_rows
 
 
 @contextmanager
