@@ -8,6 +8,7 @@ from dataclasses import replace
 import mpips
 from mpips.data import Columns, detect_format
 from mpips.data.formats.detection import UnknownFormat
+from mpips.data.tables.header import is_number
 from mpips.data.tables.table import Table
 from mpips.errors import InputError
 from mpips.training._model import Model
@@ -24,9 +25,9 @@ _NAMES_SHOWN = 20
 def feature_format(plan: Plan) -> str | None:
     """Return the format of a new run's rows of features; refuse one that would be misread."""
     data = plan.settings.data
+    if not (plan.kind.labelled or plan.column_roles):
+        return _format_without_labels(data, plan.settings.header)
     format = "table" if plan.column_roles else data.format or _detect(data)
-    if not plan.kind.labelled:
-        return "table" if format == "ratings" else format
     if format == "ratings":
         raise InputError(
             f"{data} looks like a table of user, item and rating. Train on it with `mpips train "
@@ -108,12 +109,22 @@ def watching_drift(source: Source, model: Model) -> Iterator[Source]:
         log.warning("%s", warning)
 
 
-def _detect(source: Source) -> str | None:
+def _format_without_labels(data: Source, header: bool | None) -> str | None:
+    if header is not None:
+        return data.format or "table"
+    format = data.format or _detect(data, "--header or --no-header for a table")
+    if format not in ("table", "ratings"):
+        return format
+    if any(it.is_text for it in data.files()) and all(map(is_number, Table(data.paths).names)):
+        raise InputError(f"{data} starts with a row of numbers; give --header or --no-header")
+    return "table"
+
+
+def _detect(source: Source, advice: str = "--label COLUMN for a table with a header") -> str | None:
     try:
         # A matrix numbers its features, as LIBSVM does.
         return "libsvm" if source.is_matrix else detect_format(source.paths)
     except UnknownFormat as error:
         raise InputError(
-            f"{error.problem}; give --label COLUMN for a table with a header, "
-            "or else --format libsvm or criteo"
+            f"{error.problem}; give {advice}, or else --format libsvm or criteo"
         ) from None

@@ -91,6 +91,8 @@ def _end_epoch(model: Model, rows: int, loss: float, counts: Any) -> None:
     with ps.unsaved():  # so that no resumed job ends this epoch a second time
         metrics = model.end_epoch(epoch, rows, loss)
         valid = reports.plain(model.evaluate(run.valid, ps)) if is_judged else {}
+        if valid and model.criterion not in valid:
+            raise InputError(f"the model's `criterion` must be one of: {', '.join(valid)}")
         if searching:
             metrics["valid"] = valid
         if searching and searching.share:

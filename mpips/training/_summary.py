@@ -50,7 +50,7 @@ def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metri
         **({"validation": rule} if validation else {}),
         "input": counts | ({"dialect": run._dialect} if run._dialect else {}),
         **({"unused_columns": run.data.format.unused} if record.format == "table" else {}),
-        "settings": {name: settings[name] for name in run._plan.recorded},
+        "settings": {name: settings[name] for name in run._plan.recorded | record.chosen},
         "chosen": sorted(record.chosen),
         "workers": ps.size,
         "keys_per_server": shard_sizes,

@@ -118,6 +118,27 @@ def test_from_python_on_a_table(tmp_path):
         mpips.train(type("Linear", (Regression,), {}), points)
 
 
+def test_a_new_column_moves_no_other_number(tmp_path):
+    frame = pd.DataFrame(np.eye(3).repeat(40, axis=0) * [9, 20, 30], columns=list("xyz"))
+    first = mpips.train(KMeans, frame, tmp_path / "1", clusters=3)
+    assert set(first.summary["chosen"]) <= first.summary["settings"].keys()
+    later = mpips.train(KMeans, frame.assign(a=0.5), continue_from=tmp_path / "1", epochs=1)
+    assert later.evaluate(frame.assign(a=0.5))["squared_distance"] < 0.3
+
+
+@pytest.mark.parametrize("width", [2, 3, 6])
+def test_a_first_row_of_numbers_is_not_lost_as_a_header(tmp_path, width):
+    np.savetxt(path := tmp_path / "x", np.random.default_rng(0).random((30, width)), "%.3f", ",")
+    with pytest.raises(InputError, match="--header or --no-header"):
+        mpips.train(KMeans, path)
+    assert len(mpips.train(KMeans, path, header=False, epochs=1).predict(path)) == 30
+
+
+def test_a_criterion_that_is_not_scored_is_named():
+    with pytest.raises(InputError, match=r"criterion.*squared_distance"):
+        mpips.train(type("Other", (KMeans,), {"criterion": "loss"}), np.eye(9), valid_share=0.5)
+
+
 def test_sound_models_pass_the_checks():
     assert len(check_model(Regression, lines(200, 0), lines(50, 1), label="y", **SMALL)) == 7
     assert len(check_model(KMeans, blobs(200, 0)[0], blobs(50, 1)[0], clusters=4, **SMALL)) == 7

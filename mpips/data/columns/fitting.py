@@ -93,6 +93,9 @@ class Fitting:
             judged = [_Judged(Feature(MATRIX_FEATURES, "matrix", width=width), entries, [], [])]
         # The order of the columns in a file then makes no difference, even to the rounding of sums.
         features = sorted((it.feature for it in judged), key=lambda f: (f.name.casefold(), f.name))
+        if self._options.raw_numbers:  # a model knows each number by its place, so new ones go last
+            old = {it.name: at for at, it in enumerate(self._old.values()) if it.kind in BINNED}
+            features.sort(key=lambda it: old.get(it.name, len(self._old)))
         entries = sum(it.entries for it in judged) + len(self._crosses)
         sizes = sampler.rows, entries, is_sorted
         notes = self._unused, *self._report(judged, classes)
