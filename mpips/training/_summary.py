@@ -12,7 +12,7 @@ def summarize(model: Model, setup_seconds: float, ranks: list[Metrics]) -> Metri
     """Return the content of summary.json on worker 0, and log its gist. Collective."""
     run, ps, record, log = model.run, model.run.ps, model.run._record, model.run.log
     dropped = (stats := ps.stats()).pop("dropped")  # which is of all workers already
-    stats = ps.comm.reduce(stats, _added)
+    stats = ps.comm.reduce(stats, _added) or {}
     report = _report_of_kept_model(model)
     _compare_with_constant(model, report)
     read, passed_over, skipped = record.counts

@@ -25,7 +25,7 @@ class Share:
         ps, data, targets, weights = self.ps, model.run.data, [np.empty(0)], []
 
         def entries() -> Iterator[Any]:
-            options = model.reader_options | {"name_keys": ps.name_keys}
+            options: Any = model.reader_options | {"name_keys": ps.name_keys}
             for batch in data.read(part=(ps.rank, ps.size), **options):
                 targets.append(model.loss.targets(batch.labels, data))
                 if batch.weights is not None:
