@@ -82,16 +82,12 @@ class Search:
         loss, terms = self._share.fit(point[self._margins])
         return float(self._ps.allreduce(loss + self.penalty(point[self._weights]))), terms
 
-    def _zero(self, vector: Doubles, positions: Indices) -> None:
-        """Set some weights of a point or a step to zero, and take them out of its margins."""
-        margins, weights = vector[self._margins], vector[self._weights]
-        self._share.matrix.add_to(margins, self.columns[positions], -weights[positions])
-        weights[positions] = 0
-
     def _forget(self, positions: Indices) -> None:
         """Take these columns out of the remembered steps, so that no mix moves them."""
         for step in self._steps:
-            self._zero(step, positions)
+            margins, weights = step[self._margins], step[self._weights]
+            self._share.matrix.add_to(margins, self.columns[positions], -weights[positions])
+            weights[positions] = 0
 
     def _stride(self, point: Doubles, objective: float, terms: Doubles) -> None:
         """Go to ``point``, or further along the best mix of steps if that is better still."""
@@ -114,11 +110,8 @@ class Search:
         changes = _LENGTHS * (slope + _LENGTHS * curvature / 2)
         changes += 2 * self._l1 * self._ps.allreduce(overshoots.sum(axis=1))
         best = float(_LENGTHS[changes.argmin()])
-        for length, stops_at_zero in ((best, True), (best, False), (best / 4, False)):
-            further = point + length * step
-            if stops_at_zero:
-                self._zero(further, crossing[(further[self._weights] * weights)[crossing] < 0])
-            lower, terms = self._fit(further)
+        for length in best, best / 4:
+            lower, terms = self._fit(further := point + length * step)
             if lower < objective:
                 self._point, self.objective, self.terms = further, lower, terms
                 return
