@@ -43,6 +43,8 @@ class Manifest:
     earlier_steps: int = 0
     """The clocks of the runs that this one continues."""
     continued_from: str | None = None
+    old_keys: bool = True
+    """Whether it may hold keys that ``Columns`` gave in 0.2.0, which did not write this."""
     save_seconds: float = 0.0
     tag: str | None = None
     reason: str = "requested"
@@ -54,6 +56,11 @@ class Manifest:
         """That of the ``Columns`` of each dataset that has them, with its count of rows."""
         inputs = (dataset["input"] for dataset in self.datasets.values())
         return {it["columns"]: it["table"]["rows"] for it in inputs if it.get("columns")}
+
+    @property
+    def hides_old_columns(self) -> bool:
+        """Whether only its keys can tell if they are those of the ``Columns`` of 0.2.0."""
+        return self.old_keys and not self.column_checksums
 
     @property
     def files(self) -> list[FileRecord]:

@@ -6,6 +6,7 @@ import math
 import os
 import resource
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -29,6 +30,7 @@ from mpips._store.arguments import checked_out, default_row, delivered, require_
 from mpips._store.array_spec import ArraySpec
 from mpips._store.table_spec import TableSpec
 from mpips.data.columns.refitting import follow_checkpoint
+from mpips.errors import CheckpointError
 from mpips.keys import Keys, as_keys
 
 Shards = list[tuple[ShardRecord, FileReader]]
@@ -215,7 +217,6 @@ class SavedModel(Mapping[str, Any]):
         self.path = snapshot.path
         self.step = manifest.clock
         self._manifest = manifest
-        follow_checkpoint(manifest.column_checksums)
         files = list(chain(manifest.shards, *manifest.earlier_shards))
         # Each mapped dataset holds a descriptor of its own.
         mapped = len(files) * (1 + len(manifest.tables)) + 5 * len(manifest.names)
@@ -229,6 +230,8 @@ class SavedModel(Mapping[str, Any]):
         self.states = States(snapshot.path, manifest.states, readers)
         shards = [(shard, readers[shard["file"]]) for shard in manifest.shards]
         tables = {name: SavedTable(s, manifest, readers) for name, s in manifest.tables.items()}
+        unmarked = {self.path: partial(_holds, list(tables.values()), self.states)}
+        follow_checkpoint(manifest.column_checksums, unmarked if manifest.hides_old_columns else {})
         has_row = partial(_has_row, list(tables.values())) if manifest.earlier_shards else None
         self._names = SavedNames(readers, manifest.names, has_row)
         self._members = {
@@ -288,6 +291,15 @@ class SavedModel(Mapping[str, Any]):
 
 def _has_row(tables: list[SavedTable], keys: Keys) -> NDArray[np.bool_]:
     return np.any([table._index.contains(keys) for table in tables], axis=0)
+
+
+def _holds(tables: list[SavedTable], states: States, keys: Keys) -> NDArray[np.bool_]:
+    """Mark the keys that a user's own program has stored. Built-in runs save their ``Columns``."""
+    with suppress(CheckpointError):  # it is raised again if the program uses what is damaged
+        run = states[0].get("run") if states else None
+        if not (isinstance(run, dict) and "application" in run):
+            return _has_row(tables, keys)
+    return np.zeros(len(keys), np.bool_)
 
 
 def open_model(

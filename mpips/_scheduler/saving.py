@@ -31,6 +31,7 @@ from mpips._transport.messages import (
     SaveState,
     VerifyShards,
 )
+from mpips.data.columns.refitting import gives_old_keys
 
 log = logging.getLogger("mpips")
 FINAL = "final"
@@ -168,6 +169,7 @@ class Saver:
             "seed": catalog.seed,
             "earlier_steps": catalog.beginning.earlier_steps,
             "continued_from": self._origin,
+            "old_keys": bool(catalog.saved and catalog.saved.manifest.old_keys) or gives_old_keys(),
             "tables": {n: e.spec for n, e in entries.items() if isinstance(e.spec, TableSpec)},
             "arrays": {n: e.spec for n, e in entries.items() if isinstance(e.spec, ArraySpec)},
             "learning_rates": {name: entry.lr for name, entry in entries.items()},

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from mpips._checkpoint import States
+from mpips._checkpoint import Snapshot, States
 from mpips._files import WriteError, scratch_folder
 from mpips._guard.journal import Event, tell_guard
 from mpips._scheduler.catalog import Catalog
@@ -62,6 +62,8 @@ def start_scheduler(job: Job, settings: Settings, cleanup: ExitStack) -> None:
         states, scratch = (saver.states, saver.scratch) if saver else (States(), None)
         checksums = catalog.saved.manifest.column_checksums if catalog.saved else None
         start = Start(catalog.seed, catalog.beginning.clock, states, scratch, continued, checksums)
+        if catalog.saved and catalog.saved.manifest.hides_old_columns:
+            start.unmarked = Snapshot(catalog.saved.folder, catalog.saved.manifest)
         Scheduler(job, catalog, saver)
     except InputError as error:
         tell_guard(Event.REFUSED)

@@ -44,6 +44,8 @@ class Start:
     continued: States | None = None
     column_checksums: dict[str, int] | None = None
     """Of the checkpoint that the job resumes or continues."""
+    unmarked: Snapshot | None = None
+    """That checkpoint, if it ``hides_old_columns``."""
 
     @property
     def saves(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from mpips._checkpoint import check_tag
+from mpips._checkpoint import SavedModel, check_tag
 from mpips._checks import whole
 from mpips._datasets.dataset import Dataset
 from mpips._datasets.declaration import Declaration
@@ -58,6 +58,8 @@ class Worker:
         self.rank, self.size, self.seed = comm.rank, comm.size, start.seed
         self.state, self.restored = {}, start.states
         follow_checkpoint(start.column_checksums or {})
+        if start.unmarked:
+            SavedModel(start.unmarked)  # Columns follow every checkpoint that has been opened
         self.continued = () if start.continued is None else start.continued
         self._dropped: dict[str, dict[str, int]] = {}
         self._comm, self._saves, self._unsaved = comm, start.saves, False

@@ -87,9 +87,11 @@ class Columns(Options):
         """
         if self.fitted:
             return self
+        from mpips.data.columns.legacy_fitting import OldFitting
+
         columns, fitting = self._fitting(data, ps, skip_bad_lines)
         fit = Fit(fitting.schema(labels))
-        fit.offer(columns, fitting.as_before(fit.schema))
+        fit.offer(OldFitting(columns, fit.schema, fitting.spread))
         return replace(columns, _fit=fit)
 
     def grow(

@@ -5,8 +5,6 @@ count of workers.
 """
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,7 +12,6 @@ import numpy as np
 
 from mpips.data.columns import kinds, report
 from mpips.data.columns.labels import Labels, all_classes, are_classes
-from mpips.data.columns.legacy_fitting import fit_as_before
 from mpips.data.columns.options import LIST_SEPARATOR, Options, key_names
 from mpips.data.columns.sample import Piece, SampledColumn, Sampler
 from mpips.data.columns.schema import BINNED, Feature, Schema
@@ -62,7 +59,8 @@ class Fitting:
                 f"{sampler.table} has {len(self._names)} columns to learn from; give 1 to 65,000"
             )
         self._required = set(self._old or sampler.first_names(self._names))
-        self._spread: dict[str, SampledColumn] = {}
+        self.spread: dict[str, SampledColumn] = {}
+        """The rows from all over, as far as they were read; 0.2.0 judged by those."""
 
     def schema(self, labels_are: str | None) -> Schema:
         if labels_are not in (None, "classes", "numbers"):
@@ -70,11 +68,11 @@ class Fitting:
         sampler, label = self._sampler, self._options.label
         width = getattr(sampler.table.data, "matrix_width", None)
         samples = self._samples([] if width is not None else self._names)
-        self._spread = dict(ChainMap(*samples[-2:]))
+        self.spread = dict(ChainMap(*samples[-2:]))
         classes, is_sorted, task = None, False, kinds.Task(sampler.rows, len(self._names))
         labels_of: dict[str, Labels] = {}  # the rows from which each column is judged
         if label:
-            spread = self._spread[label]
+            spread = self.spread[label]
             classes = self._classes(spread, labels_are)
             for sample in samples[::-1]:
                 labels_of |= dict.fromkeys(sample, Labels(label, sample[label], bool(classes)))
@@ -100,12 +98,6 @@ class Fitting:
         sizes = sampler.rows, entries, is_sorted
         notes = self._unused, *self._report(judged, classes)
         return Schema(tuple(features), self._crosses, classes, *sizes, *notes)
-
-    def as_before(self, schema: Schema) -> Callable[[], Schema]:
-        """Return what gives the schema of 0.2.0. It keeps only the sample's cells alive."""
-        for column in self._spread.values():
-            column.forget()
-        return partial(fit_as_before, self._options, schema, self._spread)
 
     def _samples(self, names: list[str]) -> list[dict[str, SampledColumn]]:
         """Return samples with labels. A column is judged from the first one that has it.

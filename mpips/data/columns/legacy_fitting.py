@@ -1,7 +1,9 @@
 """The schema that 0.2.0 fitted to a sample, to the last digit; see ``refitting``."""
 
 import re
+from collections.abc import Callable
 from decimal import ROUND_FLOOR, Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,14 @@ from mpips._kernels.readers.bins import ABOVE_ZERO
 from mpips._kernels.readers.cells import AMBIGUOUS, GOOD, INVALID, TRUTH_WORD
 from mpips.data.columns import legacy
 from mpips.data.columns.bins import Levels
+from mpips.data.columns.encoded import bins_of
+from mpips.data.columns.hashing import hash_strings
+from mpips.data.columns.ids import Ids
 from mpips.data.columns.kinds import entries_of, is_mostly_values
 from mpips.data.columns.options import Options
 from mpips.data.columns.sample import SampledColumn
-from mpips.data.columns.schema import Schema, schema_from
+from mpips.data.columns.schema import Feature, Schema, schema_from
+from mpips.data.columns.unicode import plain
 from mpips.data.columns.values import Read, is_mostly_read
 
 _CODE_NAME = re.compile(
@@ -23,8 +29,48 @@ _CODE_NAME = re.compile(
 )
 
 
-def fit_as_before(options: Options, new: Schema, columns: dict[str, SampledColumn]) -> Schema:
-    """Given the ``new`` schema of the same ``columns``."""
+class OldFitting:
+    """What 0.2.0 made of the sampled ``columns`` from which the ``new`` schema was fitted."""
+
+    def __init__(self, options: Options, new: Schema, columns: dict[str, SampledColumn]) -> None:
+        self.options, self.new, self._columns = options, new, columns
+        for column in columns.values():
+            column.forget()
+
+    @cached_property
+    def old(self) -> Schema:
+        return _fit_as_before(self.options, self.new, self._columns)
+
+    def has_made(self, holds: Callable[[NDArray[np.uint64]], NDArray[np.bool_]]) -> bool:
+        """Say whether a checkpoint holds the old keys, and no new one, of most changed columns.
+
+        Another table may well share one column, such as a flag.
+        """
+        held = [holds(old).mean() > 0.5 and not holds(new).any() for old, new in self._changes]
+        return 2 * sum(held) > len(held)
+
+    @cached_property
+    def _changes(self) -> list[tuple[NDArray[np.uint64], NDArray[np.uint64]]]:
+        """For each column whose keys have changed, the old ones, and those that are only new."""
+        is_later = self.options.numeric or self.options.same_ids or self.options.raw_numbers
+        if is_later or any(feature.kind in ("list", "matrix") for feature in self.new.features):
+            return []
+        pairs = zip(self.old.features, self.new.features, strict=True)
+        keys = (map(self._keys_of, pair) for pair in pairs if pair[0].kind != "text")
+        return [(old, np.setdiff1d(new, old)) for old, new in keys if np.setxor1d(old, new).size]
+
+    def _keys_of(self, feature: Feature) -> NDArray[np.uint64]:
+        """Return the keys of a column's bins and scale, and the own key of each sampled row."""
+        names = {name for part in bins_of(feature).values() for held in part for name in held}
+        keys = hash_strings([*names, *[feature.name] * bool(feature.scale)])
+        if not feature.spelling:
+            return keys
+        cells = self._columns[feature.name].cells()
+        cells = legacy.spelled(feature, cells) if feature.version == 1 else cells
+        return np.append(keys, Ids(cells, feature.spelling, feature.prefix, rewrite=plain).keys)
+
+
+def _fit_as_before(options: Options, new: Schema, columns: dict[str, SampledColumn]) -> Schema:
     classes, is_regression = None, False
     if options.label:
         values, states = _numbers(columns[options.label])

@@ -196,6 +196,17 @@ def test_mistakes_are_named(tmp_path, frame, options, change, message):
         assert (sum(map(len, reader)), reader.skipped_lines) == (len(frame) - 1, 1)
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a,kg\nb,1.5\n", "line 2: 'kg' in column"), ("a,1\nb,2\nTotal,3\n", "line 4: .* totals")],
+)
+def test_rows_of_units_or_totals_get_no_prediction(tmp_path, rows, message):
+    columns = Columns(label="y").fit({"y": [0, 1], "name": ["a", "b"], "mass": [1.5, 2]})
+    (tmp_path / "new.csv").write_text("name,mass\n" + rows)
+    with pytest.raises(InputError, match=message):
+        whole(tmp_path / "new.csv", columns.for_prediction())
+
+
 @pytest.mark.parametrize("kind", [np.array, scipy.sparse.coo_matrix])
 def test_a_matrix_is_read_as_numbered_features(kind):
     batch = whole((kind([[0, 2.5, 1], [0, 0, 0], [3, 0, 0]]), ["b", "a", "b"]))

@@ -1,5 +1,6 @@
 """A program that fits its Columns anew gets the keys of the checkpoint that 0.2.0 saved for it."""
 
+import gc
 import json
 import runpy
 import shutil
@@ -16,7 +17,7 @@ from mpips.data.columns import refitting
 from mpips.errors import CheckpointError
 
 FOLDER = FIXTURES / "own-columns-0.2.0"
-STOPPED, FINISHED = json.loads((FOLDER / "expected.json").read_text())
+STOPPED, FINISHED = np.array(json.loads((FOLDER / "expected.json").read_text()))
 SCHEMAS = json.loads((FIXTURES / "columns-0.2.0" / "schemas.json").read_text())
 
 
@@ -24,6 +25,7 @@ SCHEMAS = json.loads((FIXTURES / "columns-0.2.0" / "schemas.json").read_text())
 def program(monkeypatch):
     """As in a process that has opened no checkpoint."""
     monkeypatch.setattr(refitting, "_opened", {})
+    monkeypatch.setattr(refitting, "_unmarked", {})
     monkeypatch.setattr(refitting, "_new_fits", WeakValueDictionary())
     monkeypatch.chdir(FOLDER)
     return SimpleNamespace(**runpy.run_path("program.py"))
@@ -44,11 +46,29 @@ def test_it_resumes_on_other_ranks_and_its_new_checkpoint_keeps_those_keys(progr
     assert program.predict(columns, mpips.load(run)) == pytest.approx(FINISHED, rel=1e-6)
 
 
-def test_rows_that_were_read_with_other_keys_are_not_passed_over(program):
-    columns = program.new_columns()
-    next(mpips.data.read(program.TABLE, format=columns, skip_bad_lines=True))
+@pytest.mark.parametrize("run", ["stopped", "read"])
+def test_rows_that_were_read_with_other_keys_are_not_passed_over(program, run):
+    next(mpips.data.read(program.TABLE, format=program.new_columns(), skip_bad_lines=True))
+    gc.collect()
     with pytest.raises(CheckpointError, match="before any rows are read"):
-        mpips.load("stopped")
+        mpips.load(run)
+
+
+def test_a_program_with_no_dataset_gets_its_keys_too(program):
+    early = program.new_columns().fit(program.TABLE)
+    model = mpips.load("read")
+    for columns in (early, program.new_columns().fit(program.TABLE)):
+        assert program.predict(columns, model) == pytest.approx(FINISHED / 2, rel=1e-6)
+    other = Columns("y").fit({"y": [0, 1], "city": ["Oslo", None], "age": [None, 2]})
+    assert {it.version for it in other._decided.features} == {2}
+
+
+def test_it_resumes_with_them_and_so_does_its_new_checkpoint(program, tmp_path):
+    run = shutil.copytree("read", tmp_path / "run", symlinks=True)
+    script = f"from program import *; train_by_reading(new_columns(), {str(run)!r})"
+    run_python("-B", "-c", script, ranks=2, cwd=FOLDER)
+    columns = program.new_columns().fit(program.TABLE)
+    assert program.predict(columns, mpips.load(run)) == pytest.approx(FINISHED, rel=1e-6)
 
 
 def test_other_columns_and_those_of_training_keep_todays_keys(program, caplog):
