@@ -15,6 +15,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
 import faulthandler
+import gc
 import json
 import re
 import subprocess
@@ -34,7 +35,6 @@ from sweep_tables import table_cases, worker_cases
 
 UNNOTICED = 0.02  # seconds, added to each floor so that no gap comes from a time that nobody feels
 _CASE_SECONDS = 2.5 * SHELL_SECONDS  # a command, and the training that it needs first
-# PyTorch comes last, since its objects would slow the garbage collector for the others.
 _GROUPS = (
     *(model_cases, table_cases, worker_cases, function_cases, reading_cases, rank_cases),
     *(sklearn_cases, torch_cases),
@@ -69,6 +69,8 @@ def measure(journal: Path, only: str) -> None:
     folder = Path(tempfile.mkdtemp(dir=journal.parent))
     for case in islice(cases(folder, only), len(read(journal)), None):
         faulthandler.dump_traceback_later(_CASE_SECONDS, exit=True)
+        gc.collect()
+        gc.freeze()  # or a case could pay for a walk over all that earlier ones imported
         try:
             result = Result(case.label, case.seconds(), case.floor() + UNNOTICED)
         except Exception as error:

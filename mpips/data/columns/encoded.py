@@ -190,12 +190,12 @@ class EncodedRows:
     def take(self, order: NDArray[np.uint32]) -> Batch:
         book = self._book
         bags = [packed.take(order)[1:] for packed in self._bags]
-        gaps = sum((np.diff(offsets) for offsets, _, _ in bags), np.zeros(len(order), np.int64))
+        gaps = sum((ends[1:] - ends[:-1] for ends, _, _ in bags), np.zeros(len(order), np.int64))
         codes = self._codes[: self._rows]
         offsets, keys, values, fields = expand(codes, order, *book.codes, book.bin_keys, gaps)
         free = offsets[1:] - gaps
         for field, (own_offsets, own_keys, own_values) in enumerate(bags, book.first_bag):
-            counts = np.diff(own_offsets)
+            counts = own_offsets[1:] - own_offsets[:-1]
             places: Any = slice(None)
             if len(own_keys) < len(keys):
                 places = np.repeat(free - own_offsets[:-1], counts) + np.arange(len(own_keys))
