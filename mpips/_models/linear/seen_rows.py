@@ -46,7 +46,8 @@ class SeenRows:
         if count := int(self._share * self.rows) - int(self._share * before):
             self._errors[1] += error if count == len(targets) else float(slopes[:count].sum())
             first = batch if count == len(targets) else batch[:count]
-            arrays = {name: getattr(first, name) for name in _SAVED} | {"labels": targets[:count]}
+            arrays: dict[str, Any] = {name: getattr(first, name) for name in _SAVED}
+            arrays["labels"] = targets[:count]
             if first is not batch:  # a slice would keep the whole batch in memory
                 arrays = {name: copy(array) for name, array in arrays.items()}
             self._kept.append(Batch(**arrays))
