@@ -87,14 +87,9 @@ class DictValues:
             return cells_from([value]).split(feature.separator.encode())[1].to_pylist()
         if isinstance(value, np.ndarray) and value.dtype.kind in "iuU" and value.ndim == 1:
             return value.tolist()
-        # A set has no order of its own, and that of its items decides how their sum is rounded.
-        return (
-            sorted(value, key=str)
-            if isinstance(value, Set)
-            else value
-            if is_list(value)
-            else [value]
-        )
+        if isinstance(value, Set):  # the order of the items decides how their sum is rounded
+            return sorted(value, key=str)
+        return value if is_list(value) else [value]
 
     def text_of(self, value: Any, column: int) -> bytes:
         if type(value) in _WRITTEN_AS_IN_FILES:

@@ -75,15 +75,10 @@ class DictEncoder:
         book = self._book
         coder = self._coder if self._suit_the_kernel(rows) else None
         if not (entries := coder and coder.entries(rows, self._values)):
+            records = Records(_DICTS, np.arange(len(rows)), (first + 1).__add__)
+            records.columns = self._columns(rows)
             encoded = EncodedRows(book, len(rows), self._encoded)
-            encoded.add(
-                Records(
-                    _DICTS,
-                    np.arange(len(rows)),
-                    lambda row: first + row + 1,
-                    columns=self._columns(rows),
-                )
-            )
+            encoded.add(records)
             return encoded[:]
         offsets, keys, values, fields = entries
         labels = np.zeros(len(rows), np.float32)
@@ -107,16 +102,11 @@ class DictEncoder:
         return columns
 
     def _encoded(self, records: Records, codes: NDArray[np.uint64]) -> Encoded:
-        book = self._book
-        work = Encoding(
-            records, book, None, lambda records, name: date_order(records.columns[name])
-        )
-        numbers = np.empty((len(records), len(book.coded))) if self._raw_numbers else None
-        work.write_codes(codes, numbers, np.zeros(len(book.coded), np.uint8))
-        bags = list(map(work.bag, book.bags))
+        work = Encoding(records, self._book, None, lambda it, name: date_order(it.columns[name]))
+        marks = np.zeros(len(self._book.coded), np.uint8)
+        bags, numbers = work.features(codes, marks, self._raw_numbers)
         if work.problem:
             raise records.error(int(work.bad.argmax()), work.problem)
-        numbers = None if numbers is None else numbers[:, book.numbers]
         return Encoded(work.labels(None, None), None, bags, numbers, None)
 
 

@@ -60,16 +60,12 @@ class Codebook:
             self.columns += [feature.name] * feature.used
             unused = None if feature.used else (UNUSED, 0, 0.0)
             codes += [unused or (KEY, field, own_value)] * bool(feature.spelling)
-            firsts = {}
             for part, names in bins_of(feature).items():
-                firsts[part], self.bins[feature.name, part] = (
-                    len(all_bins),
-                    (len(codes), len(all_bins)),
-                )
+                self.bins[feature.name, part] = len(codes), len(all_bins)
                 all_bins += names
                 kind = VALUED_BIN if part == "bin" and feature.scale else BIN
                 codes.append(unused or (kind, field, bin_value))
-            _add_to(self.coder, feature, firsts)
+            self._add_to_coder(feature)
         for cross in self.crosses:
             codes += [(KEY, len(self.columns), 1.0)] * cross_keys(cross)
             self.columns.append(":".join(feature.name for feature in cross))
@@ -86,6 +82,22 @@ class Codebook:
         places = (np.cumsum(sizes) - sizes)[:, None] + np.arange(len(bins.RESOLUTIONS))
         keys = np.append(self.keys, np.zeros(places.shape[1], np.uint64))[places]
         self.bin_keys = np.column_stack([keys, sizes.astype(np.uint64)])
+
+    def _add_to_coder(self, feature: Feature) -> None:
+        def first_bin(part: str) -> int:
+            return self.bins.get((feature.name, part), (0, -1))[1]
+
+        self.coder.add(
+            feature.prefix.encode(),
+            feature.spelling.rules() if feature.spelling else None,
+            feature.kind if feature.kind in BINNED else "",
+            feature.date_order,
+            feature.kind == "number" and bool(feature.span),
+            first_bin("bin"),
+            feature.edges,
+            feature.scale,
+            [(first_bin(it), CYCLES[it].step, len(CYCLES[it].names)) for it in feature.cycles],
+        )
 
 
 codebook_of = lru_cache(maxsize=2)(Codebook)  # a job reads with one schema several times
@@ -104,20 +116,6 @@ def bins_of(feature: Feature, first_level: int = 0) -> dict[str, list[Sequence[s
     for cycle in feature.cycles:
         found[cycle] = [*([feature.prefix + name] for name in CYCLES[cycle].names), []]
     return found
-
-
-def _add_to(coder: Coder, feature: Feature, first_bins: dict[str, int]) -> None:
-    coder.add(
-        feature.prefix.encode(),
-        feature.spelling.rules() if feature.spelling else None,
-        feature.kind if feature.kind in BINNED else "",
-        feature.date_order,
-        feature.kind == "number" and bool(feature.span),
-        first_bins.get("bin", -1),
-        feature.edges,
-        feature.scale,
-        [(first_bins[it], CYCLES[it].step, len(CYCLES[it].names)) for it in feature.cycles],
-    )
 
 
 def cross_keys(features: Sequence[Feature]) -> int:

@@ -18,6 +18,7 @@ from mpips.data.columns.hashing import NameKeys
 from mpips.data.columns.ids import ROUNDED, Ids, Spelling
 from mpips.data.columns.labels import UNSURE, Classes
 from mpips.data.columns.schema import BINNED, Feature
+from mpips.data.columns.typed import coded_cells
 from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.columns.values import shown, stored_kind, why_not
 from mpips.data.tables.arrow import cells_from, pa
@@ -67,14 +68,15 @@ class Encoding:
         self._note(weights < 0, lambda row: f"the weight {shown(column, row)} is negative")
         return weights
 
-    def write_codes(
-        self, codes: NDArray[np.uint64], numbers: Any, marks: NDArray[np.uint8]
-    ) -> None:
-        """Fill ``codes`` and any ``numbers``, and add to what the kernel has marked in each column.
+    def features(
+        self, codes: NDArray[np.uint64], marks: NDArray[np.uint8], raw_numbers: bool
+    ) -> tuple[list[bags.Bag], NDArray[np.float64] | None]:
+        """Fill ``codes``, and return the bags and any raw numbers.
 
-        A column that it has marked, in these rows or in earlier ones, is prepared for it.
+        ``marks`` gathers what the kernel finds in each column, which is then prepared for it.
         """
         book, thousands = self._book, self._records.part.thousands
+        numbers = np.empty((len(codes), len(book.coded))) if raw_numbers else None
         while True:
             columns = list(map(self._prepared, book.coded, marks.tolist()))
             coded = Coded(book.coder, columns, thousands, codes, numbers)
@@ -90,13 +92,16 @@ class Encoding:
                 if feature.spelling and not (by_bins and feature.has_edges):
                     cells = coded.row_names(book.places[feature.name])
                 else:
-                    cells = self._middle_bins(feature, codes)
+                    part, names = middle_bins(feature)
+                    code, first = book.bins[feature.name, part]
+                    cells = cells_from(names).take(codes[:, code].astype(np.uint32) - first)
                 joined = cells if joined is None else cells.joined(b" & ", before=joined)
             ids = Ids(joined, Spelling(folds=0))
             ids.name(self._name_keys)
             codes[:, place] = ids.codes
+        return [*map(self._bag, book.bags)], None if numbers is None else numbers[:, book.numbers]
 
-    def bag(self, feature: Feature) -> bags.Bag:
+    def _bag(self, feature: Feature) -> bags.Bag:
         column = self._column(feature)
         if feature.kind == "text":
             assert feature.spelling
@@ -133,7 +138,7 @@ class Encoding:
             return None, None, numbers, is_float32
         if stored == "time" and numbers is not None:  # it cannot say what unit its own key had
             column = values.empty_cells(len(column))
-        cells, indices = values.coded_cells(_in_one_notation(feature, column))
+        cells, indices = coded_cells(_in_one_notation(feature, column))
         is_wide = marks & WIDE and spelling.folds
         return rewritten(cells, plain) if is_wide else cells, indices, numbers, is_float32
 
@@ -187,12 +192,6 @@ class Encoding:
                 ),
             )
         return numbers
-
-    def _middle_bins(self, feature: Feature, codes: NDArray[np.uint64]) -> Cells:
-        part, names = middle_bins(feature)
-        place, first = self._book.bins[feature.name, part]
-        cells = cells_from(names)
-        return cells.take(codes[:, place].astype(np.uint32) - first)
 
     def _finite_numbers(self, name: str, role: str) -> NDArray[Any]:
         column = self._records.columns[name]

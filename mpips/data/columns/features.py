@@ -94,14 +94,11 @@ class FeatureEncoder(Encoder):
     def _encoded(self, records: Records, room: NDArray[np.uint64]) -> Encoded | None:
         if not len(records):
             return None
-        book, work = self._book, Encoding(records, self._book, self._name_keys, self._date_order)
+        work = Encoding(records, self._book, self._name_keys, self._date_order)
         labels, weights = work.labels(self._label, self._classes), work.weights(self._weight)
-        numbers = np.empty((len(records), len(book.coded))) if self._raw_numbers else None
-        work.write_codes(room[: len(records)], numbers, self._marks)
-        bags = list(map(work.bag, book.bags))
+        bags, numbers = work.features(room[: len(records)], self._marks, self._raw_numbers)
         if work.problem:
             return self._encoded(records.reject(work.bad, lambda row: work.problem), room)
-        numbers = None if numbers is None else numbers[:, book.numbers]
         return Encoded(labels, weights, bags, numbers, _kept(records, self._keep))
 
     def _date_order(self, records: Records, name: str) -> str:

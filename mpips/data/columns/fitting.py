@@ -19,7 +19,7 @@ from mpips.data.columns.spelling import needs_all_rows
 from mpips.data.columns.values import without_word
 from mpips.data.files.together import share_out
 from mpips.data.tables.inputs import MATRIX_FEATURES
-from mpips.data.tables.names import is_row_index
+from mpips.data.tables.names import is_row_index, places_in
 from mpips.errors import InputError
 
 _MOST_COLUMNS = 0xFFF0
@@ -58,7 +58,7 @@ class Fitting:
             raise InputError(
                 f"{sampler.table} has {len(self._names)} columns to learn from; give 1 to 65,000"
             )
-        self._required = set(self._old or sampler.first_names(self._names))
+        self._required = set(self._old or places_in(sampler.table.first_part, (), self._names))
         self.spread: dict[str, SampledColumn] = {}
         """The rows from all over, as far as they were read; 0.2.0 judged by those."""
 
@@ -134,8 +134,8 @@ class Fitting:
     ) -> list[_Judged]:
         """Each worker judges some of the columns, and those that share their ids together."""
         unsure = [it for it in self._names if needs_all_rows(columns[it], it in self._ids)]
-        finders = dict.fromkeys(unsure, Piece.written_shapes)
-        for name, shapes in self._sampler.distinct(finders).items():
+        all_shapes = self._sampler.distinct(unsure, Piece.written_shapes)
+        for name, shapes in zip(unsure, all_shapes, strict=True):
             columns[name].all_shapes = shapes
 
         def judge(names: list[str]) -> list[_Judged]:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from mpips._kernels.readers import cells as kernel
 from mpips._kernels.readers.cells import Cells
 from mpips.data.columns.hashing import NameKeys
-from mpips.data.columns.typed import rounded_floats
+from mpips.data.columns.typed import coded_cells, rounded_floats
 from mpips.data.columns.unicode import composed, rewritten
-from mpips.data.columns.values import as_column, coded_cells
+from mpips.data.columns.values import as_column
 from mpips.data.tables.arrow import strings_of
 
 ROUNDED = (

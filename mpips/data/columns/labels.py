@@ -68,7 +68,8 @@ def all_classes(sampler: Sampler, label: str) -> tuple[str, ...]:
         limited(found)
         return names
 
-    names = sorted(limited(sampler.distinct({label: new_names})[label]) - {""}, key=_shortest)
+    (written,) = sampler.distinct([label], new_names)
+    names = sorted(limited(written) - {""}, key=lambda name: (len(name), name))
     if not names:
         raise InputError(f"the label {label!r} is empty in every row of {sampler.table}")
     # Parts of one table may write the same class as True and 1, or as 7 and 7.0.
@@ -159,10 +160,6 @@ def _distinct(column: Any) -> tuple[list[str], NDArray[np.int64]]:
 def _respelled(names: list[str], folds: int, digits: int) -> list[str]:
     spelled = cells_from(names).joined(b"", (folds, digits, 0, "")).to_pylist()
     return [new or name for name, new in zip(names, spelled, strict=True)]
-
-
-def _shortest(name: str) -> tuple[int, str]:
-    return len(name), name
 
 
 _LOOSER_AND_LOOSER: tuple[Callable[[list[str]], list[str]], ...] = (

@@ -35,10 +35,10 @@ def doubt_classes(classes: Sequence[str]) -> Iterator[str]:
 
 def describe(feature: Feature, column: SampledColumn) -> str:
     shared = f", the same ids as {feature.key_name!r}" * (feature.prefix != f"{feature.name}=")
-    if feature.kind in ("list", "text"):
-        return (
-            "text, as words and word pairs" if feature.kind == "text" else f"a list of ids{shared}"
-        )
+    if feature.kind == "list":
+        return f"a list of ids{shared}"
+    if feature.kind == "text":
+        return "text, as words and word pairs"
     empty = 1 - _filled(feature, column) / len(column)
     gaps = f", {empty:.1%} empty" if empty else ""
     if feature.kind == "category":

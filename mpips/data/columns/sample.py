@@ -171,10 +171,6 @@ class Sampler:
         starts = ((self.rows - length) * run // (RUNS - 1) for run in range(RUNS))
         return [(start, start + length) for start in starts]
 
-    def first_names(self, names: Sequence[str]) -> list[str]:
-        """Return those of ``names`` that the first file has."""
-        return list(places_in(self.table.first_part, (), names))
-
     def runs_in_each_file(self) -> list[tuple[int, int]]:
         length = max(_MOST_ROWS // self.table.parts, _FEWEST_ROWS_OF_A_FILE)
         return [(start, min(stop, start + length)) for start, stop in pairwise(self.table.starts)]
@@ -201,9 +197,9 @@ class Sampler:
             for name in names
         }
 
-    def distinct(self, finders: dict[str, Callable[[Piece], set[Any]]]) -> dict[str, set[Any]]:
-        """Return all that each column's finder finds in the whole table."""
-        table, names = self.table, list(finders)
+    def distinct(self, names: list[str], finder: Callable[[Piece], set[Any]]) -> list[set[Any]]:
+        """Return, for each column, all that ``finder`` finds in the whole table."""
+        table = self.table
         count = self.ps.size if self.ps and (table.seekable or table.parts > 1) else 1
         cursor = self._cursor(names)
 
@@ -212,11 +208,11 @@ class Sampler:
             start, stop = (self.rows * edge // count for edge in (share, share + 1))
             for records in cursor.read(start, stop):
                 for name, piece in _pieces(records, names):
-                    found[name] |= finders[name](piece)
+                    found[name] |= finder(piece)
             return found
 
         shares = share_out(self.ps, find, range(count)) if names else []
-        return {name: set().union(*(share[name] for share in shares)) for name in names}
+        return [set().union(*(share[name] for share in shares)) for name in names]
 
     def _cursor(self, names: Sequence[str]) -> Any:
         return self.table.cursor(lambda part: places_in(part, (), names), self._skip_bad_lines)

@@ -14,10 +14,10 @@ from mpips.data.tables.arrow import (
     is_text,
     nulls_of,
     pa,
-    pc,
     text_cells,
     values_of,
 )
+from mpips.errors import InputError
 
 _TRUTH_VALUES = cells_from(["False", "True"])
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -45,7 +45,14 @@ def kind_of(kind: Any) -> str:
 
 
 def coded_cells(array: Any) -> tuple[Cells, NDArray[np.int32] | None]:
-    """See ``values.coded_cells``."""
+    """Return a column's values as text, and which of them each row has, unless it has its own.
+
+    A null is an empty cell.
+    """
+    if isinstance(array, Cells):
+        return array, None
+    if kind_of(array.type) in ("list", ""):
+        raise InputError(f"a value of the type {array.type} is no number, time or text")
     if pa.types.is_boolean(array.type):
         return _with_nulls(_TRUTH_VALUES, bits_of(array, 1).astype(np.int32), array)
     if not pa.types.is_dictionary(array.type):
@@ -81,13 +88,6 @@ def rounded_floats(array: Any) -> NDArray[np.bool_]:
     values = values_of(array := array if array.type == kind else array.cast(kind))
     sizes, least = np.abs(values, dtype=np.float64), 2.0 ** (np.finfo(values.dtype).nmant + 1)
     return (sizes >= least) & (sizes <= 2.0**64) & ~nulls_of(array)
-
-
-def items_of(array: Any) -> tuple[NDArray[np.int64], Any]:
-    """Return where each list's items begin, and the items. A null is an empty list."""
-    lengths = pc.list_value_length(array)
-    counts = np.where(nulls_of(lengths), 0, values_of(lengths))
-    return np.append(0, np.cumsum(counts, dtype=np.int64)), array.flatten()
 
 
 def time_cells(seconds: NDArray[np.float64]) -> Cells:

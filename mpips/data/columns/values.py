@@ -18,8 +18,7 @@ from mpips._kernels.readers.cells import (
 from mpips.data.columns import typed
 from mpips.data.columns.unicode import plain, rewritten
 from mpips.data.files.blocks import quote
-from mpips.data.tables.arrow import cells_from, whole, without_views
-from mpips.errors import InputError
+from mpips.data.tables.arrow import cells_from, nulls_of, pc, values_of, whole, without_views
 
 # Each cell's value, or NaN, and its state: GOOD, EMPTY, INVALID or AMBIGUOUS.
 Read: TypeAlias = tuple[NDArray[np.float64], NDArray[np.uint8]]
@@ -41,21 +40,9 @@ def stored_kind(column: Any) -> str:
     return "text" if isinstance(column, Cells) else typed.kind_of(column.type)
 
 
-def coded_cells(column: Any) -> tuple[Cells, NDArray[np.int32] | None]:
-    """Return a column's values as text, and which of them each row has, unless it has its own.
-
-    A null is an empty cell.
-    """
-    if isinstance(column, Cells):
-        return column, None
-    if stored_kind(column) in ("list", ""):
-        raise InputError(f"a value of the type {column.type} is no number, time or text")
-    return typed.coded_cells(column)
-
-
 def cells_of(column: Any) -> Cells:
     """Return a column's values as text, one for each row."""
-    cells, indices = coded_cells(as_column(column))
+    cells, indices = typed.coded_cells(as_column(column))
     return cells if indices is None else cells.take(indices)
 
 
@@ -72,7 +59,7 @@ def values_as(kind: str, column: Any, notation: str) -> Read:
     stored = stored_kind(column)
     if stored == kind and (values := typed.floats_of(column)) is not None:
         return values, np.isnan(values).view(np.uint8) * np.uint8(EMPTY)
-    cells, indices = coded_cells(column)
+    cells, indices = typed.coded_cells(column)
     values, states = cells.read(kind, "" if stored == kind == "number" else notation)
     return (values, states) if indices is None else (values[indices], states[indices])
 
@@ -108,7 +95,9 @@ def items_of(column: Any, separator: str) -> tuple[NDArray[np.int64], Any]:
     """Return where the items of each row's list begin, and a column of the items."""
     stored = stored_kind(column)
     if stored == "list":
-        return typed.items_of(column)
+        lengths = pc.list_value_length(column)
+        counts = np.where(nulls_of(lengths), 0, values_of(lengths))  # a null is an empty list
+        return np.append(0, np.cumsum(counts, dtype=np.int64)), column.flatten()
     if stored == "text":
         return cells_of(column).split(separator.encode())
     return np.arange(len(column) + 1), column
