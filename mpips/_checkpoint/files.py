@@ -12,6 +12,7 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -104,27 +105,37 @@ class _SparseFile(io.RawIOBase):
         return len(content)
 
 
+@lru_cache(8)
+def _laid_out(
+    layout: tuple[tuple[str, str, tuple[int, ...]], ...],
+) -> tuple[_SparseFile, dict[str, DatasetRecord]]:
+    """Return an HDF5 file without its data, and where that goes.
+
+    It is remembered, since it is most of a small file's cost, and the next save often has the same.
+    """
+    import h5py
+
+    datasets, skeleton = {}, _SparseFile()
+    with h5py.File(skeleton, "w", libver=HDF5_VERSIONS) as hdf5:
+        for name, dtype, shape in layout:
+            settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            dataset = hdf5.create_dataset(name, shape, dtype, dcpl=settings, fill_time="never")
+            offset = dataset.id.get_offset() if dataset.size else 0
+            sizes = list(dataset.shape)
+            datasets[name] = DatasetRecord(offset=offset, dtype=dtype, shape=sizes, crc32=0)
+    return skeleton, datasets
+
+
 class FileWriter:
     """Fills datasets whose shapes are known beforehand, each from its start to its end."""
 
     def __init__(self, file: io.FileIO, layout: Mapping[str, tuple[DTypeLike, Sequence[int]]]):
-        import h5py
-
         self._file = file
         self._cached_bytes = 0
-        datasets: dict[str, DatasetRecord] = {}
-        skeleton = _SparseFile()
-        with h5py.File(skeleton, "w", libver=HDF5_VERSIONS) as hdf5:
-            for name, (dtype, shape) in layout.items():
-                settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-                settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-                dataset = hdf5.create_dataset(name, shape, dtype, dcpl=settings, fill_time="never")
-                datasets[name] = DatasetRecord(
-                    offset=dataset.id.get_offset() if dataset.size else 0,
-                    dtype=np.dtype(dtype).str,
-                    shape=list(dataset.shape),
-                    crc32=0,
-                )
+        shapes = ((name, np.dtype(kind).str, (*shape,)) for name, (kind, shape) in layout.items())
+        skeleton, empty = _laid_out(tuple(shapes))
+        datasets = {name: dataset.copy() for name, dataset in empty.items()}
         for offset, data in skeleton.writes:
             self._write(offset, memoryview(data))
         file.truncate(skeleton.size)

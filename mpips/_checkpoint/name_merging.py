@@ -1,6 +1,8 @@
 """Merges files of names in bounded memory: a worker's scratch files, or a checkpoint's share."""
 
 import math
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import NDArray
 from mpips._checkpoint import names
 from mpips._checkpoint.names import Names, NamesFile, NamesRecord, NamesWriter
 from mpips._checkpoint.snapshot import Snapshot
+from mpips._files import writing
 from mpips._kernels.transport.slicing import mix
 from mpips.keys import ALL_KEYS, KeyRange, Keys
 
@@ -58,6 +61,21 @@ def write_names(
         writer.add(piece)
     writer.flush()
     return [file.record for file in writer.files]
+
+
+def copy_names(staged: Snapshot, sources: Sequence[NamesFile], server: int) -> list[NamesRecord]:
+    """Copy one server's share of the last checkpoint's names.
+
+    A link would cost less, but then damage to one checkpoint would spoil the other too.
+    """
+    share = ALL_KEYS.even_divide(len(staged.manifest.shards), server)
+    records: list[NamesRecord] = []
+    for folder, record in (it for it in sources if share.begin <= it.range.begin < share.end):
+        path = staged.path / f"names-{server:05d}-{len(records):05d}.h5"
+        with writing(path), open(shutil.copyfile(folder / record["file"], path), "r+b") as copy:
+            os.fsync(copy.fileno())
+        records.append({**record, "file": path.name})
+    return records
 
 
 def _stored_keys(staged: Snapshot, share: KeyRange) -> Keys:

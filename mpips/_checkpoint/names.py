@@ -64,6 +64,11 @@ class NamesFile(NamedTuple):
     def range(self) -> KeyRange:
         return KeyRange(self.record["begin"], self.record["end"])
 
+    @property
+    def has_waiting_names(self) -> bool:
+        """Whether some of its keys have no row."""
+        return self.record["stored"] < self.record["datasets"]["mixed_keys"]["shape"][0]
+
     def read(self, wanted: KeyRange) -> Names:
         """Return the names whose mixed keys are in ``wanted``."""
         reader = FileReader(self.folder, self.record)

@@ -18,6 +18,8 @@ from mpips.keys import KeyRange
 
 Rows = tuple[NDArray[Any], ...]
 """Keys, values and state, and then the table's other ``row_fields``."""
+PackedSketches = dict[str, tuple[int, bytes]]
+"""The checksum of each table's admission counts, and those counts compressed."""
 _ARRAY_CHUNK = 1 << 20
 
 
@@ -86,9 +88,17 @@ def array_path(name: str, field: str) -> str:
 
 
 def write_shard(
-    staging: Path, server: int, tables: Sequence[TablePart], arrays: Sequence[ArrayPart] = ()
+    staging: Path,
+    server: int,
+    tables: Sequence[TablePart],
+    arrays: Sequence[ArrayPart] = (),
+    packed: PackedSketches | None = None,
 ) -> ShardRecord:
-    """Write and sync one shard file, and return its entry for the manifest (plain JSON values)."""
+    """Write and sync one shard file, and return its entry for the manifest (plain JSON values).
+
+    A server passes the same ``packed`` to every call, so that unchanged counts are packed once.
+    """
+    packed = {} if packed is None else packed
     layout: dict[str, tuple[DTypeLike, Sequence[int]]] = {}
     small: dict[str, NDArray[Any]] = {}
     for table in tables:
@@ -98,8 +108,11 @@ def write_shard(
         if table.gone is not None:
             small[table_path(spec.name, "gone")] = table.gone
         if table.sketch is not None:
-            packed = zlib_ng.compress(np.ascontiguousarray(table.sketch, "<u2").data, 1)
-            small[table_path(spec.name, "sketch")] = np.frombuffer(packed, np.uint8)
+            counts = np.ascontiguousarray(table.sketch, "<u2").data
+            if packed.get(spec.name, [None])[0] != (checksum := zlib_ng.crc32(counts)):
+                runs = zlib_ng.compressobj(1, strategy=zlib_ng.Z_RLE)  # most counts are zero
+                packed[spec.name] = checksum, runs.compress(counts) + runs.flush()
+            small[table_path(spec.name, "sketch")] = np.frombuffer(packed[spec.name][1], np.uint8)
     layout |= {name: (data.dtype, data.shape) for name, data in small.items()}
     for array in arrays:
         name, size = array.spec.name, array.end - array.begin

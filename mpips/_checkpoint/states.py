@@ -14,6 +14,7 @@ from mpips._checkpoint.files import FileReader, FileRecord, write_file
 from mpips.errors import CheckpointError
 
 _MAX_DEPTH = 100
+_TREE_STEP = 2048
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -26,6 +27,7 @@ def write_state(staging: Path, worker: int, state: Mapping[Any, Any]) -> FileRec
         return None
     encoder = _Encoder()
     tree = json.dumps(encoder.encode(state, ()))
+    tree += " " * (-len(tree) % _TREE_STEP)  # so that the next save's file has the same layout
     datasets = {"tree": np.frombuffer(tree.encode(), np.uint8), **encoder.datasets}
     return write_file(Path(staging, f"worker-{worker:05d}.h5"), datasets)
 
@@ -78,6 +80,8 @@ class _Encoder:
     def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
         if len(path) > _MAX_DEPTH:
             raise _refused(path[:3], f"it contains itself, or is over {_MAX_DEPTH} levels deep")
+        if type(value) in (str, float, bool):  # most of a state, which may be long
+            return value
         # A tensor can only be here if the program has imported torch.
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
             value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)

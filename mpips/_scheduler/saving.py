@@ -12,6 +12,7 @@ from typing import Any
 
 from mpips._checkpoint import Folder, Manifest, NamesFile, Snapshot, States, lineage
 from mpips._checkpoint.holding import hold, hold_names
+from mpips._checkpoint.shards import table_path
 from mpips._guard.journal import Event, tell_guard
 from mpips._scheduler.catalog import Catalog
 from mpips._scheduler.chain import Chain, holds_changes
@@ -65,6 +66,7 @@ class Saver:
         # What a whole save merges: the last checkpoint's names, and then the workers' new ones.
         self._saved_names: list[NamesFile] = []
         self._new_names: list[NamesFile] = []
+        self._named_keys: list[Any] | None = None  # those of the save that merged the former
         self._names_are_inherited = False
         self._origin = None if old is None else str(lineage.run_folder(old))
         self._whole_seconds = 0.0
@@ -188,12 +190,16 @@ class Saver:
         inherited = self._names_are_inherited and self._catalog.has_aged_table
         expire = self._catalog.names_expire or inherited
         expired = len(merged) if manifest.reason == FINAL else len(outdated) * expire
-        shares = self._catalog.order(SaveNames(staged, merged, expired))
+        # After its first epoch a job seldom meets a new key, and merging is half of a save.
+        keys = None if manifest.earlier_shards else _marks_of_keys(manifest)
+        may_expire = expired and any(file.has_waiting_names for file in merged)
+        unchanged = bool(keys) and keys == self._named_keys and not (self._new_names or may_expire)
+        shares = self._catalog.order(SaveNames(staged, merged, expired, unchanged))
         written = [record for records in shares for record in records]
         manifest.names.extend(written)
         files = [NamesFile(staged.path, record) for record in written]
         self._saved_names, self._new_names = kept + hold_names(files, self.scratch), []
-        self._names_are_inherited = False
+        self._names_are_inherited, self._named_keys = False, keys
         for file in merged:
             file.delete()
 
@@ -203,6 +209,13 @@ class Saver:
         if reason == "SIGTERM":
             tell_guard(Event.TERMINATED)
         _announce(f"stopped by {reason}; run the job again to resume it from {self._folder.path}")
+
+
+def _marks_of_keys(manifest: Manifest) -> list[Any]:
+    """Return the count and the checksum of each shard's keys in each table."""
+    paths = [table_path(name, "keys") for name in manifest.tables]
+    found = (shard["datasets"].get(path) for shard in manifest.shards for path in paths)
+    return [keys and (keys["shape"], keys["crc32"]) for keys in found]
 
 
 def _announce(text: str) -> None:

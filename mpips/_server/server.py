@@ -4,8 +4,9 @@ import pickle
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from mpips._checkpoint import ArrayPart, write_names, write_shard
+from mpips._checkpoint.name_merging import copy_names
 from mpips._checkpoint.names import NamesRecord
-from mpips._checkpoint.shards import ShardRecord
+from mpips._checkpoint.shards import PackedSketches, ShardRecord
 from mpips._kernels.store import ledger
 from mpips._server.combiner import Combiner
 from mpips._server.node_service import NodeService
@@ -36,6 +37,7 @@ class Server:
         assert arena is not None and job.server is not None
         self._job, self._arena, self._index = job, arena, job.server
         self._tables: dict[int, StoredTable] = {}
+        self._sketches: PackedSketches = {}
         self._arrays: dict[int, StoredArray] = {}
         self._places: dict[int, Place] = {}
         self._node_service = NodeService(job)
@@ -171,7 +173,7 @@ class Server:
                 arrays.append(
                     ArrayPart(array.spec, span.begin, span.end, array.values, array.state, steps)
                 )
-            record = write_shard(staging, self._index, tables, arrays)
+            record = write_shard(staging, self._index, tables, arrays, self._sketches)
         # If the save fails elsewhere, the scheduler has the next one written whole.
         for table in self._tables.values():
             table.shard.mark_saved()
@@ -179,4 +181,6 @@ class Server:
 
     def _save_names(self, order: messages.SaveNames) -> list[NamesRecord]:
         with self._saving():
+            if order.unchanged:
+                return copy_names(order.staged, order.sources, self._index)
             return write_names(order.staged, order.sources, self._index, order.expired)

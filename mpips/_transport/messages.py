@@ -1,7 +1,6 @@
 """Every message that the roles exchange, other than keys and values. Importing starts no MPI.
 
-A ``Request[T]`` is answered with a ``T``. Any other message has no answer. Messages have no
-made ``==`` or ``repr``, since every job would spend milliseconds on compiling them.
+A ``Request[T]`` is answered with a ``T``. Any other message has no answer.
 """
 
 from __future__ import annotations
@@ -34,7 +33,7 @@ class Request(Generic[Result]):
 # From the scheduler to every rank.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Start:
     seed: int
     clock: int
@@ -52,12 +51,12 @@ class Start:
         return self.scratch is not None
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class RefuseStart:
     error: InputError
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class OpenWindow(Request[bool]):
     """Take part in making a window for arrays, of ``size`` bytes on each server, if MPI can."""
 
@@ -66,14 +65,14 @@ class OpenWindow(Request[bool]):
     one_sided: bool
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class FindSlowest:
     """Look at this node's board, and send ``SlowestFound``."""
 
     stall: Stalled
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class End:
     stop: Preempted | None
 
@@ -81,12 +80,12 @@ class End:
 # From any rank to the scheduler.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Signalled:
     name: str
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Failed:
     """Print ``text`` and abort the job."""
 
@@ -125,14 +124,14 @@ class Members(NamedTuple):
     dtypes: frozenset[str] = frozenset()
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Barrier(Collective[None]):
     call = "barrier"
     unsaved: bool = False
     """Whether the program has said that it cannot be saved here."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class DeclareTable(Collective[tuple[ShardMap, int]]):
     """The result also names the first worker that has not returned."""
 
@@ -149,12 +148,12 @@ class DeclareArray(DeclareTable):
     call = "array"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ArrayFilled(Collective[None]):
     call = "array"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class DeclareDataset(Collective[None]):
     call = "dataset"
     settings: dict[str, Any]
@@ -164,7 +163,7 @@ class DeclareDataset(Collective[None]):
         return self.settings
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Allreduce(Collective[Members]):
     call = "allreduce"
     op: str
@@ -175,27 +174,27 @@ class Allreduce(Collective[Members]):
         return {"op": self.op, "shape": self.shape}
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class SetLearningRate(Collective[None]):
     call = "set_lr"
     name: str
     lr: float
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Checkpoint(Collective[None]):
     call = "checkpoint"
     tag: str | None
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class BeginRebalance(Collective[Members]):
     call = "rebalance"
     name: str
     ranges: list[KeyRange] | None
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class EndRebalance(Collective[None]):
     call = "rebalance"
     name: str
@@ -216,7 +215,7 @@ class Release(NamedTuple):
     """How many workers have not returned."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Arrived(Request[Release]):
     """A worker has entered a collective."""
 
@@ -228,7 +227,7 @@ class Arrived(Request[Release]):
     """How many collectives the worker has begun on ``ps.comm``."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Returned(Request[None]):
     """A worker's function has returned. It is answered when the job ends."""
 
@@ -238,7 +237,7 @@ class Returned(Request[None]):
     comm_calls: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Paused(Request[None]):
     """A thread waits in ``clock()`` for a checkpoint. It is answered when it may go on."""
 
@@ -254,7 +253,7 @@ class Paused(Request[None]):
     can_continue: bool = True
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ThreadsChanged:
     """A worker has more running threads, or fewer. None that ended got further than ``clock``."""
 
@@ -263,7 +262,7 @@ class ThreadsChanged:
     clock: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Stalled:
     """A read has waited ``seconds`` for all workers to reach clock ``needed``."""
 
@@ -272,7 +271,7 @@ class Stalled:
     seconds: float
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class SlowestFound:
     """The worker that a stalled read is waiting for, and its clock."""
 
@@ -281,7 +280,7 @@ class SlowestFound:
     clock: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class TakePiece(Request["Piece | None"]):
     """Ask for the next piece of an epoch, of ``least`` points or more if possible."""
 
@@ -294,7 +293,7 @@ class TakePiece(Request["Piece | None"]):
     """A stream, a chunk of it, and the share of the stream that ends with that chunk."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class LeaveEpoch(Request[None]):
     """A worker has broken out of an epoch, and goes on to another."""
 
@@ -304,7 +303,7 @@ class LeaveEpoch(Request[None]):
     ordered: bool
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class CloseEpoch(Request[bool]):
     """After an epoch's ``barriers``-th closing barrier, ask whether rows are left to read."""
 
@@ -317,7 +316,7 @@ class CloseEpoch(Request[bool]):
 # From the scheduler to a worker.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class AskToPause:
     """From now on pause at every ``clock()``, or no longer."""
 
@@ -331,7 +330,7 @@ class SavedState(NamedTuple):
     """Scratch files with the names that the worker has given since it was last asked."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class SaveState(Request[SavedState]):
     staging: Path
     names_expire: bool = False
@@ -352,7 +351,7 @@ class Beginning(NamedTuple):
     incremental: bool = False
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class CreateShard(Request["Place"]):
     """Make a shard and fill it from ``saved``, or give one that exists a new declaration."""
 
@@ -365,7 +364,7 @@ class CreateShard(Request["Place"]):
     beginning: Beginning
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class UseRanges(Request[None]):
     """The table has been rebalanced, which changes the shares of ``max_rows``, and the routes."""
 
@@ -374,45 +373,45 @@ class UseRanges(Request[None]):
     earlier_steps: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ServeNode(Request[None]):
     """From now on serve the requests about every shard of ``shards`` that is on this node."""
 
     shards: ShardMap
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ApplyStaged(Request[None]):
     """Apply every staged write, keeping what reads from clock ``floor`` on still need."""
 
     floor: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ChangeLearningRate(Request[None]):
     index: int
     lr: float
     clock: int
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ProbeFolder(Request[None]):
     """Refuse unless this node can write in ``folder``, which the scheduler has just made."""
 
     folder: Path
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class ReportUsage(Request[dict[str, Any]]):
     """Asks a rank that is no worker for its entry in ``Worker.usage``."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class VerifyShards(Request[None]):
     saved: Snapshot
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class SaveShard(Request["ShardRecord"]):
     staging: Path
     held: dict[int, KeyRange]
@@ -423,7 +422,7 @@ class SaveShard(Request["ShardRecord"]):
     """Whether a table may leave out the rows that the last save has."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class SaveNames(Request[list["NamesRecord"]]):
     """Merge this server's share of ``sources`` into a checkpoint whose shards are written."""
 
@@ -431,12 +430,14 @@ class SaveNames(Request[list["NamesRecord"]]):
     sources: list[NamesFile]
     expired: int
     """How many of the first sources lose the names of keys that have no row."""
+    unchanged: bool
+    """Whether the sources are just what a merge would write, and need only be copied."""
 
 
 # From a server to the scheduler.
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Grown:
     """A server's tables and arrays have grown by ``size`` bytes since it last said so."""
 

@@ -52,3 +52,30 @@ def test_names_outlive_a_failed_save_and_a_deleted_checkpoint(mpi_tmp_path):
     words = ["saved", "worker 0", "worker 1"]
     assert mpips.load(mpi_tmp_path).names(hash_strings(words)) == words
     assert not list(mpi_tmp_path.glob(".partial-*"))
+
+
+def test_names_follow_their_rows_whether_they_are_merged_or_copied(mpi_tmp_path):
+    words = [f"word {number}" for number in range(40)]
+    keys = hash_strings(words)
+
+    def work(ps):
+        table = ps.table("t")
+        ps.name_keys(words[:30])
+        for tag, pushed in {"first": keys[:10], "same": keys[:10], "more": keys[:20]}.items():
+            table.push(pushed, [1] * len(pushed))
+            ps.checkpoint(tag)
+        table.push(keys[30:], [1] * 10)
+        ps.checkpoint("unnamed")
+        ps.name_keys(words[30:])
+        ps.checkpoint("named")
+
+    mpips.run(work, servers=2, checkpoint_dir=mpi_tmp_path)
+    MPI.COMM_WORLD.Barrier()
+    all_named = words[:20] + words[30:]
+    expected = {"first": words[:10], "same": words[:10], "more": words[:20], "unnamed": words[:20]}
+    for tag, named in (expected | {"named": all_named, None: all_named}).items():
+        saved = mpips.load(mpi_tmp_path, tag)
+        saved._verify()
+        assert list(filter(None, saved.names(keys))) == named
+    # The names that never got a row are dropped at the end.
+    assert sum(it["datasets"]["stored"]["shape"][0] for it in saved._manifest.names) == 30
