@@ -83,9 +83,11 @@ def lenient_keys(
         base = &text[0]
     keys = np.empty(n, np.uint64)
     cdef uint64_t[::1] key = keys
+    cdef Cell cell
     with nogil:
         for i in range(n):
-            key[i] = lenient_key(unquoted(cell_trimmed(Cell(base + starts[i], ends[i] - starts[i]))))
+            cell = cell_trimmed(Cell(base + starts[i], ends[i] - starts[i]))
+            key[i] = lenient_key(unquoted(cell))
     return keys
 
 

@@ -246,7 +246,7 @@ def test_a_matrix_in_its_own_units_is_one_input(tmp_path):
     model = mpips.train("fm", (X, X[:, 0] + 9 * X[:, 1] > 2000), epochs=2, quiet=True)
     X[:5, 1] = np.nan
 
-    assert model._trained.scaling.units
+    assert model._trained.units
     assert_allclose(exported(model, tmp_path).run(None, {"X": X})[0], model.predict(X), 0, 1e-5)
 
 
