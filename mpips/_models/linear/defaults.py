@@ -13,6 +13,8 @@ from mpips.training import Settings
 # and its factors would take up what the weights have not yet learned.
 _FIRST_STEP, _FIRST_STEP_OF_FM = (0.8, 1), (0.65, 0.3)
 _STEP_FOR_AMOUNTS = 0.8  # as a share of those; most of an amount's first error tends to be noise
+# Where stale gradients slow the factors, the weights would learn their part by heart.
+_STEP_BESIDE_SLOW_FACTORS = math.sqrt(2 / 3)
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
@@ -92,9 +94,9 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
         step, beta = _FIRST_STEP
-        if hasattr(given, "rank"):  # its weights slow down with its factors, to stay behind them
+        if hasattr(given, "rank"):
             step, beta = _FIRST_STEP_OF_FM
-            step /= math.sqrt(_overshoot(job, given))
+            step *= _STEP_BESIDE_SLOW_FACTORS if _missed_steps(job, given) else 1
         step *= _STEP_FOR_AMOUNTS if given.loss == "squared" else 1
         step, beta = released or ((math.log(job.outputs), 1) if job.outputs > 1 else (step, beta))
         rate = step * error / math.sqrt(data.entries) / max(_missed_steps(job, given), 1) ** 0.25
@@ -125,11 +127,6 @@ def _missed_steps(job: Job, given: Settings) -> float:
     if job.workers == 1 or isinstance(model := given.consistency, BSP):
         return 0
     return max(job.workers / model.n, 1) if isinstance(model, SoftSync) else 1
-
-
-def _overshoot(job: Job, given: Settings) -> float:
-    """Return how far factors go for each step: the other workers' gradients land a step late."""
-    return 2 - 1 / job.workers if _missed_steps(job, given) else 1
 
 
 def _batch_size(data: Statistics, job: Job) -> int:
@@ -165,7 +162,9 @@ def _factor_settings(data: Statistics, job: Job, given: Settings, error: float) 
     step = _FIRST_FACTOR_STEP * math.sqrt(error / data.entries)
     # In its own units a feature of small values starts with tiny gradients, and must still move.
     unit, beta_unit = (1, 1e-6) if job.per_feature else (data.scale, data.scale)
-    share = 1 / _overshoot(job, given) / math.sqrt(max(_missed_steps(job, given), 1))
+    # The other workers' gradients land a step late, and those overshoot at half the rate.
+    late, missed = 1 - 1 / job.workers, _missed_steps(job, given)
+    share = 1 / (1 + late) / math.sqrt(missed) if missed else 1
     return {
         "factor_lr": share * step / unit,
         "factor_beta": _FACTOR_DAMPING * error**1.5 * data.weight * beta_unit,
