@@ -174,7 +174,7 @@ def test_unsynchronised_workers_lower_the_factor_rate_and_so_do_those_that_resum
     others = {"bsp": ["--consistency", "bsp"], "given": ["--lr", 0.2, "--factor-lr", 0.3]}
     resumed, two, bsp, given = rates(2, 2, alone=[], two=[], **others)
     assert bsp == alone
-    assert resumed == two == pytest.approx([alone[0] * (2 / 3) ** 0.5, alone[1] * 2 / 3], rel=0.01)
+    assert resumed == two == pytest.approx([alone[0], alone[1] * 2 / 3], rel=0.01)
     assert given == [0.2, 0.3]
     assert rates(1, 3, two=[]) == [alone]
 

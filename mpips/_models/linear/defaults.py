@@ -13,8 +13,6 @@ from mpips.training import Settings
 # and its factors would take up what the weights have not yet learned.
 _FIRST_STEP, _FIRST_STEP_OF_FM = (0.8, 1), (0.65, 0.3)
 _STEP_FOR_AMOUNTS = 0.8  # as a share of those; most of an amount's first error tends to be noise
-# Where stale gradients slow the factors, the weights would learn their part by heart.
-_STEP_BESIDE_SLOW_FACTORS = math.sqrt(2 / 3)
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
 _CACHED_NUMBERS = 1 << 19  # that a batch pulls; many more would outgrow the processor's cache
@@ -93,10 +91,7 @@ def choose(data: Statistics, job: Job, given: Settings, released: Any = None) ->
     else:
         # The true class's margin must rise by the logarithm of the classes, to stand out. A row's
         # first steps, each of size lr, add up like a random walk.
-        step, beta = _FIRST_STEP
-        if hasattr(given, "rank"):
-            step, beta = _FIRST_STEP_OF_FM
-            step *= _STEP_BESIDE_SLOW_FACTORS if _missed_steps(job, given) else 1
+        step, beta = _FIRST_STEP_OF_FM if hasattr(given, "rank") else _FIRST_STEP
         step *= _STEP_FOR_AMOUNTS if given.loss == "squared" else 1
         step, beta = released or ((math.log(job.outputs), 1) if job.outputs > 1 else (step, beta))
         rate = step * error / math.sqrt(data.entries) / max(_missed_steps(job, given), 1) ** 0.25
