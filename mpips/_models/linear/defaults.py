@@ -11,7 +11,7 @@ from mpips.training import Settings
 
 # How far a row's first steps move its margin, and beta, both in first errors. An FM stops sooner,
 # and its factors would take up what the weights have not yet learned.
-_FIRST_STEP, _FIRST_STEP_OF_FM = (0.8, 1), (0.65, 0.3)
+_FIRST_STEP, _FIRST_STEP_OF_FM = (0.8, 1), (0.55, 0.2)
 _STEP_FOR_AMOUNTS = 0.8  # as a share of those; most of an amount's first error tends to be noise
 _STEPS_PER_EPOCH = 256
 _BATCH_SIZES = 8, 4096
