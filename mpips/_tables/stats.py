@@ -33,6 +33,8 @@ class Stats:
 
     def report(self, scheduler_messages: int) -> dict[str, Any]:
         elapsed = time.perf_counter() - self._start
+        # Another thread may be reading a push's reply. dict() copies without letting it in.
+        staleness = sum((Counter(dict(t.staleness)) for t in self.servers), Counter[int]())
         return {
             "servers": [{name: getattr(t, name) for name in _COUNTS} for t in self.servers],
             "seconds": {
@@ -40,7 +42,7 @@ class Stats:
                 "communicating": max(0.0, self.call_seconds - self.clock_seconds),
                 "waiting": self.clock_seconds + self.meeting_seconds,
             },
-            "staleness": _histogram(sum((t.staleness for t in self.servers), Counter())),
+            "staleness": _histogram(staleness),
             "clock_lag": _histogram(self.clock_lag),
             "cache": dict(self.cache),
             "scheduler_messages": scheduler_messages,
