@@ -153,7 +153,8 @@ def headline_table(slot: re.Match[str]) -> str:
             scores += f" {ours} ({theirs})"
         speed = f"{find(headline, headline.speed)['value']:.1f}\N{MULTIPLICATION SIGN}"
         rows.append([headline.work, headline.peer, speed, scores])
-        terms[measured_on(result_of(headline.benchmark) or {})] = None
+        without_commit = re.sub(r" at \w+", "", measured_on(result_of(headline.benchmark) or {}))
+        terms[without_commit] = None
     table = markdown(["Work", "Peer", "Our speed", "Our quality (the peer's)"], *rows)
     return f"{slot[1]}{table}\nVersion and processor: {'; '.join(terms)}.\n{slot[3]}"
 
