@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--incremental", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
-    rng = random.Random(options.seed)
+    report, rng = Report("crash"), random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         data, folder = write_rows(Path(scratch, "rows.svm"), ROWS), Path(scratch, "run")
         command = [sys.executable, ROOT / "tests" / "support" / "counting_job.py", data, folder]
@@ -52,7 +52,6 @@ def main() -> None:
         epochs = int(checked_counts(folder, ROWS).max()) + 1
         run([*command, epochs], ranks=3)
         wrong = int((checked_counts(folder, ROWS) != epochs).sum())
-    report = Report("crash")
     report.figure("kills that left a whole checkpoint", options.kills, seed=options.seed)
     report.figure("  inside a save", inside_saves, at_least=options.kills // 3)
     report.figure("  where that was an incremental one", chains, at_least=int(options.incremental))
